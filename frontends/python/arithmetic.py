@@ -1,0 +1,240 @@
+"""Operators and ufuncs on single numbers, with Python's and NumPy 2's rules for their types."""
+
+from __future__ import annotations
+
+import itertools
+import math
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from autotune.frontends.builder import Builder
+from autotune.frontends.python.conversions import narrowed, truth
+from autotune.frontends.python.values import Kind, Scalar, storage
+from autotune.ir.dtypes import BOOL, DTYPES, FLOATS, INDEX, INTEGERS, SIGNED, integer_range
+from autotune.ir.expr import MATH_FUNCTIONS, Const, Expr, Op, cast, const, op
+
+_OPERATORS: dict[str, Callable[..., Any]] = {
+    "add": operator.add,
+    "subtract": operator.sub,
+    "multiply": operator.mul,
+    "divide": operator.truediv,
+    "floor_divide": operator.floordiv,
+    "remainder": operator.mod,
+    "power": lambda a, b: a**b if abs(b) < 2048 else None,
+    "left_shift": lambda a, b: a << b if b < 2048 else None,
+    "right_shift": operator.rshift,
+    "bitwise_and": operator.and_,
+    "bitwise_or": operator.or_,
+    "bitwise_xor": operator.xor,
+    "negative": operator.neg,
+    "positive": operator.pos,
+    "invert": lambda a: ~int(a),
+    "absolute": abs,
+    "less": operator.lt,
+    "less_equal": operator.le,
+    "greater": operator.gt,
+    "greater_equal": operator.ge,
+    "equal": operator.eq,
+    "not_equal": operator.ne,
+}
+_COMPARISONS = {"less": "lt", "less_equal": "le", "equal": "eq", "not_equal": "ne"}
+_MIRRORED = {"greater": "less", "greater_equal": "less_equal"}
+_MAY_OVERFLOW = ("add", "subtract", "multiply", "power", "left_shift", "negative", "invert")
+
+# The ufuncs that are one IR operation on operands of the result's type.
+_DIRECT = {
+    **{name: name for name in MATH_FUNCTIONS if hasattr(np, name)},
+    **{f"arc{name}": f"a{name}" for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh", "tan2")},
+    **{name: name for name in ("add", "minimum", "maximum", "invert", "square")},
+    "subtract": "sub",
+    "multiply": "mul",
+    "divide": "div",
+    "floor_divide": "floordiv",
+    "remainder": "mod",
+    "power": "pow",
+    "float_power": "pow",
+    "negative": "neg",
+    "absolute": "abs",
+    "fabs": "abs",
+    "left_shift": "shl",
+    "right_shift": "shr",
+    "bitwise_and": "bitand",
+    "bitwise_or": "bitor",
+    "bitwise_xor": "bitxor",
+}
+_ON_BOOLS = {"add": "bitor", "mul": "bitand", "invert": "not"}
+_ON_INTEGERS = {"fmin": "min", "fmax": "max", "minimum": "min", "maximum": "max"}
+
+
+def _like(x: Expr, value: float) -> Const:
+    return const(value, x.dtype)
+
+
+def _true(x: Expr) -> Expr:
+    return truth(Scalar.typed(x))
+
+
+def _is_infinite(x: Expr) -> Expr:
+    return op("eq", op("abs", cast(x, "float64")), const(math.inf, "float64"))
+
+
+def _sign(x: Expr) -> Expr:
+    otherwise = op("select", op("eq", x, _like(x, 0)), _like(x, 0), x)
+    negative = op("select", op("lt", x, _like(x, 0)), _like(x, -1), otherwise)
+    return op("select", op("lt", _like(x, 0), x), _like(x, 1), negative)
+
+
+_COMPOSED: dict[str, Callable[..., Expr]] = {
+    "positive": lambda x: x,
+    "conjugate": lambda x: x,
+    "sign": _sign,
+    "isnan": lambda x: op("ne", x, x),
+    "isinf": _is_infinite,
+    "isfinite": lambda x: op("lt", op("abs", cast(x, "float64")), const(math.inf, "float64")),
+    "logical_and": lambda a, b: op("bitand", _true(a), _true(b)),
+    "logical_or": lambda a, b: op("bitor", _true(a), _true(b)),
+    "logical_xor": lambda a, b: op("ne", _true(a), _true(b)),
+    "logical_not": lambda x: op("not", _true(x)),
+    "deg2rad": lambda x: op("mul", x, _like(x, math.pi / 180)),
+    "radians": lambda x: op("mul", x, _like(x, math.pi / 180)),
+    "rad2deg": lambda x: op("mul", x, _like(x, 180 / math.pi)),
+    "degrees": lambda x: op("mul", x, _like(x, 180 / math.pi)),
+    "reciprocal": lambda x: op("div", _like(x, 1), x),
+}
+UFUNCS = frozenset([*_DIRECT, *_COMPOSED, *_COMPARISONS, *_MIRRORED])
+
+
+def operate(builder: Builder, name: str, operands: Sequence[Scalar], python: bool = True) -> Scalar:
+    """Apply the ufunc `name`; with `python`, the operator, which keeps Python's numbers Python's."""
+    if name in _MIRRORED:
+        return operate(builder, _MIRRORED[name], operands[::-1], python)
+    cases = list(itertools.product(*(sorted(o.kinds, key=repr) for o in operands)))
+    folded = {case: _folded(name, case) if python else None for case in cases}
+    if len(cases) == 1 and (known := folded[cases[0]]) and known.literal is not None:
+        return Scalar.of(known.literal)
+    loops = {case: _types(builder, name, case, python) for case in cases}
+    kinds = frozenset(folded[case] or loops[case][1] for case in cases)
+    result = storage(kinds)
+    # Where a starting literal such as the 0 of a sum fits the other types, they alone decide.
+    deciding = [case for case in cases if not folded[case]] or cases
+    if storage(loops[case][1] for case in deciding) != result:
+        deciding = cases
+    inputs = [np.result_type(*dtypes).name for dtypes in zip(*(loops[c][0] for c in deciding), strict=True)]
+    if name in _COMPARISONS and not set(inputs) & set(FLOATS):
+        return Scalar(builder.simplify(_compare_integers(name, *(o.expr for o in operands))), kinds)
+    args = [narrowed(builder, o.expr, dtype) for o, dtype in zip(operands, inputs, strict=True)]
+    if python and all(kind.weak for case in deciding for kind in case):
+        value = _as_python(builder, name, args, operands)
+    else:
+        value = _as_numpy(builder, name, args)
+    for kind in sorted(kinds, key=repr):
+        if name in _MAY_OVERFLOW and not kind.weak and kind.dtype not in (result, *FLOATS):
+            problem = f"a variable here is {kind.dtype} only at times, and would overflow as that"
+            value = builder.bounded("within", value, *integer_range(kind.dtype), problem)
+    return Scalar(builder.simplify(cast(value, result)), kinds)
+
+
+def _folded(name: str, case: Sequence[Kind]) -> Kind | None:
+    if any(kind.literal is None for kind in case):
+        return None
+    try:
+        value = _OPERATORS[name](*(kind.literal for kind in case))
+    except (ArithmeticError, TypeError, ValueError):
+        return None  # the operation then fails where it is reached
+    fits = isinstance(value, float) or (isinstance(value, int) and -(2**63) <= value < 2**64)
+    return Kind.of(value) if fits else None
+
+
+def _types(
+    builder: Builder, name: str, case: Sequence[Kind], python: bool
+) -> tuple[list[str], Kind]:
+    """The operand dtypes and the result of one combination of kinds."""
+    weak = python and all(kind.weak for kind in case)
+    dtypes: list[Any] = [np.dtype(kind.dtype) for kind in case]
+    if weak and not name.startswith("bitwise_"):
+        dtypes = [np.dtype(INDEX) if dtype == BOOL else dtype for dtype in dtypes]
+        if name == "power" and (case[1].literal or 0) < 0:
+            dtypes[0] = np.dtype("float64")
+    elif not all(kind.weak for kind in case):
+        stand_ins = {INDEX: int, "float64": float, BOOL: np.dtype(BOOL)}
+        dtypes = [stand_ins[k.dtype] if k.weak else np.dtype(k.dtype) for k in case]
+    given = " and ".join(kind.dtype for kind in case)
+    try:
+        *inputs, output = (d.name for d in getattr(np, name).resolve_dtypes((*dtypes, None)))
+    except TypeError:
+        raise builder.refuse(f"`{name}` is not defined for {given}", "Convert first") from None
+    if output not in DTYPES:
+        raise builder.refuse(f"`{name}` of {given} gives {output}", "Convert to float32 first")
+    return inputs, Kind(output, weak)
+
+
+def _compare_integers(name: str, left: Expr, right: Expr) -> Expr:
+    """Integers compare by value, whatever their types."""
+    common = left.dtype if left.dtype == right.dtype else np.result_type(left.dtype, right.dtype).name
+    if common not in FLOATS:
+        return op(_COMPARISONS[name], cast(left, common), cast(right, common))
+    signed = left if left.dtype in SIGNED else right
+    if_negative = name == "not_equal" or (name != "equal" and signed is left)
+    as_unsigned = op(_COMPARISONS[name], cast(left, "uint64"), cast(right, "uint64"))
+    return op("select", op("lt", signed, _like(signed, 0)), Const(if_negative, BOOL), as_unsigned)
+
+
+def _as_numpy(builder: Builder, name: str, args: Sequence[Expr]) -> Expr:
+    dtype = args[0].dtype
+    if name in _COMPARISONS:
+        return op(_COMPARISONS[name], *args)
+    if name in ("reciprocal", "fmod") and dtype not in FLOATS:
+        raise builder.refuse(f"`{name}` of integers is not supported", "Use `//` or `%`")
+    if name in _COMPOSED:
+        return _COMPOSED[name](*args)
+    operation = _DIRECT[name]
+    if dtype not in FLOATS:
+        if operation in ("floor", "ceil", "trunc") or (operation, dtype) == ("abs", BOOL):
+            return args[0]
+        operation = (_ON_INTEGERS | (_ON_BOOLS if dtype == BOOL else {})).get(operation, operation)
+    if operation == "pow":
+        base, exponent = args
+        if exponent == _like(base, 2):
+            return op("square", base)
+        if dtype in SIGNED:
+            return op("pow", base, _non_negative(builder, exponent, "exponent"))
+    return Op(operation, tuple(args), dtype)
+
+
+def _non_negative(builder: Builder, value: Expr, what: str) -> Expr:
+    return builder.bounded("within", value, 0, integer_range(value.dtype)[1], f"negative {what}")
+
+
+def _as_python(
+    builder: Builder, name: str, args: Sequence[Expr], operands: Sequence[Scalar]
+) -> Expr:
+    """Python's numbers raise on a zero divisor, and its integers do not wrap."""
+    too_large = "a Python integer grows beyond 64 bits"
+    integers = args[0].dtype in INTEGERS
+    if name in ("divide", "floor_divide", "remainder"):
+        divisor = builder.bounded("outside", operands[1].expr, 0, 0, "division by zero")
+        return op(_DIRECT[name], args[0], cast(divisor, args[1].dtype))
+    if name == "power" and not integers:
+        base, exponent = args
+        whole = isinstance(exponent, Const) and float(exponent.value).is_integer()
+        if operands[1].expr.dtype in FLOATS and not whole:
+            base = builder.bounded("within", base, 0, math.inf, "the power would be complex")
+        return _as_numpy(builder, name, (base, exponent))
+    if integers:
+        match name, args:
+            case "add" | "subtract" | "multiply", _:
+                return builder.check(_DIRECT[name], tuple(args), too_large)
+            case "negative", [value]:
+                return builder.check("sub", (Const(0), value), too_large)
+            case "power", [base, exponent]:
+                exponent = _non_negative(builder, exponent, "exponent of an integer")
+                return builder.check("pow", (base, exponent), too_large)
+            case "left_shift", [value, count]:
+                count = builder.bounded("within", count, 0, 62, "shift count outside 0 to 62")
+                return builder.check("mul", (value, op("shl", 1, count)), too_large)
+            case "right_shift", [value, count]:
+                return op("shr", value, _non_negative(builder, count, "shift count"))
+    return _as_numpy(builder, name, args)

@@ -1,0 +1,271 @@
+"""Python expressions to symbolic values."""
+
+from __future__ import annotations
+
+import ast
+import inspect
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+from types import FunctionType
+
+from autotune.frontends.python import arrays
+from autotune.frontends.python.arithmetic import operate
+from autotune.frontends.python.conversions import index, scalar, truth, united
+from autotune.frontends.python.functions import FUNCTIONS
+from autotune.frontends.python.surroundings import Surroundings
+from autotune.frontends.python.values import NONE, Array, Scalar, Slice, Static, Value, describe
+from autotune.ir.dtypes import BOOL
+from autotune.ir.expr import FALSE, TRUE, Const, Expr, Site, op
+from autotune.ir.nodes import Assign, If
+
+_UFUNC_OF: dict[type[ast.AST], str] = {
+    ast.Add: "add",
+    ast.Sub: "subtract",
+    ast.Mult: "multiply",
+    ast.Div: "divide",
+    ast.FloorDiv: "floor_divide",
+    ast.Mod: "remainder",
+    ast.Pow: "power",
+    ast.LShift: "left_shift",
+    ast.RShift: "right_shift",
+    ast.BitAnd: "bitwise_and",
+    ast.BitOr: "bitwise_or",
+    ast.BitXor: "bitwise_xor",
+    ast.USub: "negative",
+    ast.UAdd: "positive",
+    ast.Invert: "invert",
+    ast.Lt: "less",
+    ast.LtE: "less_equal",
+    ast.Gt: "greater",
+    ast.GtE: "greater_equal",
+    ast.Eq: "equal",
+    ast.NotEq: "not_equal",
+}
+
+
+class Expressions(ABC):
+    """One call of a function: its variables, and how its expressions are evaluated."""
+
+    def __init__(self, function: FunctionType, outside: Surroundings) -> None:
+        self.function = function
+        self.outside = outside
+        self.builder = outside.builder
+        self.variables: dict[str, Value] = {}
+
+    @abstractmethod
+    def inline(self, helper: FunctionType, args: Sequence[Value], named: dict[str, Value]) -> Value:
+        """Lift a call of one of the user's own functions."""
+
+    @contextmanager
+    def at(self, node: ast.expr | ast.stmt) -> Iterator[None]:
+        outer = self.builder.site
+        text = ast.unparse(node).partition("\n")[0].replace("result' = ", "return ")
+        self.builder.site = Site(self.function.__code__.co_filename, node.lineno, text)
+        yield
+        self.builder.site = outer
+
+    def held(self, name: str, value: Value) -> Value:
+        """The value, safe from whatever is stored later."""
+        if isinstance(value, tuple):
+            return tuple(self.held(name, item) for item in value)
+        if isinstance(value, Scalar):
+            return Scalar(self.builder.hold(name, value.expr), value.kinds)
+        return value
+
+    def values(self, nodes: Sequence[ast.expr]) -> list[Value]:
+        return self.in_order([partial(self.value, node) for node in nodes])
+
+    def in_order(self, steps: Sequence[Callable[[], Value]]) -> list[Value]:
+        """Evaluate left to right: a helper's stores must not reach the operands before it."""
+        done: list[Value] = []
+        for step in steps:
+            with self.builder.nested() as effects:
+                value = step()
+            if effects:
+                done = [self.held("operand", earlier) for earlier in done]
+            self.builder.statements += effects
+            done.append(value)
+        return done
+
+    def value(self, node: ast.expr) -> Value:
+        with self.at(node):
+            return self._value(node)
+
+    def _value(self, node: ast.expr) -> Value:
+        match node:
+            case ast.Constant(complex()):
+                raise self.builder.refuse("complex numbers are not supported", "Use two arrays")
+            case ast.Constant(constant):
+                return self.outside.constant("constant", constant)
+            case ast.Name(name):
+                return self.variable(name)
+            case ast.Tuple(items) | ast.List(items):
+                return tuple(self.values(items))
+            case ast.Slice(lower, upper, step):
+                return Slice(*self.values([n or _none_at(node) for n in (lower, upper, step)]))
+            case ast.Attribute(owner, name):
+                return self.attribute(self.value(owner), name)
+            case ast.Subscript(owner, key):
+                return self.item(*self.values([owner, key]))
+            case ast.UnaryOp(ast.Not(), operand):
+                return Scalar.typed(self.builder.simplify(op("not", self.test(operand))), weak=True)
+            case ast.UnaryOp(operator, operand):
+                return self.operator(operator, [self.value(operand)])
+            case ast.BinOp(left, operator, right):
+                return self.operator(operator, self.values([left, right]))
+            case ast.Compare(left, operators, comparands):
+                return self.comparison(partial(self.value, left), operators, comparands)
+            case ast.BoolOp(operator, operands):
+                return self.short_circuit(isinstance(operator, ast.And), operands, self.value)
+            case ast.IfExp(test, then, orelse):
+                arms = partial(self.value, then), partial(self.value, orelse)
+                return self.choose(self.test(test), *arms)
+            case ast.Call(callee, args, keywords) if all(k.arg for k in keywords):
+                function, *given = self.values([callee, *args, *(k.value for k in keywords)])
+                named = {str(k.arg): v for k, v in zip(keywords, given[len(args) :], strict=True)}
+                return self.call(function, given[: len(args)], named)
+        raise self.builder.refuse(
+            f"this kind of expression ({type(node).__name__}) is not supported",
+            "Write it with loops, assignments and arithmetic",
+        )
+
+    def variable(self, name: str) -> Value:
+        if name not in self.variables:
+            if name in self.function.__code__.co_varnames:
+                raise self.builder.refuse(f"`{name}` has no value here", "Assign it first")
+            return self.outside.free_variable(self.function, name)
+        value = self.variables[name]
+        if isinstance(value, Scalar) and value.bound:
+            self.require(value.bound, f"`{name}` is read before it is assigned")
+            return Scalar(value.expr, value.kinds)
+        return value
+
+    def require(self, condition: Expr, problem: str) -> None:
+        if (condition := self.builder.simplify(op("not", condition))) != FALSE:
+            # As a branch, a condition on sizes alone is decided before the call runs.
+            with self.builder.nested() as failing:
+                self.builder.hold("failed", self.builder.bounded("outside", Const(0), 0, 0, problem))
+            self.builder.statements.append(If(condition, tuple(failing)))
+
+    def test(self, node: ast.expr) -> Expr:
+        """The truth of an expression."""
+        if isinstance(node, ast.BoolOp):
+            both = isinstance(node.op, ast.And)
+            value = self.short_circuit(both, node.values, lambda n: Scalar.typed(self.test(n)))
+        else:
+            value = self.value(node)
+        with self.at(node):
+            return self.truth(value)
+
+    def truth(self, value: Value) -> Expr:
+        if isinstance(value, Static | tuple):
+            return TRUE if (value.value if isinstance(value, Static) else value) else FALSE
+        return self.builder.simplify(truth(scalar(self.builder, value)))
+
+    def attribute(self, owner: Value, name: str) -> Value:
+        if isinstance(owner, Array):
+            return arrays.attribute(self.builder, owner, name)
+        if isinstance(owner, Static):
+            return self.outside.watched(name, partial(getattr, owner.value, name))
+        raise self.builder.refuse(f"`.{name}` of {describe(owner)} is not supported", "Use a function")
+
+    def item(self, owner: Value, key: Value) -> Value:
+        if isinstance(owner, Array):
+            return arrays.element_or_view(arrays.subscripted(self.builder, owner, key))
+        if isinstance(owner, Static) and isinstance(owner.value, dict) and isinstance(key, Static):
+            return self.outside.watched(str(key.value), partial(owner.value.__getitem__, key.value))
+        if not isinstance(owner, tuple):
+            raise self.builder.refuse(f"cannot subscript {describe(owner)}", "Pass an array")
+        if isinstance(key, Slice):
+            return owner[slice(*map(self.fixed_index, (key.start, key.stop, key.step)))]
+        position = index(self.builder, key)
+        if isinstance(position, Const) or not owner:
+            if not isinstance(position, Const) or not -len(owner) <= position.value < len(owner):
+                raise self.builder.refuse(
+                    f"there are only {len(owner)} items", "Check the rank of the argument"
+                )
+            return owner[int(position.value)]
+        position = self.builder.check("index", (position, Const(len(owner))), "index out of range")
+        position = self.builder.hold("position", position)
+        (chosen, *others), kinds = united(self.builder, *(scalar(self.builder, v) for v in owner))
+        for number, other in enumerate(others, start=1):
+            chosen = op("select", op("eq", position, number), other, chosen)
+        return Scalar(chosen, kinds)
+
+    def fixed_index(self, value: Value) -> int | None:
+        position = None if value == NONE else index(self.builder, value)
+        if position is not None and not isinstance(position, Const):
+            raise self.builder.refuse("a tuple needs constant slice bounds", "Use an array")
+        return None if position is None else int(position.value)
+
+    def operator(self, operator: ast.AST, operands: Sequence[Value]) -> Value:
+        if isinstance(operator, ast.Is | ast.IsNot) and NONE in operands:
+            return Scalar.of((operands[0] == operands[1]) == isinstance(operator, ast.Is))
+        if isinstance(operator, ast.Eq | ast.NotEq) and all(isinstance(o, Static) for o in operands):
+            return Scalar.of((operands[0] == operands[1]) == isinstance(operator, ast.Eq))
+        if type(operator) not in _UFUNC_OF:
+            raise self.builder.refuse("this operator is not supported", "Write it out as loops")
+        numbers = [scalar(self.builder, operand) for operand in operands]
+        return operate(self.builder, _UFUNC_OF[type(operator)], numbers)
+
+    def comparison(
+        self, left: Callable[[], Value], operators: Sequence[ast.cmpop], rest: Sequence[ast.expr]
+    ) -> Value:
+        first, second = self.in_order([left, partial(self.value, rest[0])])
+        outcome = self.operator(operators[0], [first, second])
+        if len(operators) == 1:
+            return outcome
+        further = partial(self.comparison, lambda: second, operators[1:], rest[1:])
+        return self.choose(self.truth(outcome), further, lambda: outcome)
+
+    def short_circuit(
+        self, both: bool, nodes: Sequence[ast.expr], evaluate: Callable[[ast.expr], Value]
+    ) -> Value:
+        first = evaluate(nodes[0])
+        if len(nodes) == 1:
+            return first
+        rest = partial(self.short_circuit, both, nodes[1:], evaluate)
+        arms = (rest, lambda: first) if both else (lambda: first, rest)
+        return self.choose(self.truth(first), *arms)
+
+    def choose(self, test: Expr, then: Callable[[], Value], orelse: Callable[[], Value]) -> Value:
+        if isinstance(test, Const):
+            return then() if test.value else orelse()
+        with self.builder.nested() as then_effects:
+            first = scalar(self.builder, then())
+        with self.builder.nested() as else_effects:
+            second = scalar(self.builder, orelse())
+        (yes, no), kinds = united(self.builder, first, second)
+        if then_effects or else_effects:
+            chosen = self.builder.declare("chosen", yes.dtype).at()
+            arms = (*then_effects, Assign(chosen, yes)), (*else_effects, Assign(chosen, no))
+            self.builder.statements.append(If(test, *arms))
+            return Scalar(chosen, kinds)
+        if yes.dtype == BOOL and test in (yes, no):
+            return Scalar(op("and", test, yes) if no == test else op("or", test, no), kinds)
+        return Scalar(op("select", test, yes, no), kinds)
+
+    def call(self, callee: Value, args: Sequence[Value], named: dict[str, Value]) -> Value:
+        function = callee.value if isinstance(callee, Static) else None
+        handler = FUNCTIONS.get(function) if isinstance(function, Hashable) else None
+        if handler:
+            try:
+                inspect.signature(handler).bind(self.builder, *args, **named)
+            except TypeError as error:
+                raise self.builder.refuse(
+                    f"this form of the call is not supported ({error})", "Use its plain form"
+                ) from None
+            return handler(self.builder, *args, **named)
+        helper = getattr(function, "python_function", function)
+        if isinstance(helper, FunctionType) and not str(helper.__module__).startswith("numpy"):
+            return self.inline(helper, args, named)
+        raise self.builder.refuse(
+            "this function cannot be called in a kernel",
+            "Call it outside and pass its result in, or write it as loops",
+        )
+
+
+def _none_at(node: ast.expr) -> ast.expr:
+    return ast.copy_location(ast.Constant(None), node)

@@ -1,0 +1,139 @@
+"""Control flow on the syntax tree: jumps become flags, and liveness finds carried variables."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterable, Sequence
+from typing import TypeVar
+
+N = TypeVar("N", bound=ast.stmt)
+
+# No Python identifier holds a quote, so these never meet a user's name.
+RESULT = "result'"
+_RETURNED = "returned'"
+
+
+def structured(body: Sequence[ast.stmt]) -> tuple[list[ast.stmt], list[str] | None]:
+    """The body without `break`, `continue` and `return`.
+
+    The result is left in `RESULT`, or item by item in the listed names if it is always a tuple.
+    """
+    values = [n.value for s in body for n in ast.walk(s) if isinstance(n, ast.Return)]
+    lengths = {len(v.elts) if isinstance(v, ast.Tuple) else None for v in values}
+    length = lengths.pop() if len(lengths) == 1 else None
+    items = None if length is None else [f"{RESULT}{n}" for n in range(length)]
+    return [_set(_RETURNED, False, body[0]), *_Structurer(items).block(body, ())], items
+
+
+def _at(new: N, origin: ast.stmt) -> N:
+    return ast.fix_missing_locations(ast.copy_location(new, origin))
+
+
+def _set(name: str, value: bool, origin: ast.stmt) -> ast.stmt:
+    return _at(ast.Assign([ast.Name(name, ast.Store())], ast.Constant(value)), origin)
+
+
+def _none_of(flags: Iterable[str], *more: ast.expr) -> ast.expr:
+    tests = [*(ast.UnaryOp(ast.Not(), ast.Name(f, ast.Load())) for f in sorted(flags)), *more]
+    return tests[0] if len(tests) == 1 else ast.BoolOp(ast.And(), tests)
+
+
+def _always_jumps(body: Sequence[ast.stmt]) -> bool:
+    return any(
+        isinstance(s, ast.Break | ast.Continue | ast.Return)
+        or (isinstance(s, ast.If) and _always_jumps(s.body) and _always_jumps(s.orelse))
+        for s in body
+    )
+
+
+class _Structurer:
+    def __init__(self, items: list[str] | None) -> None:
+        self.items = items
+
+    def block(self, body: Sequence[ast.stmt], loop: tuple[str, ...]) -> list[ast.stmt]:
+        """`loop` holds the break flag and the continue flag of the innermost loop."""
+        done: list[ast.stmt] = []
+        for position, statement in enumerate(body):
+            rest = list(body[position + 1 :])
+            if isinstance(statement, ast.If):
+                then, orelse = statement.body, statement.orelse
+                # The rest belongs to the arm that carries on, which keeps the condition exact.
+                if _always_jumps(then):
+                    orelse, rest = orelse + rest, []
+                elif _always_jumps(orelse):
+                    then, rest = then + rest, []
+                arms = self.block(then, loop), self.block(orelse, loop)
+                new: list[ast.stmt] = [_at(ast.If(statement.test, *arms), statement)]
+            else:
+                new = self.statement(statement, loop)
+            done += new
+            if not rest or _always_jumps([statement]):
+                break
+            if flags := assigned(new) & {_RETURNED, *loop}:
+                return [*done, _at(ast.If(_none_of(flags), self.block(rest, loop), []), statement)]
+        return done
+
+    def statement(self, statement: ast.stmt, loop: tuple[str, ...]) -> list[ast.stmt]:
+        match statement:
+            case ast.Break() | ast.Continue():
+                return [_set(loop[isinstance(statement, ast.Continue)], True, statement)]
+            case ast.Return(None | ast.Constant(None)):
+                return [_set(_RETURNED, True, statement)]
+            case ast.Return(ast.expr() as value):
+                target: ast.expr = ast.Name(RESULT, ast.Store())
+                if self.items is not None:
+                    target = ast.Tuple([ast.Name(n, ast.Store()) for n in self.items], ast.Store())
+                return [_at(ast.Assign([target], value), statement), _set(_RETURNED, True, statement)]
+            case ast.For() | ast.While():
+                return self.loop(statement, loop)
+        return [statement]
+
+    def loop(self, old: ast.For | ast.While, outer: tuple[str, ...]) -> list[ast.stmt]:
+        broke, skipped = (f"{word}'{old.lineno}" for word in ("broke", "skipped"))
+        body = self.block(old.body, (broke, skipped))
+        stops = assigned(body) & {broke, _RETURNED}
+        body.insert(0, _set(skipped, False, old))
+        new: ast.stmt
+        if isinstance(old, ast.While):
+            new = ast.While(_none_of(stops, old.test), body, [])
+        elif stops:
+            # After a jump the loop runs on idle, and must leave the user's variable alone.
+            item = f"{ast.unparse(old.target)}'"
+            take = _at(ast.Assign([old.target], ast.Name(item, ast.Load())), old)
+            guarded = _at(ast.If(_none_of(stops), [take, *body], []), old)
+            new = ast.For(ast.Name(item, ast.Store()), old.iter, [guarded], [])
+        else:
+            new = ast.For(old.target, old.iter, body, [])
+        orelse = self.block(old.orelse, outer)
+        if orelse and stops:
+            orelse = [_at(ast.If(_none_of(stops), orelse, []), old)]
+        return [_set(broke, False, old), _at(new, old), *orelse]
+
+
+def _names(nodes: Iterable[ast.AST], context: type[ast.expr_context]) -> set[str]:
+    found = (n for root in nodes for n in ast.walk(root) if isinstance(n, ast.Name))
+    return {name.id for name in found if isinstance(name.ctx, context)}
+
+
+def assigned(nodes: Iterable[ast.AST]) -> set[str]:
+    return _names(nodes, ast.Store)
+
+
+def live_before(body: Sequence[ast.stmt], live: set[str]) -> set[str]:
+    """The names whose values on entry may still be read, given those read afterwards."""
+    for statement in reversed(body):
+        match statement:
+            case ast.If(test, then, orelse):
+                live = _names([test], ast.Load) | live_before(then, live) | live_before(orelse, live)
+            case ast.For(target, iterable, inner):
+                carried = live_before(inner, set()) - assigned([target])
+                live = live | carried | _names([iterable, target], ast.Load)
+            case ast.While(test, inner):
+                live = live | live_before(inner, set()) | _names([test], ast.Load)
+            case ast.AugAssign():
+                live = live | _names([statement], ast.Load) | assigned([statement])
+            case ast.AnnAssign(value=None):
+                pass
+            case _:
+                live = live - assigned([statement]) | _names([statement], ast.Load)
+    return live

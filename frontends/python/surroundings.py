@@ -1,0 +1,111 @@
+"""What a function takes from outside: its arguments, and the constants of its module."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from types import FunctionType
+from typing import Any
+
+import numpy as np
+
+from autotune.frontends.builder import Builder
+from autotune.frontends.python.values import Array, Kind, Scalar, Static, Value
+from autotune.frontends.signature import (
+    ArgumentType,
+    ArrayType,
+    Fixed,
+    SameAs,
+    ScalarType,
+    Watch,
+    extent_name,
+    item_name,
+)
+from autotune.ir.dtypes import DTYPES
+from autotune.ir.expr import Sym, cast, const
+from autotune.ir.linear import SIZE_LIMIT
+from autotune.ir.nodes import Container, Storage
+
+
+class Surroundings:
+    def __init__(self, builder: Builder) -> None:
+        self.builder = builder
+        self.arguments: list[Container] = []
+        self.symbols: list[str] = []
+        self.captured: dict[str, Any] = {}
+        self.watches: list[Watch] = []
+        self._arrays: dict[str, Array] = {}
+
+    def argument(self, name: str, given: ArgumentType) -> Value:
+        match given:
+            case Fixed(value):
+                return Static(value)
+            case SameAs(parameter):
+                return self._arrays[parameter]
+            case ArrayType():
+                return self._array(self.builder.name(name), given)
+            case ScalarType(dtype, weak, True):
+                self.symbols.append(self.builder.name(name))
+                return Scalar(cast(Sym(name), dtype), frozenset([Kind(dtype, weak)]))
+            case ScalarType(dtype, weak):
+                self.arguments.append(Container(self.builder.name(name), dtype))
+                self.builder.settled.add(name)
+                return Scalar.typed(self.arguments[-1].at(), weak)
+        return tuple(self.argument(item_name(name, n), item) for n, item in enumerate(given.items))
+
+    def _array(self, name: str, given: ArrayType) -> Array:
+        extents = [extent_name(name, axis) for axis in range(given.rank)]
+        self.symbols += extents
+        self.builder.ranges.update(dict.fromkeys(extents, (0, SIZE_LIMIT)))
+        home = Storage.DEVICE if given.on_device else Storage.HOST
+        self.arguments.append(Container(name, given.dtype, tuple(map(Sym, extents)), home))
+        self._arrays[name] = Array(self.arguments[-1], self.arguments[-1].shape)
+        return self._arrays[name]
+
+    def free_variable(self, function: FunctionType, name: str) -> Value:
+        cells = dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
+        if name in cells:
+            return self.watched(name, partial(getattr, cells[name], "cell_contents"))
+        for scope in (function.__globals__, function.__builtins__):
+            if name in scope:
+                return self.watched(name, partial(scope.__getitem__, name))
+        raise self.builder.refuse(f"`{name}` is not defined", "Define it before the first call")
+
+    def watched(self, name: str, read: Callable[[], Any]) -> Value:
+        """A value from outside. A later call lifts the function anew if it has changed."""
+        try:
+            value = read()
+        except (LookupError, AttributeError, ValueError):
+            raise self.builder.refuse(f"`{name}` is not defined", "Check its spelling") from None
+        self.watches.append(Watch(read, value))
+        return self.constant(name, value)
+
+    def constant(self, name: str, value: Any) -> Value:
+        if isinstance(value, np.generic | np.ndarray) and value.dtype.name not in DTYPES:
+            raise self.builder.refuse(f"`{name}` is {value.dtype}", f"Use {', '.join(DTYPES)}")
+        match value:
+            case np.generic():
+                return Scalar.typed(const(value.item(), value.dtype.name))
+            case int() if not -(2**63) <= value < 2**64:
+                raise self.builder.refuse("integers have 64 bits here", "Write it as a float")
+            case bool() | float():
+                return Scalar.of(value)
+            case int():
+                return Scalar.of(int(value))
+            case tuple() if not hasattr(value, "_fields"):
+                return tuple(self.constant(name, item) for item in value)
+            case list():
+                self.watches.append(Watch(value.__len__, len(value)))
+                reads = (partial(value.__getitem__, n) for n in range(len(value)))
+                return tuple(self.watched(name, read) for read in reads)
+            case np.ndarray():
+                return self._capture(name, value)
+        return Static(value)
+
+    def _capture(self, name: str, array: Any) -> Array:
+        for known, other in self.captured.items():
+            if other is array:
+                return self._arrays[known]
+        unique = self.builder.name(name, lasting=True)
+        self.captured[unique] = array
+        return self._array(unique, ArrayType(array.dtype.name, array.ndim))

@@ -1,0 +1,88 @@
+"""What a front end needs to know of a call's arguments, and what it hands back."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple, TypeAlias
+
+from autotune.ir.nodes import Program
+
+
+class ArrayType(NamedTuple):
+    dtype: str
+    rank: int
+    on_device: bool = False
+
+
+class ScalarType(NamedTuple):
+    """`weak` marks Python's own numbers. A `symbolic` integer is small enough to be a size."""
+
+    dtype: str
+    weak: bool
+    symbolic: bool = False
+
+
+class SameAs(NamedTuple):
+    """The very array that an earlier parameter got."""
+
+    parameter: str
+
+
+class Fixed(NamedTuple):
+    """None, a string, a dtype or a function: the kernel is lifted for this one value."""
+
+    value: Any
+
+
+class TupleType(NamedTuple):
+    items: tuple[ArgumentType, ...]
+
+
+ArgumentType: TypeAlias = ArrayType | ScalarType | SameAs | Fixed | TupleType
+
+
+class Returned(NamedTuple):
+    """A container whose content the call returns, as a Python number if `weak`."""
+
+    name: str
+    weak: bool = False
+    scalar: bool = True
+
+
+ReturnShape: TypeAlias = Returned | Fixed | tuple["ReturnShape", ...]
+
+
+@dataclass(frozen=True)
+class Watch:
+    """Something outside the function that its program was built from."""
+
+    read: Callable[[], Any]
+    value: Any
+
+    def holds(self) -> bool:
+        try:
+            now = self.read()
+        except (LookupError, AttributeError, ValueError):
+            return False
+        if now is self.value:
+            return True
+        return type(now) is type(self.value) and type(now) is int and now == self.value
+
+
+@dataclass(frozen=True)
+class Lifted:
+    """A program, with the module-level arrays that it takes after the call's own arguments."""
+
+    program: Program
+    returns: ReturnShape
+    captured: dict[str, Any]
+    watches: tuple[Watch, ...]
+
+
+def extent_name(array: str, axis: int) -> str:
+    return f"{array}.shape[{axis}]"
+
+
+def item_name(parameter: str, position: int) -> str:
+    return f"{parameter}[{position}]"

@@ -1,0 +1,1 @@
+"""The dataflow IR: nodes, printer, analyses, verifier and device limits."""

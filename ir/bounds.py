@@ -1,0 +1,186 @@
+"""Settle, before a call runs, every check that the sizes alone decide."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+
+from autotune.ir.dtypes import INDEX
+from autotune.ir.errors import KernelFault, OutOfRangeError
+from autotune.ir.expr import (
+    Check,
+    Const,
+    Expr,
+    Load,
+    Op,
+    Sym,
+    all_of,
+    loads,
+    op,
+    subexpressions,
+    symbols,
+    with_args,
+)
+from autotune.ir.linear import SIZE_LIMIT, interval, is_affine
+from autotune.ir.nodes import Body, If, Loop, Program, Statement, While
+from autotune.ir.polyhedra import Formula, at_sizes, parameter_inequalities
+from autotune.ir.simplify import evaluate, non_negative, simplify
+from autotune.ir.tree import (
+    Path,
+    all_expressions,
+    else_arm,
+    map_own_expressions,
+    map_shapes,
+    ranges_at,
+    size_ranges,
+    specialise,
+    walk,
+)
+
+
+def _index_expressions(program: Program) -> Iterator[Expr]:
+    """The expressions that decide what runs and what it touches."""
+    for container in program.containers.values():
+        yield from container.shape
+    for statement in walk(program.body):
+        if isinstance(statement, Loop):
+            yield from (statement.start, statement.stop)
+        elif isinstance(statement, If) and not loads(statement.condition):
+            yield statement.condition
+    for expr in all_expressions(program.body):
+        if isinstance(expr, Load):
+            yield from expr.args
+
+
+def size_symbols(program: Program) -> list[str]:
+    """The symbols that shape the work, as opposed to integers that are only computed with."""
+    used = {name for expr in _index_expressions(program) for name in symbols(expr)}
+    return [name for name in program.symbols if name in used]
+
+
+def _non_affine_symbols(program: Program) -> set[str]:
+    """The sizes whose values must be known for `i * n + j` or `i % n` to be affine."""
+    found: set[str] = set()
+    for root in _index_expressions(program):
+        for expr in subexpressions(root):
+            if not isinstance(expr, Op | Check) or loads(expr):
+                continue
+            if expr.op == "mul" and not any(isinstance(arg, Const) for arg in expr.args):
+                found |= symbols(expr)
+            elif expr.op in ("floordiv", "mod"):
+                found |= symbols(expr.args[1])
+            elif expr.op in ("cast", "pow", "shl", "shr", "abs", "bitand", "bitor", "bitxor"):
+                found |= symbols(expr)
+    return found & set(program.symbols)
+
+
+def resolve(program: Program, sizes: Mapping[str, int]) -> Program:
+    """Drop the checks that pass at these sizes, and record what that assumes of the sizes.
+
+    Raises if a check is sure to fail. Checks that depend on data stay for the run.
+    """
+    pinned = {name: sizes[name] for name in sorted(_non_affine_symbols(program))}
+    program = specialise(program, pinned)
+    resolver = _Resolver(program, sizes)
+    private = map_shapes(program.locals, lambda extent: resolver.expr(extent, ()))
+    body = resolver.body(program.body, ())
+    pins = [op("eq", Sym(name), size) for name, size in pinned.items()]
+    return replace(program, body=body, locals=private, assumptions=(*pins, *resolver.assumptions))
+
+
+class _Resolver:
+    def __init__(self, program: Program, sizes: Mapping[str, int]) -> None:
+        self.sizes = sizes
+        self.ranges = size_ranges(program)
+        self.assumptions = dict.fromkeys(program.assumptions)
+
+    def body(self, body: Body, path: Path) -> Body:
+        return tuple(self.statement(statement, path) for statement in body)
+
+    def statement(self, statement: Statement, path: Path) -> Statement:
+        new = map_own_expressions(statement, lambda expr: self.expr(expr, path))
+        if isinstance(new, If):
+            orelse = self.body(new.orelse, (*path, else_arm(new)))
+            return If(new.condition, self.body(new.body, (*path, new)), orelse)
+        if isinstance(new, Loop | While):
+            return replace(new, body=self.body(new.body, (*path, new)))
+        return new
+
+    def expr(self, expr: Expr, path: Path) -> Expr:
+        if not any(isinstance(e, Check) for e in subexpressions(expr)):
+            return expr
+        args = [self.expr(expr.args[0], path)]
+        for position, arg in enumerate(expr.args[1:], start=1):
+            inner = path
+            if isinstance(expr, Op) and expr.op in ("and", "or", "select"):
+                taken = expr.op != "or" and position == 1
+                inner = (*path, If(args[0] if taken else op("not", args[0]), ()))
+            args.append(self.expr(arg, inner))
+        new = simplify(with_args(expr, args), ranges_at(path, self.ranges))
+        return self.check(new, path) if isinstance(new, Check) else new
+
+    def check(self, check: Check, path: Path) -> Expr:
+        value = check.args[0]
+        if check.op == "index":
+            return self.subscript(check, path)
+        if check.op not in ("within", "strictly", "outside") or value.dtype != INDEX:
+            return check
+        inside = all_of([op("le", check.args[1], value), op("le", value, check.args[2])])
+        failure = inside if check.op == "outside" else op("not", inside)
+        if is_affine(failure) and self.never(failure, path, otherwise=check.error()):
+            return value
+        return check
+
+    def subscript(self, check: Check, path: Path) -> Expr:
+        value, extent = check.args
+        if not is_affine(extent):
+            return check
+        if not is_affine(value):
+            return self.bounded(check, path)
+        negative, wrapped = op("lt", value, 0), simplify(op("add", value, extent))
+        size = f" for an axis of size {evaluate(extent, self.sizes)}" if self.known(extent) else ""
+        error = OutOfRangeError(f"{check.site}: {check.problem}{size}")
+        outside = op("or", op("le", extent, value), op("lt", wrapped, 0))
+        if not self.never(outside, path, otherwise=error):
+            return check
+        if self.never(negative, path):
+            return value
+        if self.never(op("not", negative), path):
+            return wrapped
+        return op("select", negative, wrapped, value)
+
+    def bounded(self, check: Check, path: Path) -> Expr:
+        """A subscript read from data needs no check when its type or a mask keeps it in range."""
+        value, extent = check.args
+        low, high = interval(value, ranges_at(path, self.ranges))
+        fits = low >= 0 and high < SIZE_LIMIT and self.never(op("le", extent, high), path)
+        return value if fits else check
+
+    def known(self, expr: Expr) -> bool:
+        return symbols(expr) <= self.sizes.keys()
+
+    def never(self, condition: Expr, path: Path, otherwise: KernelFault | None = None) -> bool:
+        """Whether the condition is false wherever the path is reached; raises if surely not."""
+        formula = Formula()
+        formula.enter(path, hide=True)
+        formula.require(condition)
+        failing = formula.set().params()
+        if not at_sizes(failing, self.sizes).is_empty():
+            if otherwise and formula.exact:
+                raise otherwise
+            return False
+        for piece in failing.get_basic_sets():
+            forms = parameter_inequalities(piece)
+            unmet = [form for form in forms if evaluate(form.expr(), self.sizes) < 0]
+            # A relation between sizes holds for more calls than a bound on one of them.
+            unmet.sort(key=lambda form: -len(form.terms))
+            if unmet:
+                self.assume(non_negative(unmet[0] * -1 - 1))
+            elif not piece.is_empty():
+                for name in sorted(formula.parameters):
+                    self.assume(op("eq", Sym(name), self.sizes[name]))
+        return True
+
+    def assume(self, condition: Expr) -> None:
+        if not isinstance(simplify(condition, self.ranges), Const):
+            self.assumptions[condition] = None

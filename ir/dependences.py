@@ -1,0 +1,198 @@
+"""Exact dependences: which statement instances touch the same memory, and in what order."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from enum import StrEnum
+from functools import cache, lru_cache, reduce
+
+from autotune.ir.expr import Const, Expr, Load, Sym, node
+from autotune.ir.nodes import Assign, Body, Loop, Program, Statement
+from autotune.ir.polyhedra import Formula, IslMap, IslSet, ordered_before, points
+from autotune.ir.printer import show
+from autotune.ir.tree import Path, local_names, own_reads, walk_paths, written_names
+
+
+@node
+class Access:
+    """One reference to memory. `path` leads to it from the body that was searched."""
+
+    load: Load
+    path: Path
+    writes: bool = False
+    combine: str | None = None
+
+    @property
+    def verb(self) -> str:
+        return "updated" if self.combine else "written" if self.writes else "read"
+
+
+def own_accesses(statement: Statement, path: Path = ()) -> list[Access]:
+    found = [Access(load, path) for load in dict.fromkeys(own_reads(statement))]
+    if isinstance(statement, Assign):
+        found.append(Access(statement.target, path, True, statement.combine))
+    return found
+
+
+@lru_cache(maxsize=4096)
+def accesses(body: Body) -> tuple[Access, ...]:
+    """The accesses of a body to containers declared outside it, in the order of the text."""
+    private = local_names(body)
+    found = (a for statement, path in walk_paths(body) for a in own_accesses(statement, path))
+    return tuple(a for a in found if a.load.array not in private)
+
+
+@node
+class Part:
+    """A body whose instances are told apart by the indices of the `band` of loops around it.
+
+    `time` orders these instances among those of all parts under comparison.
+    """
+
+    band: tuple[Loop, ...]
+    body: Body
+    time: tuple[Expr, ...]
+
+    def formula(self) -> Formula:
+        formula = Formula()
+        formula.enter(self.band, hide=True)
+        return formula
+
+
+def whole(band: Sequence[Loop]) -> Part:
+    return Part(tuple(band), band[-1].body, tuple(Sym(loop.name) for loop in band))
+
+
+@dataclass(frozen=True)
+class Conflict:
+    """Two accesses that meet; `pairs` maps the times of the first to those of the second."""
+
+    first: Access
+    second: Access
+    pairs: IslMap
+
+    @property
+    def commutes(self) -> bool:
+        return self.first.combine is not None and self.first.combine == self.second.combine
+
+    def __str__(self) -> str:
+        first, second = show(self.first.load), show(self.second.load)
+        earlier = "it" if first == second else f"`{first}`"
+        return f"`{second}` is {self.second.verb} after {earlier} is {self.first.verb}"
+
+
+def context(program: Program, path: Path) -> IslSet:
+    """What holds of sizes and outer indices at the end of a path."""
+    return points(path, assumptions=program.assumptions)
+
+
+@lru_cache(maxsize=8192)
+def _cells(band: tuple[Loop, ...], time: tuple[Expr, ...], access: Access) -> IslMap:
+    formula = Formula()
+    formula.enter(band + access.path, hide=True)
+    return formula.map(time, access.load.args)
+
+
+@lru_cache(maxsize=16384)
+def _meetings(first: _Placed, second: _Placed) -> IslMap:
+    return _cells(*first).apply_range(_cells(*second).reverse())
+
+
+_Placed = tuple[tuple[Loop, ...], tuple[Expr, ...], Access]
+
+
+def meetings(sources: Sequence[Part], sinks: Sequence[Part], known: IslSet) -> Iterator[Conflict]:
+    """Pairs of accesses to the same element, one a write, in whatever order they happen."""
+    written = {name for part in (*sources, *sinks) for name in written_names(part.body)}
+
+    def by_container(parts: Sequence[Part]) -> dict[str, dict[_Placed, None]]:
+        groups: dict[str, dict[_Placed, None]] = defaultdict(dict)
+        for part in parts:
+            private = {c.name for loop in part.band for c in loop.locals}
+            for access in accesses(part.body):
+                if access.load.array in written and access.load.array not in private:
+                    groups[access.load.array][part.band, part.time, access] = None
+        return groups
+
+    later = by_container(sinks)
+    for name, earlier in by_container(sources).items():
+        for first in earlier:
+            for second in later[name]:
+                if first[2].writes or second[2].writes:
+                    pairs = _meetings(first, second).intersect_params(known)
+                    if not pairs.is_empty():
+                        yield Conflict(first[2], second[2], pairs)
+
+
+def dependences(parts: Sequence[Part], known: IslSet) -> Iterator[Conflict]:
+    """The meetings in which the first access runs at an earlier time than the second."""
+    for meeting in meetings(parts, parts, known):
+        pairs = ordered_before(meeting.pairs)
+        if not pairs.is_empty():
+            yield Conflict(meeting.first, meeting.second, pairs)
+
+
+def broken_dependence(
+    parts: Sequence[Part], new_times: Sequence[tuple[Expr, ...]], known: IslSet
+) -> Conflict | None:
+    """The one proof for all reordering: a dependence that the new times would turn around."""
+
+    @cache
+    def retime() -> IslMap:
+        maps = (p.formula().map(p.time, new) for p, new in zip(parts, new_times, strict=True))
+        return reduce(lambda a, b: a.union(b), maps)
+
+    for conflict in dependences(parts, known):
+        if not conflict.commutes:
+            moved = conflict.pairs.apply_domain(retime()).apply_range(retime())
+            if not moved.is_subset(ordered_before(moved)):
+                return conflict
+    return None
+
+
+class Kind(StrEnum):
+    MAP = "map"
+    REDUCE = "reduce"
+    FOR = "for"
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """What a loop is. A reduction names its accumulators, a sequential loop its reason."""
+
+    kind: Kind
+    accumulators: frozenset[str] = frozenset()
+    reason: str = ""
+
+
+def classify(program: Program, loop: Loop, path: Path) -> Verdict:
+    return judge(whole([loop]), context(program, path))
+
+
+def judge(part: Part, known: IslSet, ignored: Iterable[str] = ()) -> Verdict:
+    """Whether the instances of a part are independent, up to updates that commute."""
+    accumulators: set[str] = set()
+    tangled: dict[str, Conflict] = {}
+    for meeting in meetings([part], [part], known):
+        name = meeting.first.load.array
+        if name in ignored:
+            continue
+        carried = not ordered_before(meeting.pairs).is_empty()
+        if carried and not meeting.commutes:
+            return Verdict(Kind.FOR, reason=f"{meeting} in an earlier iteration")
+        if carried:
+            accumulators.add(name)
+        elif not meeting.commutes and (meeting.first.combine or meeting.second.combine):
+            tangled[name] = meeting
+    # A partial result is private, so even its own iteration must not look at the accumulator.
+    for name in sorted(accumulators & tangled.keys()):
+        return Verdict(Kind.FOR, reason=f"`{name}` is used while it is still being accumulated")
+    return Verdict(Kind.REDUCE if accumulators else Kind.MAP, frozenset(accumulators))
+
+
+def in_sequence(band: Sequence[Loop], bodies: Iterable[Body]) -> list[Part]:
+    """The parts for bodies that run one after another inside a band."""
+    indices = tuple(Sym(loop.name) for loop in band)
+    return [Part(tuple(band), body, (*indices, Const(n))) for n, body in enumerate(bodies)]

@@ -1,0 +1,54 @@
+"""The errors that the product raises on purpose."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Iterable
+
+
+class AutotuneError(Exception):
+    """The base of every error that autotune raises on purpose."""
+
+
+class UsageError(AutotuneError, ValueError):
+    """A wrong call or input."""
+
+
+class UnsupportedError(UsageError):
+    """The kernel uses a construct that cannot be lifted."""
+
+
+class KernelFault(UsageError):
+    """The kernel meets an error for these arguments, such as a division by zero."""
+
+
+class OutOfRangeError(KernelFault, IndexError):
+    """A subscript is outside its array."""
+
+
+class IllegalScheduleError(AutotuneError):
+    """A transformation does not apply, or cannot be proven to keep the program's meaning."""
+
+
+class SetupError(AutotuneError):
+    """A compiler, device or optional package is missing."""
+
+
+class BuildError(AutotuneError):
+    """The compiler rejected generated code."""
+
+
+class DeviceError(AutotuneError):
+    """A device, or its emulator, reported a fault."""
+
+
+class DatabaseError(AutotuneError):
+    """The results database cannot be used."""
+
+
+def unknown(what: str, name: object, choices: Iterable[str]) -> str:
+    """A message for a name that is not among the choices, pointing at the nearest one."""
+    known = list(choices)
+    nearest = difflib.get_close_matches(str(name), known, n=1)
+    hint = f"did you mean `{nearest[0]}`? " if nearest else ""
+    return f"unknown {what} `{name}`: {hint}(choices: {', '.join(known) or 'none'})"

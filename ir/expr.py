@@ -1,0 +1,197 @@
+"""Expressions. Every conversion is explicit, so that no target has promotion rules of its own."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field, fields, replace
+from functools import reduce
+from typing import Any, TypeAlias, TypeVar, dataclass_transform
+
+from autotune.ir.dtypes import BOOL, INDEX, Number, convert
+from autotune.ir.errors import KernelFault, OutOfRangeError
+
+T = TypeVar("T")
+
+
+@dataclass_transform(frozen_default=True, field_specifiers=(field,))
+def node(cls: type[T]) -> type[T]:
+    """A frozen dataclass that remembers its hash, so that analyses are cheap to cache on it."""
+    made: Any = dataclass(frozen=True)(cls)
+    compute_hash = made.__hash__
+    names = [f.name for f in fields(made) if f.init]
+
+    def cached_hash(self: Any) -> int:
+        known: int | None = self.__dict__.get("_hash")
+        if known is None:
+            known = self.__dict__["_hash"] = compute_hash(self)
+        return known
+
+    made.__hash__ = cached_hash
+    # Hashes of strings differ between processes: a pickle carries the fields alone.
+    made.__reduce__ = lambda self: (cls, tuple(getattr(self, name) for name in names))
+    return cls
+
+
+@node
+class Site:
+    """A place in the user's source."""
+
+    file: str
+    line: int
+    text: str
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}: `{self.text}`"
+
+
+@node
+class Const:
+    value: Number = field(compare=False)
+    dtype: str = INDEX
+    # Compared in place of the value, since 0.0 == -0.0 and nan != nan.
+    text: str = field(init=False)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "text", repr(self.value))
+
+    @property
+    def args(self) -> tuple[Expr, ...]:
+        return ()
+
+
+@node
+class Sym:
+    """A size or a loop index."""
+
+    name: str
+
+    @property
+    def dtype(self) -> str:
+        return INDEX
+
+    @property
+    def args(self) -> tuple[Expr, ...]:
+        return ()
+
+
+@node
+class Load:
+    """An element of a container; `args` are its subscripts. Scalars have none."""
+
+    array: str
+    args: tuple[Expr, ...]
+    dtype: str
+
+
+@node
+class Op:
+    """An operation that cannot fail.
+
+    Integers wrap; `floordiv` and `mod` round down and give 0 for a zero divisor. `min` and `max`
+    keep their first operand unless the second beats it, while `minimum` and `maximum` pass NaN on.
+    `and`, `or` and `select` evaluate only the operands that they need.
+    """
+
+    op: str
+    args: tuple[Expr, ...]
+    dtype: str
+
+
+@node
+class Check:
+    """An operation that makes the call raise when it fails, and then yields a harmless value.
+
+    `index(e, n)` is a Python subscript. `within(x, low, high)` lets NaN pass, `strictly` does not,
+    and `outside` is the opposite of `strictly`. `add`, `sub`, `mul` and `pow` must not overflow.
+    """
+
+    op: str
+    args: tuple[Expr, ...]
+    dtype: str
+    problem: str
+    site: Site
+
+    def error(self) -> KernelFault:
+        kind = OutOfRangeError if self.op == "index" else KernelFault
+        return kind(f"{self.site}: {self.problem}")
+
+
+Expr: TypeAlias = Const | Sym | Load | Op | Check
+
+ZERO = Const(0)
+ONE = Const(1)
+TRUE = Const(True, BOOL)
+FALSE = Const(False, BOOL)
+COMPARISONS = ("lt", "le", "eq", "ne")
+REDUCTIONS = ("add", "mul", "min", "max", "minimum", "maximum", "bitand", "bitor", "bitxor")
+MATH_FUNCTIONS = (
+    *("sqrt", "cbrt", "exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "erf", "erfc"),
+    *("sin", "cos", "tan", "asin", "acos", "atan", "sinh", "cosh", "tanh", "asinh", "acosh"),
+    *("atanh", "floor", "ceil", "trunc", "rint", "atan2", "hypot", "copysign", "fmod", "fmin"),
+    *("fmax", "tgamma", "lgamma"),
+)
+
+
+def const(value: Number, dtype: str) -> Const:
+    return Const(convert(value, dtype), dtype)
+
+
+def op(name: str, *operands: Expr | int) -> Op:
+    """An operation whose dtype follows from its operands; plain integers stand for indices."""
+    args = tuple(Const(a) if isinstance(a, int) else a for a in operands)
+    return Op(name, args, BOOL if name in (*COMPARISONS, "and", "or", "not") else args[-1].dtype)
+
+
+def cast(value: Expr, dtype: str) -> Expr:
+    return value if value.dtype == dtype else Op("cast", (value,), dtype)
+
+
+def fold(name: str, operands: Iterable[Expr]) -> Expr:
+    return reduce(lambda left, right: op(name, left, right), operands)
+
+
+def all_of(conditions: Iterable[Expr]) -> Expr:
+    return fold("and", list(conditions) or [TRUE])
+
+
+def operands_of(name: str, expr: Expr) -> list[Expr]:
+    """The leaves of a chain of one operation: the inverse of `fold`."""
+    if isinstance(expr, Op) and expr.op == name:
+        return [leaf for arg in expr.args for leaf in operands_of(name, arg)]
+    return [expr]
+
+
+def subexpressions(expr: Expr) -> Iterator[Expr]:
+    stack = [expr]
+    while stack:
+        current = stack.pop()
+        yield current
+        stack.extend(reversed(current.args))
+
+
+def with_args(expr: Expr, args: Iterable[Expr]) -> Expr:
+    new = tuple(args)
+    if isinstance(expr, Const | Sym) or all(a is b for a, b in zip(new, expr.args, strict=True)):
+        return expr
+    return replace(expr, args=new)
+
+
+def rewrite(expr: Expr, rule: Callable[[Expr], Expr]) -> Expr:
+    """Apply `rule` to every subexpression, innermost first."""
+    return rule(with_args(expr, [rewrite(arg, rule) for arg in expr.args]))
+
+
+def symbols(expr: Expr) -> frozenset[str]:
+    known: frozenset[str] | None = expr.__dict__.get("_symbols")
+    if known is None:
+        own = [expr.name] if isinstance(expr, Sym) else []
+        known = expr.__dict__["_symbols"] = frozenset(own).union(*map(symbols, expr.args))
+    return known
+
+
+def loads(expr: Expr) -> list[Load]:
+    return [e for e in subexpressions(expr) if isinstance(e, Load)]
+
+
+def can_fail(expr: Expr) -> bool:
+    return any(isinstance(e, Check) for e in subexpressions(expr))

@@ -1,0 +1,64 @@
+"""What a processor offers, as far as schedules care."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from autotune.ir.errors import UsageError, unknown
+
+
+@dataclass(frozen=True)
+class CpuLimits:
+    cores: int
+    vector_bytes: int
+    vector_registers: int
+    l1_bytes: int
+    l2_bytes: int
+
+
+@dataclass(frozen=True)
+class GpuLimits:
+    arch: str
+    multiprocessors: int
+    l2_bytes: int
+    warp: int = 32
+    threads_per_block: int = 1024
+    block: tuple[int, int, int] = (1024, 1024, 64)
+    grid: tuple[int, int, int] = (2**31 - 1, 65535, 65535)
+    shared_bytes: int = 48 * 1024
+
+
+def _amd(arch: str, multiprocessors: int, l2_bytes: int, warp: int = 64) -> GpuLimits:
+    # HIP counts a grid in threads, and an axis holds fewer than 2^32 of them.
+    grid = (2**22 - 1, 65535, 65535)
+    return GpuLimits(arch, multiprocessors, l2_bytes, warp, 1024, (1024,) * 3, grid, 64 * 1024)
+
+
+# Processor counts and cache sizes are those of a typical card: they only steer the defaults.
+ARCHITECTURES = {
+    "cuda": (
+        GpuLimits("sm_90", 132, 50 << 20),
+        GpuLimits("sm_75", 40, 4 << 20),
+        GpuLimits("sm_80", 108, 40 << 20),
+        GpuLimits("sm_86", 84, 6 << 20),
+        GpuLimits("sm_89", 128, 72 << 20),
+        GpuLimits("sm_100", 148, 126 << 20),
+        GpuLimits("sm_120", 170, 96 << 20),
+    ),
+    "hip": (
+        _amd("gfx90a", 110, 8 << 20),
+        _amd("gfx908", 120, 8 << 20),
+        _amd("gfx942", 304, 32 << 20),
+        _amd("gfx1030", 80, 4 << 20, warp=32),
+        _amd("gfx1100", 96, 6 << 20, warp=32),
+    ),
+}
+
+
+def architecture(target: str, name: str | None = None) -> GpuLimits:
+    """The limits of a named architecture; by default those of the target's first."""
+    for limits in ARCHITECTURES[target]:
+        if name in (None, limits.arch):
+            return limits
+    known = [limits.arch for limits in ARCHITECTURES[target]]
+    raise UsageError(unknown(f"{target} architecture", name, known))

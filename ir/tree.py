@@ -1,0 +1,291 @@
+"""Walking and rebuilding the statement tree."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Container as Names, Iterable, Iterator, Mapping
+from dataclasses import replace
+from functools import lru_cache, partial
+from typing import TypeAlias, TypeVar
+
+from autotune.ir.errors import IllegalScheduleError, unknown
+from autotune.ir.expr import Check, Const, Expr, Load, loads, op, rewrite, subexpressions, symbols
+from autotune.ir.linear import SIZE_LIMIT, Interval, Ranges, interval
+from autotune.ir.nodes import (
+    AllReduce,
+    Assign,
+    Body,
+    Container,
+    CopyIn,
+    CopyOut,
+    If,
+    Launch,
+    Loop,
+    Program,
+    Region,
+    Routine,
+    Statement,
+    View,
+    While,
+    children,
+)
+from autotune.ir.simplify import simplify, substitute
+
+S = TypeVar("S", bound=Statement)
+# What encloses a statement, outermost first. An else-arm appears as an `If` on the negation.
+Path: TypeAlias = tuple[Loop | If | While | Launch, ...]
+
+
+def walk(body: Iterable[Statement]) -> Iterator[Statement]:
+    for statement in body:
+        yield statement
+        yield from walk(children(statement))
+
+
+def find_all(body: Iterable[Statement], kind: type[S]) -> list[S]:
+    return [statement for statement in walk(body) if isinstance(statement, kind)]
+
+
+def walk_paths(body: Iterable[Statement], path: Path = ()) -> Iterator[tuple[Statement, Path]]:
+    for statement in body:
+        yield statement, path
+        if isinstance(statement, Loop | If | While | Launch):
+            yield from walk_paths(statement.body, (*path, statement))
+        if isinstance(statement, If) and statement.orelse:
+            yield from walk_paths(statement.orelse, (*path, else_arm(statement)))
+
+
+def else_arm(branch: If) -> If:
+    return If(op("not", branch.condition), branch.orelse)
+
+
+def loops_of(path: Path) -> list[Loop]:
+    return [step for step in path if isinstance(step, Loop)]
+
+
+def locate(program: Program, name: str) -> tuple[Loop, Path]:
+    for statement, path in walk_paths(program.body):
+        if isinstance(statement, Loop) and statement.name == name:
+            return statement, path
+    known = [loop.name for loop in find_all(program.body, Loop)]
+    raise IllegalScheduleError(unknown("loop", name, known))
+
+
+def own_expressions(statement: Statement) -> tuple[Expr, ...]:
+    """The expressions of a statement, without those of the statements inside it."""
+    found: list[Expr] = []
+
+    def note(expr: Expr) -> Expr:
+        found.append(expr)
+        return expr
+
+    match statement:
+        case Assign(target, value):
+            return target, value
+        case If(condition) | While(condition):
+            return (condition,)
+        case Loop(_, start, stop):
+            return start, stop
+    map_own_expressions(statement, note)
+    return tuple(found)
+
+
+def all_expressions(body: Iterable[Statement]) -> Iterator[Expr]:
+    for statement in walk(body):
+        for expr in own_expressions(statement):
+            yield from subexpressions(expr)
+
+
+def checks_in(body: Iterable[Statement]) -> list[Check]:
+    return list(dict.fromkeys(e for e in all_expressions(body) if isinstance(e, Check)))
+
+
+def symbols_in(body: Iterable[Statement]) -> set[str]:
+    return {name for s in walk(body) for expr in own_expressions(s) for name in symbols(expr)}
+
+
+def own_reads(statement: Statement) -> list[Load]:
+    """What a statement reads, not counting the target of an update."""
+    match statement:
+        case Assign(target, value):
+            return [load for expr in (*target.args, value) for load in loads(expr)]
+        case Loop() | If() | While():
+            return [load for expr in own_expressions(statement) for load in loads(expr)]
+    return []
+
+
+@lru_cache(maxsize=8192)
+def read_names(body: Body) -> frozenset[str]:
+    updated = [s.target.array for s in find_all(body, Assign) if s.combine]
+    return frozenset([load.array for s in walk(body) for load in own_reads(s)] + updated)
+
+
+@lru_cache(maxsize=8192)
+def written_names(body: Body) -> frozenset[str]:
+    return frozenset(s.target.array for s in walk(body) if isinstance(s, Assign | AllReduce))
+
+
+def touched_names(body: Body) -> frozenset[str]:
+    return read_names(body) | written_names(body)
+
+
+def local_names(body: Iterable[Statement]) -> set[str]:
+    return {c.name for s in walk(body) if isinstance(s, Loop | Launch) for c in s.locals}
+
+
+def element_names(program: Program) -> list[str]:
+    """The names that a schedule can refer to, in an order that no renaming changes."""
+    return [*program.containers, *(loop.name for loop in find_all(program.body, Loop))]
+
+
+def fresh_name(wanted: str, taken: Names[str]) -> str:
+    name, count = wanted, 1
+    while name in taken:
+        count += 1
+        name = f"{wanted}#{count}"
+    return name
+
+
+def map_bodies(statement: S, change: Callable[[Body], Body]) -> S:
+    if isinstance(statement, If):
+        return replace(statement, body=change(statement.body), orelse=change(statement.orelse))
+    if isinstance(statement, Loop | While | Launch):
+        return replace(statement, body=change(statement.body))
+    return statement
+
+
+def map_statements(body: Body, change: Callable[[Statement], Iterable[Statement]]) -> Body:
+    """Replace each statement by any number of others, innermost first."""
+    rebuilt = (map_bodies(s, lambda inner: map_statements(inner, change)) for s in body)
+    return tuple(new for statement in rebuilt for new in change(statement))
+
+
+def splice(body: Body, old: Statement, new: Iterable[Statement]) -> Body:
+    """Put `new` where the very object `old` stands."""
+    replacement = tuple(new)
+
+    def visit(statements: Body) -> Body:
+        for index, statement in enumerate(statements):
+            if statement is old:
+                return statements[:index] + replacement + statements[index + 1 :]
+            if any(inner is old for inner in walk(children(statement))):
+                return (*statements[:index], map_bodies(statement, visit), *statements[index + 1 :])
+        return statements
+
+    return visit(body)
+
+
+def with_replaced(program: Program, old: Statement, *new: Statement) -> Program:
+    return replace(program, body=splice(program.body, old, new))
+
+
+def siblings(program: Program, path: Path) -> Body:
+    return path[-1].body if path else program.body
+
+
+def map_shapes(
+    containers: Iterable[Container], change: Callable[[Expr], Expr]
+) -> tuple[Container, ...]:
+    return tuple(replace(c, shape=tuple(map(change, c.shape))) for c in containers)
+
+
+def map_own_expressions(statement: Statement, change: Callable[[Expr], Expr]) -> Statement:
+    def region(old: Region) -> Region:
+        return Region(old.array, change(old.start), change(old.stop))
+
+    def view(old: View) -> View:
+        shape, strides = tuple(map(change, old.shape)), tuple(map(change, old.strides))
+        return View(old.array, change(old.offset), shape, strides)
+
+    match statement:
+        case Assign(target) | AllReduce(target):
+            new_target = change(target)
+            assert isinstance(new_target, Load)
+            if isinstance(statement, AllReduce):
+                return replace(statement, target=new_target)
+            return replace(statement, target=new_target, value=change(statement.value))
+        case Loop(_, start, stop):
+            private = map_shapes(statement.locals, change)
+            return replace(statement, start=change(start), stop=change(stop), locals=private)
+        case If(condition) | While(condition):
+            return replace(statement, condition=change(condition))
+        case CopyIn() | CopyOut():
+            return replace(statement, region=region(statement.region))
+        case Launch(routine=call):
+            if call:
+                call = Routine(call.function, tuple(map(view, call.operands)), change(call.scalar))
+            return replace(statement, regions=tuple(map(region, statement.regions)), routine=call)
+    return statement
+
+
+def map_expressions(body: Body, change: Callable[[Expr], Expr]) -> Body:
+    return map_statements(body, lambda statement: [map_own_expressions(statement, change)])
+
+
+def substitute_in(body: Body, values: Mapping[str, Expr]) -> Body:
+    def change(expr: Expr) -> Expr:
+        return expr if symbols(expr).isdisjoint(values) else simplify(substitute(expr, values))
+
+    return map_expressions(body, change)
+
+
+def replace_loads(body: Body, change: Callable[[Load], Expr]) -> Body:
+    def rule(expr: Expr) -> Expr:
+        return change(expr) if isinstance(expr, Load) else expr
+
+    return map_expressions(body, lambda expr: rewrite(expr, rule))
+
+
+def loop_range(loop: Loop, ranges: Ranges) -> Interval:
+    low, high = interval(loop.start, ranges)[0], interval(loop.stop, ranges)[1] - 1
+    return low, max(low, high)
+
+
+def ranges_at(path: Iterable[Statement], outer: Ranges | None = None) -> dict[str, Interval]:
+    """The interval of each loop index on a path."""
+    ranges = dict(outer or {})
+    for step in path:
+        if isinstance(step, Loop):
+            ranges[step.name] = loop_range(step, ranges)
+    return ranges
+
+
+def size_ranges(program: Program) -> dict[str, Interval]:
+    """What is known of the sizes whatever their values: no extent is negative."""
+    extents = {name for c in program.arguments for e in c.shape for name in symbols(e)}
+    return dict.fromkeys(extents, (0, SIZE_LIMIT))
+
+
+def exact_ranges(program: Program) -> dict[str, Interval]:
+    """The sizes that the program is specialised on, as intervals."""
+    return size_ranges(program) | {name: (size, size) for name, size in program.sizes}
+
+
+def simplified(body: Body, ranges: Ranges) -> Body:
+    """Simplify every expression by the ranges of the loops around it. No loop disappears."""
+    result: list[Statement] = []
+    for original in body:
+        statement = map_own_expressions(original, lambda e: simplify(e, ranges))
+        inner = ranges_at([statement], ranges)
+        statement = map_bodies(statement, partial(simplified, ranges=inner))
+        if isinstance(statement, If) and isinstance(statement.condition, Const):
+            result.extend(statement.body if statement.condition.value else statement.orelse)
+        else:
+            result.append(statement)
+    return tuple(result)
+
+
+def specialise(program: Program, sizes: Mapping[str, int]) -> Program:
+    """The program with these symbols replaced by their values."""
+    values = {name: Const(size) for name, size in sizes.items()}
+
+    def change(expr: Expr) -> Expr:
+        return simplify(substitute(expr, values))
+
+    body = map_expressions(program.body, lambda expr: substitute(expr, values))
+    return replace(
+        program,
+        arguments=map_shapes(program.arguments, change),
+        locals=map_shapes(program.locals, change),
+        assumptions=tuple(a for a in map(change, program.assumptions) if not isinstance(a, Const)),
+        body=simplified(body, size_ranges(program)),
+    )
