@@ -21,7 +21,7 @@ from autotune.ir.expr import (
     symbols,
     with_args,
 )
-from autotune.ir.linear import SIZE_LIMIT, interval, is_affine
+from autotune.ir.linear import SIZE_LIMIT, Linear, interval, is_affine, linear
 from autotune.ir.nodes import Body, If, Loop, Program, Statement, While
 from autotune.ir.polyhedra import Formula, at_sizes, parameter_inequalities
 from autotune.ir.simplify import evaluate, non_negative, simplify
@@ -31,6 +31,7 @@ from autotune.ir.tree import (
     else_arm,
     map_own_expressions,
     map_shapes,
+    operand_guard,
     ranges_at,
     size_ranges,
     specialise,
@@ -85,14 +86,14 @@ def resolve(program: Program, sizes: Mapping[str, int]) -> Program:
     private = map_shapes(program.locals, lambda extent: resolver.expr(extent, ()))
     body = resolver.body(program.body, ())
     pins = [op("eq", Sym(name), size) for name, size in pinned.items()]
-    return replace(program, body=body, locals=private, assumptions=(*pins, *resolver.assumptions))
+    return replace(program, body=body, locals=private, assumptions=(*program.assumptions, *pins, *map(non_negative, resolver.assumed.values())))
 
 
 class _Resolver:
     def __init__(self, program: Program, sizes: Mapping[str, int]) -> None:
         self.sizes = sizes
         self.ranges = size_ranges(program)
-        self.assumptions = dict.fromkeys(program.assumptions)
+        self.assumed: dict[frozenset[tuple[Expr, int]], Linear] = {}
 
     def body(self, body: Body, path: Path) -> Body:
         return tuple(self.statement(statement, path) for statement in body)
@@ -109,13 +110,9 @@ class _Resolver:
     def expr(self, expr: Expr, path: Path) -> Expr:
         if not any(isinstance(e, Check) for e in subexpressions(expr)):
             return expr
-        args = [self.expr(expr.args[0], path)]
-        for position, arg in enumerate(expr.args[1:], start=1):
-            inner = path
-            if isinstance(expr, Op) and expr.op in ("and", "or", "select"):
-                taken = expr.op != "or" and position == 1
-                inner = (*path, If(args[0] if taken else op("not", args[0]), ()))
-            args.append(self.expr(arg, inner))
+        args: list[Expr] = []
+        for arg in expr.args:
+            args.append(self.expr(arg, path + operand_guard(expr, args)))
         new = simplify(with_args(expr, args), ranges_at(path, self.ranges))
         return self.check(new, path) if isinstance(new, Check) else new
 
@@ -175,12 +172,16 @@ class _Resolver:
             # A relation between sizes holds for more calls than a bound on one of them.
             unmet.sort(key=lambda form: -len(form.terms))
             if unmet:
-                self.assume(non_negative(unmet[0] * -1 - 1))
+                self.assume(unmet[0] * -1 - 1)
             elif not piece.is_empty():
                 for name in sorted(formula.parameters):
-                    self.assume(op("eq", Sym(name), self.sizes[name]))
+                    gap = linear(Sym(name)) - self.sizes[name]
+                    self.assume(gap)
+                    self.assume(gap * -1)
         return True
 
-    def assume(self, condition: Expr) -> None:
-        if not isinstance(simplify(condition, self.ranges), Const):
-            self.assumptions[condition] = None
+    def assume(self, form: Linear) -> None:
+        """Rely on `form >= 0`. Of forms that differ by a constant, the tightest is enough."""
+        terms = frozenset(form.terms.items())
+        if form.interval(self.ranges)[0] < 0 and form.constant <= self.assumed.get(terms, form).constant:
+            self.assumed[terms] = form

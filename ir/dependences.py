@@ -126,9 +126,11 @@ def meetings(sources: Sequence[Part], sinks: Sequence[Part], known: IslSet) -> I
                         yield Conflict(first[2], second[2], pairs)
 
 
-def dependences(parts: Sequence[Part], known: IslSet) -> Iterator[Conflict]:
+def dependences(
+    parts: Sequence[Part], known: IslSet, sinks: Sequence[Part] | None = None
+) -> Iterator[Conflict]:
     """The meetings in which the first access runs at an earlier time than the second."""
-    for meeting in meetings(parts, parts, known):
+    for meeting in meetings(parts, sinks or parts, known):
         pairs = ordered_before(meeting.pairs)
         if not pairs.is_empty():
             yield Conflict(meeting.first, meeting.second, pairs)

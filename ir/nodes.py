@@ -33,6 +33,10 @@ class Mode(StrEnum):
     # Every thread of the block takes part, whatever the enclosing maps' conditions say.
     GPU_TEAM = "gpu team"
 
+    @property
+    def on_gpu(self) -> bool:
+        return self in (Mode.GPU_BLOCKS, Mode.GPU_THREADS, Mode.GPU_TEAM)
+
 
 @node
 class Container:
@@ -158,7 +162,8 @@ class Launch:
     """Work on the device, touching `regions`.
 
     With a `routine` the library does the work, and `body` only says what that means. Such a node
-    may do its `own_transfers`, which no analysis can then see or remove.
+    may do its `own_transfers`, which no analysis can then see or remove. Blocks start in groups
+    of `block_rows` rows of the grid.
     """
 
     name: str
@@ -167,6 +172,7 @@ class Launch:
     locals: tuple[Container, ...] = ()
     routine: Routine | None = None
     own_transfers: bool = False
+    block_rows: int = 1
 
 
 Transfer: TypeAlias = Alloc | Free | CopyIn | CopyOut

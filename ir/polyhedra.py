@@ -165,10 +165,11 @@ def points(
 
 
 def at_sizes(isl_object: Any, sizes: Mapping[str, int]) -> Any:
-    """A set or map with its parameters fixed to the sizes."""
-    for position, name in enumerate(isl_object.get_var_names(isl.dim_type.param)):
-        if (size := sizes.get(_ir_name(name))) is not None:
+    """A set or map with the sizes in place of its parameters."""
+    for name, size in sizes.items():
+        if (position := isl_object.find_dim_by_name(isl.dim_type.param, isl_name(name))) >= 0:
             isl_object = isl_object.fix_val(isl.dim_type.param, position, isl.Val(str(size)))
+            isl_object = isl_object.project_out(isl.dim_type.param, position, 1)
     return isl_object
 
 

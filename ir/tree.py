@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Container as Names, Iterable, Iterator, Mapping
+from collections.abc import Callable, Container as Names, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache, partial
 from typing import TypeAlias, TypeVar
 
 from autotune.ir.errors import IllegalScheduleError, unknown
-from autotune.ir.expr import Check, Const, Expr, Load, loads, op, rewrite, subexpressions, symbols
-from autotune.ir.linear import SIZE_LIMIT, Interval, Ranges, interval
+from autotune.ir.expr import TRUE, all_of, operands_of, Check, Const, Expr, Load, Op, loads, op, rewrite, subexpressions, symbols
+from autotune.ir.linear import SIZE_LIMIT, Interval, Ranges, interval, linear
 from autotune.ir.nodes import (
     AllReduce,
     Assign,
@@ -56,6 +56,21 @@ def walk_paths(body: Iterable[Statement], path: Path = ()) -> Iterator[tuple[Sta
 
 def else_arm(branch: If) -> If:
     return If(op("not", branch.condition), branch.orelse)
+
+
+def operand_guard(expr: Expr, earlier: Sequence[Expr]) -> Path:
+    """The condition under which the operand that follows the `earlier` ones is evaluated."""
+    if not earlier or not isinstance(expr, Op) or expr.op not in ("and", "or", "select"):
+        return ()
+    holds = expr.op != "or" and len(earlier) == 1
+    return (If(earlier[0] if holds else op("not", earlier[0]), ()),)
+
+
+def guarded_loads(expr: Expr, path: Path) -> Iterator[tuple[Load, Path]]:
+    if isinstance(expr, Load):
+        yield expr, path
+    for position, arg in enumerate(expr.args):
+        yield from guarded_loads(arg, path + operand_guard(expr, expr.args[:position]))
 
 
 def loops_of(path: Path) -> list[Loop]:
@@ -178,6 +193,26 @@ def with_replaced(program: Program, old: Statement, *new: Statement) -> Program:
     return replace(program, body=splice(program.body, old, new))
 
 
+def with_local(program: Program, old: Statement, new: Body, *declared: Container) -> Program:
+    """Replace a statement by others that need containers, declared in the scope around it."""
+    path = next(path for statement, path in walk_paths(program.body) if statement is old)
+    scope = next((step for step in reversed(path) if isinstance(step, Loop | Launch)), None)
+    if scope is None:
+        return replace(with_replaced(program, old, *new), locals=program.locals + declared)
+    wider = replace(scope, body=splice(scope.body, old, new), locals=scope.locals + declared)
+    return with_replaced(program, scope, wider)
+
+
+def guarded(conditions: Iterable[Expr], body: Body) -> Body:
+    """The body under the conditions, which join its own if it is a lone `if`."""
+    tests = [test for condition in conditions for test in operands_of("and", condition)]
+    match body:
+        case [If(condition, inner, ())]:
+            tests, body = tests + operands_of("and", condition), inner
+    tests = [test for test in dict.fromkeys(tests) if test != TRUE]
+    return (If(all_of(tests), body),) if tests and body else body
+
+
 def siblings(program: Program, path: Path) -> Body:
     return path[-1].body if path else program.body
 
@@ -247,6 +282,12 @@ def ranges_at(path: Iterable[Statement], outer: Ranges | None = None) -> dict[st
         if isinstance(step, Loop):
             ranges[step.name] = loop_range(step, ranges)
     return ranges
+
+
+def extent(loop: Loop, ranges: Ranges) -> int:
+    """The most iterations that one run of the loop can have."""
+    low, high = loop_range(loop, ranges)
+    return min(high - low + 1, (linear(loop.stop) - linear(loop.start)).interval(ranges)[1])
 
 
 def size_ranges(program: Program) -> dict[str, Interval]:

@@ -1,0 +1,31 @@
+"""Legal rewrites of a program, one a file, and the schedules that they make up."""
+
+from autotune.transformations.accumulation import LocalAccumulation
+from autotune.transformations.base import Transformation
+from autotune.transformations.distribution import LoopDistribution
+from autotune.transformations.fusion import LoopFusion
+from autotune.transformations.gpu.block_grouping import BlockGrouping
+from autotune.transformations.gpu.bounds_propagation import BoundsPropagation
+from autotune.transformations.gpu.coarsening import ThreadCoarsening
+from autotune.transformations.gpu.collapse import LoopCollapse
+from autotune.transformations.gpu.cooperation import BlockCooperation
+from autotune.transformations.gpu.double_buffering import DoubleBuffering
+from autotune.transformations.gpu.library_offload import LibraryOffload
+from autotune.transformations.gpu.nested_parallelization import NestedParallelization
+from autotune.transformations.gpu.offload import GpuOffload
+from autotune.transformations.gpu.serial_offload import SerialOffload
+from autotune.transformations.gpu.staging import SharedMemoryStaging
+from autotune.transformations.gpu.transfer_extraction import TransferExtraction
+from autotune.transformations.gpu.transfer_minimization import TransferMinimization
+from autotune.transformations.gpu.widening import LoopWidening
+from autotune.transformations.interchange import LoopInterchange
+from autotune.transformations.multithreading import Multithreading
+from autotune.transformations.normalization import Normalization
+from autotune.transformations.packing import Packing
+from autotune.transformations.padding import TilePadding
+from autotune.transformations.schedule import Schedule
+from autotune.transformations.tiling import LoopTiling
+from autotune.transformations.unrolling import LoopUnrolling
+from autotune.transformations.vectorization import Vectorization
+
+__all__ = ['BlockCooperation', 'BlockGrouping', 'BoundsPropagation', 'DoubleBuffering', 'GpuOffload', 'LibraryOffload', 'LocalAccumulation', 'LoopCollapse', 'LoopDistribution', 'LoopFusion', 'LoopInterchange', 'LoopTiling', 'LoopUnrolling', 'LoopWidening', 'Multithreading', 'NestedParallelization', 'Normalization', 'Packing', 'Schedule', 'SerialOffload', 'SharedMemoryStaging', 'ThreadCoarsening', 'TilePadding', 'TransferExtraction', 'TransferMinimization', 'Transformation', 'Vectorization']

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from autotune.frontends.builder import Builder
-from autotune.frontends.python.values import Kinds, Scalar, Value, describe, storage
+from autotune.frontends.python.values import Array, Kinds, Scalar, Value, describe, storage
 from autotune.ir.dtypes import BOOL, FLOATS, INDEX, INTEGERS, UNSIGNED, integer_range
 from autotune.ir.expr import Const, Expr, cast, const, op
 
@@ -13,6 +13,8 @@ _EXACT_IN_FLOAT64 = 2**53
 
 
 def scalar(builder: Builder, value: Value) -> Scalar:
+    if isinstance(value, Array) and not value.shape:
+        return Scalar.typed(value.at(()))
     if not isinstance(value, Scalar):
         raise builder.refuse(
             f"a number is needed here, not {describe(value)}",

@@ -1,0 +1,101 @@
+"""Facts about a GPU kernel: its geometry, and what differs between the threads of a block."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+
+from autotune.ir.dtypes import itemsize
+from autotune.ir.errors import IllegalScheduleError
+from autotune.ir.expr import Const, Expr, can_fail, loads, symbols
+from autotune.ir.nodes import (
+    AXES,
+    AllReduce,
+    Assign,
+    Barrier,
+    If,
+    Launch,
+    Loop,
+    Mode,
+    Statement,
+    Storage,
+    While,
+)
+from autotune.ir.simplify import evaluate
+from autotune.ir.tree import Path, find_all, local_names, own_expressions, walk, walk_paths
+
+
+def launch_of(path: Path) -> Launch | None:
+    return next((step for step in path if isinstance(step, Launch)), None)
+
+
+def mapped(statements: Iterable[Statement], *modes: Mode) -> list[Loop]:
+    return [s for s in statements if isinstance(s, Loop) and s.mode in modes]
+
+
+def block_shape(launch: Launch) -> tuple[int, ...]:
+    shape: dict[str, Loop] = {}
+    for loop in mapped(walk(launch.body), Mode.GPU_THREADS):
+        first = shape.setdefault(loop.axis, loop)
+        if first.width != loop.width:
+            raise IllegalScheduleError(
+                f"loops `{first.name}` and `{loop.name}` share dimension {loop.axis.upper()} "
+                f"but ask for blocks of {first.width} and {loop.width}"
+            )
+    return tuple(shape[axis].width if axis in shape else 1 for axis in AXES)
+
+
+def shared_bytes(launch: Launch, warp: int) -> int:
+    tiles = [c for c in launch.locals if c.storage is Storage.SHARED]
+    warps = math.ceil(math.prod(block_shape(launch)) / warp)
+    scratch = 8 * warps * len(find_all(launch.body, AllReduce))
+    return scratch + sum(evaluate(c.elements, {}) * itemsize(c.dtype) for c in tiles)
+
+
+def registers(launch: Launch) -> set[str]:
+    """The containers of which each thread has its own."""
+    return local_names([launch]) - {c.name for c in launch.locals if c.storage is Storage.SHARED}
+
+
+def synchronises(body: Iterable[Statement]) -> bool:
+    return any(isinstance(statement, Barrier | AllReduce) for statement in walk(body))
+
+
+def is_index_guard(statement: Statement) -> bool:
+    """Whether this is an `if` like a map's bounds check, whose outcome nothing inside can change."""
+    if not isinstance(statement, If) or statement.orelse:
+        return False
+    return not loads(statement.condition) and not can_fail(statement.condition)
+
+
+def differs(expr: Expr, varying: set[str]) -> bool:
+    return not varying.isdisjoint(symbols(expr) | {load.array for load in loads(expr)})
+
+
+def diverges(step: Statement, varying: set[str]) -> bool:
+    """Whether the threads of a block may disagree on how often the inside of this runs."""
+    if isinstance(step, Loop) and step.mode in (Mode.GPU_THREADS, Mode.GPU_TEAM):
+        return (step.start, step.stop) != (Const(0), Const(step.width))
+    controls = isinstance(step, Loop | If | While)
+    return controls and any(differs(expr, varying) for expr in own_expressions(step))
+
+
+def varying_names(launch: Launch, despite_guards: bool = False) -> set[str]:
+    """The indices and containers whose values may differ between the threads of a block."""
+    varying = {loop.name for loop in mapped(walk(launch.body), Mode.GPU_THREADS, Mode.GPU_TEAM)}
+    private = registers(launch)
+    while True:
+        before = len(varying)
+        for statement, path in walk_paths(launch.body):
+            if isinstance(statement, Loop) and differs(statement.start, varying):
+                varying.add(statement.name)
+            elif isinstance(statement, Assign):
+                control = [s for s in path if not (despite_guards and is_index_guard(s))]
+                if (
+                    statement.target.array not in private
+                    or any(differs(expr, varying) for expr in own_expressions(statement))
+                    or any(diverges(step, varying) for step in control)
+                ):
+                    varying.add(statement.target.array)
+        if len(varying) == before:
+            return varying

@@ -1,0 +1,62 @@
+"""A scheduled program as source text, with all that is needed to call it."""
+
+from __future__ import annotations
+
+import hashlib
+from dataclasses import dataclass
+
+from autotune.ir.expr import Check
+from autotune.ir.nodes import Container, Program
+from autotune.ir.tree import checks_in, size_ranges, written_names
+from autotune.targets.codegen.device import DeviceWriter
+from autotune.targets.codegen.device_calls import DeviceCallWriter
+from autotune.targets.codegen.host import HostWriter, passed_containers
+from autotune.targets.codegen.lowering import lowered
+from autotune.targets.machine import Target
+from autotune.targets.plan import DeviceCall
+
+
+@dataclass(frozen=True)
+class Artifact:
+    """A failing check reports its position in `checks`, counted from 1."""
+
+    target: Target
+    host_source: str
+    device_source: str
+    calls: tuple[DeviceCall, ...]
+    containers: tuple[Container, ...]
+    symbols: tuple[str, ...]
+    written: frozenset[str]
+    checks: tuple[Check, ...]
+    strict_fp: bool
+
+    @property
+    def source(self) -> str:
+        """The kernels on a GPU target, else the C code."""
+        return self.device_source if self.target.gpu else self.host_source
+
+    @property
+    def digest(self) -> str:
+        text = f"{self.host_source}\0{self.device_source}\0{self.calls}"
+        return hashlib.sha256(text.encode()).hexdigest()[:32]
+
+
+def generate(program: Program, target: Target) -> Artifact:
+    body = lowered(program.body, size_ranges(program))
+    checks = checks_in(body)
+    faults = {check: number for number, check in enumerate(checks, start=1)}
+    host = HostWriter(program, faults, target.cpu)
+    if target.gpu:
+        host.device_calls = DeviceCallWriter(host, DeviceWriter(program, faults, target.name, target.gpu))
+    host_source = host.source(body)
+    return Artifact(
+        target,
+        host_source,
+        host.device_calls.device.source() if host.device_calls else "",
+        tuple(host.device_calls.calls) if host.device_calls else (),
+        tuple(passed_containers(program)),
+        program.symbols,
+        written_names(program.body),
+        tuple(checks),
+        program.strict_fp,
+    )

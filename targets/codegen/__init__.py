@@ -1,0 +1,1 @@
+"""Source text for the host and for devices."""

@@ -1,0 +1,251 @@
+"""GPU kernels as CUDA or HIP text. The two differ only in a small table."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from autotune.ir.dtypes import FLOATS, itemsize
+from autotune.ir.expr import ONE, ZERO, Check, Const, Expr, Load, Op, Sym, fold, op
+from autotune.ir.kernels import block_shape, mapped, synchronises
+from autotune.ir.limits import GpuLimits
+from autotune.ir.linear import Ranges
+from autotune.ir.nodes import (
+    AXES,
+    AllReduce,
+    Assign,
+    Barrier,
+    Container,
+    Launch,
+    Loop,
+    Mode,
+    Program,
+    Statement,
+    Storage,
+)
+from autotune.ir.simplify import simplify
+from autotune.ir.tree import checks_in, find_all, walk, walk_paths, written_names
+from autotune.targets.codegen.expressions import bare
+from autotune.targets.codegen.helpers import C_TYPES, wrapping_type
+from autotune.targets.codegen.lowering import tile_span
+from autotune.targets.codegen.statements import StatementWriter
+from autotune.targets.plan import Kernel
+
+
+@dataclass(frozen=True)
+class Dialect:
+    preamble: str
+    shuffle: str
+
+
+DIALECTS = {
+    "cuda": Dialect("", "__shfl_xor_sync(0xffffffffu, {value}, {distance}, {width})"),
+    "hip": Dialect("#include <hip/hip_runtime.h>\n", "__shfl_xor({value}, {distance}, {width})"),
+}
+
+
+@dataclass(frozen=True)
+class WrittenKernel:
+    """A kernel, with what the host must pass to it."""
+
+    call: Kernel
+    grid: tuple[Expr, ...]
+    scalars: tuple[Load, ...]
+    indices: tuple[Expr, ...]
+
+
+class DeviceWriter(StatementWriter):
+    narrows = True
+    infinity = "__longlong_as_double(0x7ff0000000000000LL)"
+    not_a_number = "__longlong_as_double(0x7ff8000000000000LL)"
+
+    def __init__(
+        self, program: Program, faults: Mapping[Check, int], dialect: str, limits: GpuLimits
+    ) -> None:
+        super().__init__(program, faults)
+        self.dialect = DIALECTS[dialect]
+        self.limits = limits
+        self.shape: tuple[int, ...] = ()
+        # For each axis whose grid is as large as its one loop: the text of the block's index.
+        self.block_index: dict[str, str] = {}
+        self.count = 0
+
+    def source(self) -> str:
+        helpers = (f"static __device__ __forceinline__ {text}" for text in self.helpers.values())
+        return self.dialect.preamble + "\n".join([*helpers, *self.lines]) + "\n"
+
+    def kernel(self, launch: Launch, ranges: Ranges) -> WrittenKernel:
+        self.ranges, self.shape = dict(ranges), block_shape(launch)
+        self.count += 1
+        name = f"{self.name(self.program.name)}kernel{self.count}"
+        containers, indices = self.captured(launch)
+        buffered = {region.array for region in launch.regions}
+        buffers = [c for c in containers if c.name in buffered]
+        scalars = [c for c in containers if c.name not in buffered]
+        can_fail = bool(checks_in(launch.body))
+        self.indirect = {c.name for c in buffers if not c.shape}
+        parameters = [
+            *(self._pointer(c, launch) for c in buffers),
+            *(f"{C_TYPES[c.dtype]} {self.name(c.name)}" for c in scalars),
+            *(f"{self.index_type(index)} {self.name(index)}" for index in indices),
+            *["int *faults"] * can_fail,
+        ]
+        bounds = f"__launch_bounds__({math.prod(self.shape)})"
+        self.line("")
+        with self.braces(f'extern "C" __global__ void {bounds} {name}({", ".join(parameters)})'):
+            for container in (c for c in buffers if c.shape):
+                variable = self.name(container.name)
+                pointer = self._pointer(container, launch).partition("*")[0]
+                self.line(f"{variable} = ({pointer}*)__builtin_assume_aligned({variable}, 16);")
+            if self.faults:
+                self.line("int fault = 0;")
+            grid = self._grid(launch)
+            self.block(launch.body, launch.locals)
+            if can_fail:
+                self.line("if (fault) atomicMax(faults, fault);")
+        call = Kernel(
+            name,
+            self.shape,
+            tuple(c.name for c in buffers),
+            tuple(c.dtype for c in scalars),
+            tuple("int32" if self.is_narrow(Sym(index)) else "int64" for index in indices),
+            can_fail,
+            any(store.atomic for store in find_all(launch.body, Assign)),
+        )
+        return WrittenKernel(call, grid, tuple(c.at() for c in scalars), tuple(map(Sym, indices)))
+
+    def _pointer(self, container: Container, launch: Launch) -> str:
+        written = container.name in written_names(launch.body)
+        # `restrict` would let the compiler move another thread's store past a barrier.
+        restrict = "" if written and synchronises(launch.body) else "__restrict__ "
+        constant = "" if written else "const "
+        return f"{constant}{C_TYPES[container.dtype]} *{restrict}{self.name(container.name)}"
+
+    def _grid(self, launch: Launch) -> tuple[Expr, ...]:
+        """Past the device's limits, a block strides over several of the loop's iterations."""
+        loops = mapped(walk(launch.body), Mode.GPU_BLOCKS)
+        nested_only = _is_one_nest(launch)
+        grid, self.block_index = [], {}
+        for axis, most in zip(AXES, self.limits.grid, strict=True):
+            counts = [loop.stop for loop in loops if loop.axis == axis]
+            # Statements beside an empty nested map must still run.
+            floor = [] if counts and nested_only else [ONE]
+            grid.append(simplify(op("min", fold("max", counts + floor), most), self.ranges))
+            if counts == [grid[-1]]:
+                self.block_index[axis] = f"blockIdx.{axis}"
+        if launch.block_rows > 1 and {"x", "y"} <= self.block_index.keys():
+            rows = launch.block_rows
+            self.line(f"const unsigned first_row = blockIdx.y / {rows} * {rows};")
+            self.line(f"const unsigned rows = gridDim.y - first_row < {rows} ? gridDim.y - first_row : {rows};")
+            self.line("const unsigned rank = (blockIdx.y - first_row) * gridDim.x + blockIdx.x;")
+            self.block_index.update(x="rank / rows", y="first_row + rank % rows")
+        return tuple(grid)
+
+    def declare(self, container: Container) -> None:
+        if container.storage is Storage.SHARED:
+            array = f"{self.name(container.name)}[{self.index(container.elements)}]"
+            self.line(f"__shared__ __attribute__((aligned(16))) {C_TYPES[container.dtype]} {array};")
+        else:
+            super().declare(container)
+
+    def statement(self, statement: Statement) -> None:
+        if isinstance(statement, Barrier):
+            self.line("__syncthreads();")
+        elif isinstance(statement, AllReduce):
+            self._all_reduce(statement)
+        else:
+            super().statement(statement)
+
+    def _thread_number(self) -> str:
+        x, y, z = self.shape
+        terms = ["threadIdx.x"] * (x > 1) + [f"{x} * threadIdx.y"] * (y > 1)
+        return " + ".join(terms + [f"{x * y} * threadIdx.z"] * (z > 1)) or "0"
+
+    def loop(self, loop: Loop) -> None:
+        kind = self.index_type(loop.name)
+        if not loop.mode.on_gpu:
+            if loop.mode is Mode.UNROLLED:
+                self.line("#pragma unroll" + ("" if tile_span(loop, self.ranges) else f" {loop.width}"))
+            super().loop(loop)
+            return
+        if loop.mode is Mode.GPU_BLOCKS:
+            once = loop.axis in self.block_index
+            first, step = self.block_index.get(loop.axis, f"blockIdx.{loop.axis}"), f"gridDim.{loop.axis}"
+        else:
+            once = (loop.start, loop.stop) == (ZERO, Const(loop.width))
+            first = self._thread_number() if loop.mode is Mode.GPU_TEAM else f"threadIdx.{loop.axis}"
+            step = str(loop.width)
+        if once:
+            with self.braces(""):
+                self.line(f"const {kind} {self.name(loop.name)} = {first};")
+                self.block(loop.body, loop.locals)
+            return
+        # A 32-bit index has room for one more block of threads, but not for one more grid.
+        header = self.header(loop, f"({kind})({first})", step)
+        wide = loop.mode is Mode.GPU_BLOCKS and self.ranges[loop.name][1] >= 2**30
+        with self.braces(header.replace("for (int", "for (long long") if wide else header):
+            self.block(loop.body, loop.locals)
+
+    def assign(self, store: Assign) -> None:
+        if not store.atomic:
+            super().assign(store)
+            return
+        function = self._atomic(store.combine or "", store.target.dtype)
+        self.line(f"{function}(&{self.element(store.target)}, {bare(self.value(store.value))});")
+
+    def _atomic(self, combine: str, dtype: str) -> str:
+        """A native atomic where there is one, else a compare-and-swap loop."""
+        name, c_type, word = f"atomic_{combine}_{dtype}", C_TYPES[dtype], wrapping_type(dtype)
+        if combine == "add":
+            native = c_type if dtype in FLOATS else word
+            body = f"atomicAdd(({native} *)cell, ({native})value);"
+        else:
+            old, value = (Load(f"?{role}", (), dtype) for role in ("old", "value"))
+            merged = bare(self.value(Op(combine, (old, value), dtype)))
+            body = (
+                f"union {{ {word} bits; {c_type} number; }} seen, wanted;\n"
+                f"  const {c_type} {self.name(value.array)} = value;\n"
+                f"  for (seen.bits = *({word} *)cell;;) {{\n"
+                f"    const {c_type} {self.name(old.array)} = seen.number;\n"
+                f"    const {word} expected = seen.bits;\n"
+                f"    wanted.number = {merged};\n"
+                f"    seen.bits = atomicCAS(({word} *)cell, expected, wanted.bits);\n"
+                "    if (seen.bits == expected) break;\n  }"
+            )
+        self.helpers[name] = f"void {name}({c_type} *cell, {c_type} value) {{\n  {body}\n}}"
+        return name
+
+    def _all_reduce(self, reduction: AllReduce) -> None:
+        """Shuffles within a warp, then shared memory across the warps of one row of threads."""
+        target, dtype = reduction.target, reduction.target.dtype
+        cell, c_type = self.element(target), C_TYPES[dtype]
+        other = Load("?other", (), dtype)
+        width = min(self.shape[0], self.limits.warp)
+        warps = self.shape[0] // width
+
+        def merge(value: str) -> None:
+            self.line(f"const {c_type} {self.name(other.array)} = {value};")
+            self.assign(Assign(target, other, reduction.combine))
+
+        self.line("#pragma unroll")
+        with self.braces(f"for (int distance = {width // 2}; distance > 0; distance /= 2)"):
+            value = cell if itemsize(dtype) >= 4 else f"(int){cell}"
+            merge(self.dialect.shuffle.format(value=value, distance="distance", width=width))
+        if warps > 1:
+            with self.braces(""):
+                self.line(f"__shared__ {c_type} partial[{math.prod(self.shape) // width}];")
+                self.line(f"const int warp = ({self._thread_number()}) / {width};")
+                self.line(f"if (threadIdx.x % {width} == 0) partial[warp] = {cell};")
+                self.line("__syncthreads();")
+                self.line(f"{cell} = partial[warp - warp % {warps}];")
+                with self.braces(f"for (int next = 1; next < {warps}; next++)"):
+                    merge(f"partial[warp - warp % {warps} + next]")
+                self.line("__syncthreads();")
+
+
+def _is_one_nest(launch: Launch) -> bool:
+    """Whether every store of the kernel lies inside all of its block loops."""
+    count = len(mapped(walk(launch.body), Mode.GPU_BLOCKS))
+    stores = (path for statement, path in walk_paths(launch.body) if isinstance(statement, Assign))
+    return all(len(mapped(path, Mode.GPU_BLOCKS)) == count for path in stores)

@@ -1,0 +1,106 @@
+"""Rewrites that only serve the compiler: guard-free full tiles, and guards out of inner loops."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import replace
+from functools import partial
+
+from autotune.ir.expr import TRUE, Const, Expr, Sym, all_of, can_fail, loads, op, operands_of, symbols
+from autotune.ir.kernels import synchronises
+from autotune.ir.linear import Interval, Ranges, inequalities, linear
+from autotune.ir.nodes import Body, If, Launch, Loop, Mode, Statement
+from autotune.ir.simplify import non_negative, simplify
+from autotune.ir.tree import (
+    find_all,
+    guarded,
+    loop_range,
+    map_bodies,
+    map_statements,
+    ranges_at,
+    simplified,
+    walk_paths,
+)
+
+
+def lowered(body: Body, ranges: Ranges) -> Body:
+    body = _with_full_tiles(simplified(body, ranges), ranges, frozenset())
+    return map_statements(simplified(body, ranges), _unswitched)
+
+
+def tile_span(loop: Loop, ranges: Ranges) -> Interval | None:
+    """The constant range of a loop that is to be unrolled or vectorised as a whole."""
+    low, high = loop_range(loop, ranges)
+    whole = loop.mode in (Mode.UNROLLED, Mode.VECTOR) and high - low < loop.width
+    return (low, high) if whole and _is_pure(loop.start) and _is_pure(loop.stop) else None
+
+
+def _is_pure(expr: Expr) -> bool:
+    return not loads(expr) and not can_fail(expr)
+
+
+def _is_full(loop: Loop, span: Interval, ranges: Ranges) -> list[Expr]:
+    gaps = (linear(loop.start) * -1 + span[0], linear(loop.stop) - span[1] - 1)
+    tests = (simplify(non_negative(form), ranges) for gap in gaps for form in inequalities(gap))
+    return [test for test in tests if test != TRUE]
+
+
+def _with_full_tiles(body: Body, ranges: Ranges, settled: frozenset[str]) -> Body:
+    """Give a loop a second version for when the tiles inside it are whole, as far out as can be."""
+    result: list[Statement] = []
+    for statement in body:
+        spans: dict[str, Interval] = {}
+        tests: list[Expr] = []
+        if isinstance(statement, Loop) and _may_duplicate(statement):
+            inner = {loop.name for loop in find_all([statement], Loop)}
+            for loop, path in walk_paths([statement]):
+                if isinstance(loop, Loop) and loop.name not in settled:
+                    span = tile_span(loop, ranges_at(path, ranges))
+                    own = _is_full(loop, span, ranges_at(path, ranges)) if span else []
+                    if span and own and not any(symbols(test) & inner for test in own):
+                        spans[loop.name] = span
+                        tests += own
+        if not spans:
+            inside = ranges_at([statement], ranges)
+            result.append(map_bodies(statement, partial(_with_full_tiles, ranges=inside, settled=settled)))
+            continue
+        versions = (map_statements((statement,), partial(fix, spans)) for fix in (_full, _edge))
+        full, edge = (_with_full_tiles(v, ranges, settled | spans.keys()) for v in versions)
+        result.append(If(all_of(dict.fromkeys(tests)), full, edge))
+    return tuple(result)
+
+
+def _may_duplicate(loop: Loop) -> bool:
+    parallel = any(s.mode.on_gpu or s.mode is Mode.THREADS for s in find_all([loop], Loop))
+    return not parallel and not synchronises([loop]) and not find_all([loop], Launch)
+
+
+def _full(spans: dict[str, Interval], statement: Statement) -> Iterable[Statement]:
+    if isinstance(statement, Loop) and (span := spans.get(statement.name)):
+        return [replace(statement, start=Const(span[0]), stop=Const(span[1] + 1))]
+    return [statement]
+
+
+def _edge(spans: dict[str, Interval], statement: Statement) -> Iterable[Statement]:
+    """Unrolled copies get guards: their subscripts stay constant, and so their cells in registers."""
+    if isinstance(statement, Loop) and statement.mode is Mode.UNROLLED and statement.name in spans:
+        index = Sym(statement.name)
+        tests = op("le", statement.start, index), op("lt", index, statement.stop)
+        return _full(spans, replace(statement, body=guarded(tests, statement.body)))
+    return [statement]
+
+
+def _unswitched(statement: Statement) -> Iterable[Statement]:
+    """Move out of a loop the part of its lone guard that does not depend on it."""
+    match statement:
+        case Loop(name, _, _, [If(condition, then, orelse)]) if _is_pure(condition):
+            if statement.mode.on_gpu or not _is_pure(statement.stop):
+                return [statement]
+            tests = operands_of("and", condition)
+            varying = [test for test in tests if name in symbols(test)]
+            if not orelse:
+                inner = replace(statement, body=guarded(varying, then))
+                return guarded([test for test in tests if test not in varying], (inner,))
+            if not varying and _may_duplicate(statement):
+                return [If(condition, (replace(statement, body=then),), (replace(statement, body=orelse),))]
+    return [statement]

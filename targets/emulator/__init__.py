@@ -1,0 +1,1 @@
+"""Runs generated CUDA and HIP text on the CPU, and reports what a GPU would let slip."""

@@ -1,0 +1,43 @@
+"""Build GPU text, unchanged, into a library for the CPU."""
+
+from __future__ import annotations
+
+import tempfile
+from collections.abc import Iterable
+from pathlib import Path
+
+from autotune.targets.cache import CachedFile, cached
+from autotune.targets.toolchain import Compiler
+
+_HERE = Path(__file__).parent
+_COMMON = ["-std=c++14", "-fPIC", "-w", "-fno-exceptions"]
+
+
+def cpp_compiler() -> Compiler:
+    advice = "the GPU emulator needs a C++ compiler (apt install g++)"
+    return Compiler.find("CXX", ("g++", "clang++", "c++"), advice)
+
+
+def compile_emulated(source: str, kernels: Iterable[str], warp: int) -> CachedFile:
+    compiler = cpp_compiler()
+    header, runtime_source = ((_HERE / name).read_text() for name in ("gpu.h", "runtime.cpp"))
+    runtime_flags = [*_COMMON, "-O2", "-c", f"-DWARP={warp}"]
+    runtime = cached(
+        ".o",
+        (runtime_source, compiler, runtime_flags),
+        lambda: compiler.run(runtime_source, ".cpp", runtime_flags)[0],
+    )
+    text = "\n".join([header, source, *(f"EMULATED({name})" for name in kernels)])
+    flags = [*_COMMON, "-O1", "-c", "-fsanitize=thread", "-ffp-contract=off", "-fno-strict-aliasing"]
+
+    def make() -> bytes:
+        with tempfile.TemporaryDirectory(prefix="autotune-") as folder:
+            # The emulator's header has already said all that HIP's would.
+            Path(folder, "hip").mkdir()
+            Path(folder, "hip/hip_runtime.h").touch()
+            watched = Path(folder, "watched.o")
+            watched.write_bytes(compiler.run(text, ".cpp", [*flags, f"-I{folder}"])[0])
+            link = ["-shared", "-Wl,-Bsymbolic", str(watched), str(runtime.path())]
+            return compiler.run("", ".cpp", link)[0]
+
+    return cached(".so", (text, compiler, flags, runtime.name), make)

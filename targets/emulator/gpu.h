@@ -1,0 +1,78 @@
+// What generated CUDA and HIP text expects of its compiler, for a CPU.
+// The text is built with -fsanitize=thread but linked to runtime.cpp, which so sees every access.
+#pragma once
+#include <math.h>
+#include <string.h>
+
+#include <utility>
+
+#define UNWATCHED __attribute__((no_sanitize("thread"), noinline))
+
+struct Triple { unsigned x, y, z; };
+extern "C" {
+Triple emulator_index(int which);
+void emulator_barrier(int line);
+unsigned long long emulator_shuffle(unsigned long long bits, int distance, int width, int line);
+void emulator_atomic(void *address, int size);
+}
+
+#define threadIdx emulator_index(0)
+#define blockIdx emulator_index(1)
+#define blockDim emulator_index(2)
+#define gridDim emulator_index(3)
+#define __global__
+#define __device__
+#define __restrict__
+#define __forceinline__ inline
+#define __launch_bounds__(threads)
+// The alignment leaves a gap after each array, so that running off its end does not hit the next.
+#define __shared__ static __attribute__((section("emulator_shared"), aligned(8192)))
+#define __syncthreads() emulator_barrier(__LINE__)
+#define __shfl_xor(value, distance, width) shuffle(value, distance, width, __LINE__)
+#define __shfl_xor_sync(mask, value, distance, width) __shfl_xor(value, distance, width)
+
+UNWATCHED static double __longlong_as_double(long long bits) {
+  double number;
+  memcpy(&number, &bits, sizeof number);
+  return number;
+}
+
+template <class T> UNWATCHED T shuffle(T value, int distance, int width, int line) {
+  unsigned long long bits = 0;
+  memcpy(&bits, &value, sizeof value);
+  bits = emulator_shuffle(bits, distance, width, line);
+  memcpy(&value, &bits, sizeof value);
+  return value;
+}
+
+template <class T> UNWATCHED void atomicAdd(T *cell, T value) {
+  emulator_atomic(cell, sizeof value);
+  *cell += value;
+}
+
+template <class T> UNWATCHED void atomicMax(T *cell, T value) {
+  emulator_atomic(cell, sizeof value);
+  if (value > *cell) *cell = value;
+}
+
+template <class T> UNWATCHED T atomicCAS(T *cell, T expected, T wanted) {
+  emulator_atomic(cell, sizeof wanted);
+  T seen = *cell;
+  if (seen == expected) *cell = wanted;
+  return seen;
+}
+
+template <class T> UNWATCHED T argument(void **addresses, int position) {
+  return *static_cast<T *>(addresses[position]);
+}
+
+template <class... Parameters, int... Positions>
+UNWATCHED void call(void (*kernel)(Parameters...), void **addresses, std::integer_sequence<int, Positions...>) {
+  kernel(argument<Parameters>(addresses, Positions)...);
+}
+
+template <class... Parameters> UNWATCHED void call(void (*kernel)(Parameters...), void **addresses) {
+  call(kernel, addresses, std::make_integer_sequence<int, sizeof...(Parameters)>());
+}
+
+#define EMULATED(kernel) extern "C" UNWATCHED void emulated_##kernel(void **addresses) { call(kernel, addresses); }

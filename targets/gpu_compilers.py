@@ -1,0 +1,105 @@
+"""Kernels to device code, with no device or driver needed: NVRTC for CUDA, clang for HIP."""
+
+from __future__ import annotations
+
+import os
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from autotune.ir.errors import BuildError, SetupError
+from autotune.targets.cache import CachedFile, cached
+from autotune.targets.toolchain import Compiler
+
+
+@dataclass(frozen=True)
+class Resources:
+    """The most that any kernel of a module uses, by the compiler's own count."""
+
+    registers: int = 0
+    shared_bytes: int = 0
+    spill_bytes: int = 0
+
+    @staticmethod
+    def from_log(log: str) -> Resources:
+        patterns = (
+            r"Used (\d+) registers|  VGPRs: (\d+)",
+            r"(\d+) bytes smem|LDS Size \[bytes/block\]: (\d+)",
+            r"(\d+) bytes spill stores|ScratchSize \[bytes/lane\]: (\d+)",
+        )
+        counts = ([int("".join(found)) for found in re.findall(p, log)] for p in patterns)
+        return Resources(*(max(found, default=0) for found in counts))
+
+
+def nvrtc() -> Any:
+    try:
+        from cuda.bindings import nvrtc
+
+        nvrtc.nvrtcVersion()
+    except (ImportError, RuntimeError) as error:
+        raise SetupError(
+            f"NVRTC is missing ({str(error).splitlines()[0]}): install autotune with its `cuda` "
+            'extra (uv sync --extra cuda, or pip install ".[cuda]").'
+        ) from None
+    return nvrtc
+
+
+def run_nvrtc(source: str, arch: str, strict_fp: bool = False) -> dict[str, bytes]:
+    """The `CUBIN`, the `PTX` and the `ProgramLog` of a source."""
+    api = nvrtc()
+    options = [f"--gpu-architecture={arch}", f"--fmad={'false' if strict_fp else 'true'}", "--ptxas-options=-v"]
+    _, program = api.nvrtcCreateProgram(source.encode(), b"kernel.cu", 0, [], [])
+
+    def fetch(what: str) -> bytes:
+        content = bytearray(getattr(api, f"nvrtcGet{what}Size")(program)[1])
+        getattr(api, f"nvrtcGet{what}")(program, content)
+        return bytes(content)
+
+    try:
+        (status,) = api.nvrtcCompileProgram(program, len(options), [o.encode() for o in options])
+        if status != api.nvrtcResult.NVRTC_SUCCESS:
+            raise BuildError(f"NVRTC failed:\n{fetch('ProgramLog').decode(errors='replace')[-2000:]}")
+        return {what: fetch(what) for what in ("CUBIN", "PTX", "ProgramLog")}
+    finally:
+        api.nvrtcDestroyProgram(program)
+
+
+def hip_toolchain() -> tuple[Compiler, list[str]]:
+    """clang, and the flags that point it at ROCm's headers and device libraries."""
+    advice = "install ROCm, or clang with libamdhip64-dev and rocm-device-libs"
+    roots = [Path(p) for p in (os.environ.get("ROCM_PATH"), "/opt/rocm", "/usr") if p]
+    root = next((r for r in roots if (r / "include/hip/hip_runtime.h").exists()), None)
+    if root is None:
+        raise SetupError(f"HIP's headers are missing: {advice}, and set ROCM_PATH.")
+    names = (str(root / "llvm/bin/clang"), *(f"clang-{n}" for n in range(22, 16, -1)), "clang")
+    libraries = [f"--rocm-device-lib-path={p}" for p in root.glob("lib/*-linux-*/amdgcn/bitcode")]
+    return Compiler.find("HIP_CLANG", names, advice), [f"--rocm-path={root}", *libraries]
+
+
+def compile_kernels(source: str, dialect: str, arch: str, strict_fp: bool) -> tuple[CachedFile, Resources]:
+    made: dict[str, bytes] = {}
+    if dialect == "cuda":
+        inputs: object = (source, arch, strict_fp, nvrtc().nvrtcVersion()[1:])
+
+        def make() -> None:
+            output = run_nvrtc(source, arch, strict_fp)
+            made.update(code=output["CUBIN"], log=output["ProgramLog"])
+    else:
+        compiler, flags = hip_toolchain()
+        flags += [f"--offload-arch={arch}", "--cuda-device-only", "--no-gpu-bundle-output", "-O3"]
+        flags += [f"-ffp-contract={'off' if strict_fp else 'fast'}", "-Rpass-analysis=kernel-resource-usage"]
+        inputs = (source, compiler, flags)
+
+        def make() -> None:
+            code, log = compiler.run(source, ".hip", flags)
+            made.update(code=code, log=log.encode())
+
+    def part(name: str) -> bytes:
+        if not made:
+            make()
+        return made[name] or b"\n"
+
+    code = cached(".cubin" if dialect == "cuda" else ".hsaco", inputs, lambda: part("code"))
+    log = cached(".log", inputs, lambda: part("log"))
+    return code, Resources.from_log(log.content.decode(errors="replace"))

@@ -1,0 +1,82 @@
+"""The processors at hand, and the target that a build or a study is for."""
+
+from __future__ import annotations
+
+import os
+import platform
+import re
+from dataclasses import dataclass, replace
+from functools import cache
+from pathlib import Path
+
+from autotune.ir.errors import SetupError, UsageError, unknown
+from autotune.ir.limits import CpuLimits, GpuLimits, architecture
+from autotune.targets import cupy_device
+
+TARGETS = ("auto", "cpu", "cuda", "hip")
+
+
+@dataclass(frozen=True)
+class Target:
+    """`device` names the model that timings belong to. It is empty for a GPU that is not here."""
+
+    name: str
+    device: str
+    cpu: CpuLimits
+    gpu: GpuLimits | None = None
+    emulated: bool = False
+
+    def require_device(self) -> None:
+        if not self.device:
+            raise SetupError(f"cannot run on {self.name}: {cupy_device.why_missing(self.name)}")
+
+
+@cache
+def cpu_facts() -> dict[str, str]:
+    info = Path("/proc/cpuinfo")
+    first = info.read_text().partition("\n\n")[0] if info.exists() else ""
+    return {key.strip(): value.strip() for key, _, value in (line.partition(":") for line in first.splitlines())}
+
+
+def _cache_bytes(index: int, default: int) -> int:
+    size = Path(f"/sys/devices/system/cpu/cpu0/cache/index{index}/size")
+    found = re.fullmatch(r"(\d+)K\s*", size.read_text()) if size.exists() else None
+    return int(found[1]) * 1024 if found else default
+
+
+@cache
+def host() -> Target:
+    facts = cpu_facts()
+    flags = facts.get("flags", "").split()
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    wanted = os.environ.get("OMP_NUM_THREADS", "")
+    cores = int(wanted) if wanted.isdecimal() and int(wanted) else cores
+    vector_bytes = 64 if "avx512f" in flags else 32 if "avx" in flags else 16
+    registers = 16 if flags and vector_bytes < 64 else 32
+    limits = CpuLimits(cores, vector_bytes, registers, _cache_bytes(0, 32 << 10), _cache_bytes(2, 1 << 20))
+    # Virtual machines give several generations of a processor the same name.
+    model = facts.get("model name") or f"{platform.machine()} {facts.get('CPU part', '')}".strip()
+    generation = f" ({facts['cpu family']}.{facts['model']})" if "cpu family" in facts else ""
+    return Target("cpu", f"{model}{generation}, {cores} threads", limits)
+
+
+def target_name(name: object) -> str:
+    if not isinstance(name, str) or name.lower() not in TARGETS:
+        raise UsageError(unknown("target", name, TARGETS))
+    return name.lower()
+
+
+def find_target(name: str = "auto", arch: str | None = None, emulate: bool = False) -> Target:
+    """The limits come from the device if there is one, else from the named architecture."""
+    name = target_name(name)
+    card = None if name == "cpu" else cupy_device.find_card()
+    if name == "auto":
+        name = card.dialect if card else "cuda" if emulate else "cpu"
+    if name == "cpu":
+        if emulate or arch:
+            raise UsageError("`emulate` and `arch` are for the targets cuda and hip")
+        return host()
+    if card and card.dialect == name and arch in (None, card.limits.arch) and not emulate:
+        return replace(host(), name=name, device=card.name, gpu=card.limits)
+    limits = architecture(name, arch)
+    return Target(name, f"emulated {limits.arch}" if emulate else "", host().cpu, limits, emulate)

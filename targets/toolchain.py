@@ -1,0 +1,103 @@
+"""Finding and running the system's compilers."""
+
+from __future__ import annotations
+
+import os
+import platform
+import shlex
+import shutil
+import signal
+import subprocess
+import tempfile
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from autotune.ir.errors import BuildError, SetupError
+from autotune.ir.limits import CpuLimits
+from autotune.targets.cache import CachedFile, cached
+from autotune.targets.machine import cpu_facts
+
+_DEADLINE_SECONDS = 120
+
+
+@dataclass(frozen=True)
+class Compiler:
+    command: tuple[str, ...]
+    # Changes when the compiler is upgraded, and costs no process to find out.
+    identity: str
+
+    @staticmethod
+    def find(variable: str, candidates: Sequence[str], advice: str) -> Compiler:
+        chosen = shlex.split(os.environ.get(variable, ""))
+        for name in chosen[:1] or candidates:
+            if path := shutil.which(name):
+                real = Path(path).resolve()
+                return Compiler((path, *chosen[1:]), f"{real} {real.stat().st_size} {real.stat().st_mtime}")
+        if chosen:
+            raise SetupError(f"{variable} names `{chosen[0]}`, which is not there. Unset it, or {advice}.")
+        raise SetupError(f"found none of {', '.join(candidates)}: {advice}, or set {variable}.")
+
+    @property
+    def is_clang(self) -> bool:
+        return "clang" in self.identity or platform.system() == "Darwin"
+
+    def run(self, source: str, suffix: str, flags: Sequence[str]) -> tuple[bytes, str]:
+        """The file that the compiler makes of a source, and what it printed."""
+        with tempfile.TemporaryDirectory(prefix="autotune-") as folder:
+            Path(folder, f"kernel{suffix}").write_text(source, encoding="utf-8")
+            command = [*self.command, f"kernel{suffix}", *flags, "-o", "output"]
+            # A session of its own, so that a deadline also ends the compiler's children.
+            with subprocess.Popen(
+                command,
+                cwd=folder,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+                errors="replace",
+                start_new_session=True,
+            ) as process:
+                try:
+                    log = process.communicate(timeout=_DEADLINE_SECONDS)[0]
+                except subprocess.TimeoutExpired:
+                    raise BuildError(f"{self.command[0]} took over {_DEADLINE_SECONDS} s") from None
+                finally:
+                    if process.poll() is None:
+                        os.killpg(process.pid, signal.SIGKILL)
+            if process.returncode:
+                raise BuildError(f"{self.command[0]} failed:\n{log[-2000:]}")
+            return Path(folder, "output").read_bytes(), log
+
+
+def c_compiler() -> Compiler:
+    return Compiler.find("CC", ("gcc", "clang", "cc"), "install a C compiler (apt install gcc)")
+
+
+def c_flags(compiler: Compiler, cpu: CpuLimits, strict_fp: bool, threads: bool) -> list[str]:
+    flags = ["-O3", "-std=gnu11", "-fPIC", "-shared", "-fno-math-errno", "-fno-trapping-math"]
+    flags += [f"-ffp-contract={'off' if strict_fp else 'fast'}", "-fopenmp" if threads else "-fopenmp-simd"]
+    if platform.machine() != "x86_64":
+        return [*flags, "-mcpu=native", "-lm"]
+    flags += ["-march=native", f"-mprefer-vector-width={8 * cpu.vector_bytes}"]
+    vector_math = compiler.is_clang and platform.libc_ver()[0] == "glibc" and not strict_fp
+    return [*flags, *["-fveclib=libmvec"] * vector_math, "-lm"]
+
+
+def compile_c(source: str, cpu: CpuLimits, strict_fp: bool = False) -> CachedFile:
+    compiler = c_compiler()
+    threads = "omp parallel" in source
+    flags = c_flags(compiler, cpu, strict_fp, threads)
+
+    def make() -> bytes:
+        try:
+            return compiler.run(source, ".c", flags)[0]
+        except BuildError as error:
+            if threads and any(sign in str(error) for sign in ("-lomp", "libomp", "'-fopenmp'")):
+                raise SetupError(
+                    f"{compiler.command[0]} has no OpenMP: install it (apt install libomp-dev), "
+                    "or set CC to gcc."
+                ) from None
+            raise
+
+    # -march=native means something else on each processor that shares this folder.
+    processor = [cpu_facts().get(key) for key in ("flags", "Features", "model name")]
+    return cached(".so", (source, compiler, flags, processor), make)

@@ -1,0 +1,69 @@
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from itertools import pairwise
+
+from autotune.ir.dependences import Part, broken_dependence, context
+from autotune.ir.errors import IllegalScheduleError
+from autotune.ir.expr import ONE, ZERO, Expr, Sym, can_fail, loads, op
+from autotune.ir.nodes import Body, Loop, Program
+from autotune.ir.simplify import simplify
+from autotune.ir.tree import guarded, siblings, splice, substitute_in, written_names
+from autotune.transformations.bands import serial_loop
+from autotune.transformations.base import LoopName, Transformation, require, require_between
+
+
+@dataclass(frozen=True)
+class LoopFusion(Transformation):
+    """Merge a loop into the one just before it, running `shift` iterations behind."""
+
+    first: LoopName
+    second: LoopName
+    shift: int = 0
+
+    def apply(self, program: Program) -> Program:
+        require_between(self.shift, -1024, 1024, "the shift")
+        first, path = serial_loop(program, self.first)
+        second, _ = serial_loop(program, self.second)
+        require(
+            (first, second) in pairwise(siblings(program, path)),
+            f"loop `{second.name}` does not directly follow `{first.name}`",
+        )
+        bounds = (first.start, first.stop, second.start, second.stop)
+        changed = written_names((first, second))
+        require(
+            not any(can_fail(e) or changed & {x.array for x in loads(e)} for e in bounds),
+            "the loops' bounds depend on what they compute",
+        )
+        index, behind = Sym(first.name), op("add", Sym(second.name), self.shift)
+        parts = [
+            Part((first,), first.body, (ZERO, index)),
+            Part((second,), second.body, (ONE, Sym(second.name))),
+        ]
+        if broken := broken_dependence(parts, [(index, ZERO), (behind, ONE)], context(program, path)):
+            raise IllegalScheduleError(f"{broken}: `{second.name}` cannot join `{first.name}`")
+        moved = replace(
+            second,
+            start=simplify(op("add", second.start, self.shift)),
+            stop=simplify(op("add", second.stop, self.shift)),
+            body=substitute_in(second.body, {second.name: op("sub", index, self.shift)}),
+        )
+        start = simplify(op("min", first.start, moved.start))
+        stop = simplify(op("max", first.stop, moved.stop))
+        body = _within(first, index, start, stop) + _within(moved, index, start, stop)
+        fused = Loop(first.name, start, stop, body, first.locals + second.locals)
+        return replace(program, body=splice(splice(program.body, second, ()), first, [fused]))
+
+
+def _within(loop: Loop, index: Sym, start: Expr, stop: Expr) -> Body:
+    """The loop's body for a wider range. Guards go innermost, so that inner loops can fuse too."""
+    tests = [op("le", loop.start, index)] * (loop.start != start)
+    tests += [op("lt", index, loop.stop)] * (loop.stop != stop)
+
+    def sunk(body: Body) -> Body:
+        if len(body) == 1 and isinstance(inner := body[0], Loop):
+            if not any(loads(e) or can_fail(e) for e in (inner.start, inner.stop)):
+                return (replace(inner, body=sunk(inner.body)),)
+        return guarded(tests, body)
+
+    return sunk(loop.body) if tests else loop.body

@@ -1,0 +1,1 @@
+"""Transformations that move work to a GPU and arrange it there."""

@@ -1,0 +1,91 @@
+from __future__ import annotations
+
+from contextlib import suppress
+from dataclasses import dataclass, replace
+
+from autotune.ir.dependences import Kind, classify
+from autotune.ir.errors import IllegalScheduleError
+from autotune.ir.expr import ONE, ZERO, loads, symbols
+from autotune.ir.kernels import is_index_guard, mapped, registers
+from autotune.ir.nodes import AllReduce, Assign, Barrier, Body, If, Loop, Mode, Program, Statement
+from autotune.ir.tree import (
+    find_all,
+    local_names,
+    locate,
+    touched_names,
+    with_replaced,
+    written_names,
+)
+from autotune.transformations.accumulation import accumulate
+from autotune.transformations.base import LoopName, Transformation, require
+from autotune.transformations.gpu.mapping import enclosing_kernel, with_atomics
+
+
+@dataclass(frozen=True)
+class BlockCooperation(Transformation):
+    """Let `threads` threads along X share each iteration of a GPU map's thread loop.
+
+    They stride through its parallel inner loops together and merge their sums by warp shuffles,
+    so that a reduction and its consumer stay in one kernel.
+    """
+
+    loop: LoopName
+    threads: int
+
+    def apply(self, program: Program) -> Program:
+        require(self.threads in [2**n for n in range(1, 11)], "threads must be a power of two")
+        loop, path = locate(program, self.loop)
+        launch = enclosing_kernel(loop.name, path)
+        require(loop.mode is Mode.GPU_THREADS, f"`{loop.name}` is not the thread loop of a GPU map")
+        require(
+            all(s.axis != "x" for s in find_all(launch.body, Loop))
+            and not any(s.mode.on_gpu for s in find_all(loop.body, Loop)),
+            "it needs the innermost GPU map of a kernel whose dimension X is free",
+        )
+        inner = [s.name for s in _work(loop).body if isinstance(s, Loop) and s.mode is Mode.SERIAL]
+        for name in inner:
+            with suppress(IllegalScheduleError):  # then one thread runs it, or each for itself
+                program = self._shared_out(program, name)
+        loop, path = locate(program, self.loop)
+        work = _work(loop)
+        require(mapped(work.body, Mode.GPU_THREADS), f"`{loop.name}` holds no loop to share")
+        launch = enclosing_kernel(loop.name, path)
+        body = self._ordered(work.body, written_names(launch.body) - registers(launch))
+        return with_replaced(program, work, replace(work, body=body))
+
+    def _shared_out(self, program: Program, name: str) -> Program:
+        loop, path = locate(program, name)
+        verdict = classify(program, loop, path)
+        require(verdict.kind is not Kind.FOR, verdict.reason)
+        stores = [s for s in find_all(loop.body, Assign) if s.target.array not in local_names([loop])]
+        inside = {s.name for s in find_all([loop], Loop)}
+        moving = {s.target.array for s in stores if symbols(s.target) & inside or loads(s.target)[1:]}
+        sums = verdict.accumulators - moving
+        private = registers(enclosing_kernel(name, path))
+        require(private.isdisjoint({s.target.array for s in stores} - sums), "it fills a local")
+        if sums:
+            program = accumulate(program, name, sums)
+            loop, _ = locate(program, name)
+        updates = [s for s in find_all(loop.body, Assign) if s.target.array.startswith(f"{name}.sum")]
+        body = with_atomics(loop.body, verdict.accumulators - sums)
+        shared = replace(loop, body=body, mode=Mode.GPU_THREADS, width=self.threads, axis="x")
+        merges = [AllReduce(update.target, update.combine or "") for update in updates]
+        return with_replaced(program, loop, shared, *merges)
+
+    def _ordered(self, body: Body, outputs: frozenset[str]) -> Body:
+        """Leave stores outside the shared loops to one thread, and wait where memory is handed on."""
+        result: list[Statement] = []
+        for position, statement in enumerate(body):
+            if written_names((statement,)) & outputs and not mapped([statement], Mode.GPU_THREADS):
+                name = f"{self.loop}.first{position}"
+                statement = Loop(name, ZERO, ONE, (statement,), (), Mode.GPU_THREADS, self.threads, "x")
+            result.append(statement)
+            if touched_names((statement,)) & outputs & touched_names(body[position + 1 :]):
+                result.append(Barrier())
+        return tuple(result)
+
+
+def _work(loop: Loop) -> Loop | If:
+    """The loop, or the bounds guard that holds its whole body."""
+    first = loop.body[0] if len(loop.body) == 1 else None
+    return first if isinstance(first, If) and is_index_guard(first) else loop

@@ -1,0 +1,26 @@
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+from autotune.ir.nodes import Program
+from autotune.ir.tree import with_replaced
+from autotune.transformations.bands import serial_loop
+from autotune.transformations.base import LoopName, Transformation
+from autotune.transformations.gpu.mapping import on_device, spread, with_transfers
+
+
+@dataclass(frozen=True)
+class GpuOffload(Transformation):
+    """Make a map or a reduction the kernel `loop.kernel`, with one thread for each iteration."""
+
+    loop: LoopName
+    dimension: str = "x"
+    block_size: int = 32
+
+    def apply(self, program: Program) -> Program:
+        loop, path = serial_loop(program, self.loop)
+        launch = on_device(program, f"{loop.name}.kernel", (loop,), path)
+        grid = spread(program, loop, path, self.dimension, self.block_size)
+        transfers = with_transfers(program, launch, path)
+        body = [replace(launch, body=(grid,)) if s is launch else s for s in transfers]
+        return with_replaced(program, loop, *body)

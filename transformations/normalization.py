@@ -1,0 +1,28 @@
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import lru_cache
+
+from autotune.ir.nodes import Launch, Loop, Mode, Program
+from autotune.ir.tree import find_all
+from autotune.transformations.base import Transformation, require
+from autotune.transformations.normal_form.loops import distributed, ordered_by_stride
+from autotune.transformations.normal_form.reductions import with_reductions
+from autotune.transformations.normal_form.scalars import with_scalars_forwarded, with_sums_in_place
+
+
+@dataclass(frozen=True)
+class Normalization(Transformation):
+    """Bring the many spellings of one computation to one form, with its reductions marked."""
+
+    def apply(self, program: Program) -> Program:
+        loops = find_all(program.body, Loop)
+        untouched = all(loop.mode is Mode.SERIAL and "." not in loop.name for loop in loops)
+        require(untouched and not find_all(program.body, Launch), "it must be the first step")
+        return replace(_normalised(replace(program, sizes=())), sizes=program.sizes)
+
+
+@lru_cache(maxsize=64)
+def _normalised(program: Program) -> Program:
+    program = with_reductions(with_sums_in_place(with_scalars_forwarded(program)))
+    return ordered_by_stride(distributed(program))

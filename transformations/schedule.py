@@ -1,0 +1,92 @@
+"""A schedule: the steps that turn the user's loops into what runs."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import dataclass
+from functools import lru_cache
+
+from autotune.ir.errors import IllegalScheduleError, UsageError, unknown
+from autotune.ir.limits import GpuLimits
+from autotune.ir.nodes import Program, Storage
+from autotune.ir.tree import element_names, specialise
+from autotune.ir.verifier import verify
+from autotune.transformations.base import Transformation, expect
+from autotune.transformations.gpu.transfer_minimization import TransferMinimization
+
+FORMAT_VERSION = 1
+_KEYS = ("version", "names", "steps")
+
+
+@lru_cache(maxsize=2048)
+def applied(step: Transformation, program: Program) -> Program:
+    """`step.apply(program)`, remembered: candidates share many of their first steps."""
+    return step.apply(program)
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """No steps at all leave the loops as they were written.
+
+    `names` lists the kernel's elements as they were called when the schedule was made, so that it
+    still applies after the user renames a variable.
+    """
+
+    steps: tuple[Transformation, ...] = ()
+    names: tuple[str, ...] = ()
+
+    def __str__(self) -> str:
+        return "\n".join(map(str, self.steps)) or "(the loops as written)"
+
+    def in_terms_of(self, program: Program) -> Schedule:
+        """The same schedule, with the names that this program gives its elements."""
+        current = tuple(element_names(program))
+        if len(current) != len(self.names) or current == self.names:
+            return self
+        table = dict(zip(self.names, current, strict=True))
+
+        def rename(name: str) -> str:
+            base, dot, derivation = name.partition(".")
+            return table.get(base, base) + dot + derivation
+
+        return Schedule(tuple(step.renamed(rename) for step in self.steps), current)
+
+    def apply(self, program: Program, gpu: GpuLimits | None = None) -> Program:
+        """Replay every step, put in the program's sizes, and verify the outcome."""
+        for number, step in enumerate(self.in_terms_of(program).steps, start=1):
+            try:
+                program = applied(step, program)
+            except IllegalScheduleError as error:
+                raise IllegalScheduleError(f"step {number}, {step}: {error}") from None
+        if any(argument.storage is Storage.DEVICE for argument in program.arguments):
+            # Whatever stayed on the host needs copies of the arrays that live on the device.
+            program = applied(TransferMinimization(), program)
+        program = specialise(program, dict(program.sizes))
+        verify(program, gpu)
+        return program
+
+    def to_json(self) -> str:
+        steps = [step.to_dict() for step in self.steps]
+        return json.dumps({"version": FORMAT_VERSION, "names": self.names, "steps": steps})
+
+    @staticmethod
+    def from_json(text: str | bytes) -> Schedule:
+        try:
+            parsed = json.loads(text.encode() if isinstance(text, str) else text)
+        except (ValueError, TypeError, RecursionError) as error:
+            raise UsageError(f"the schedule is not valid JSON: {error}") from None
+        document = expect(parsed, dict, "a schedule")
+        version = expect(document.get("version"), int, "the schedule's `version`")
+        if version != FORMAT_VERSION:
+            raise UsageError(
+                f"the schedule has format version {version}, and this release reads version "
+                f"{FORMAT_VERSION}: upgrade autotune"
+            )
+        for key in sorted(document.keys() - set(_KEYS)):
+            raise UsageError(unknown("key of a schedule", key, _KEYS))
+        steps = expect(document.get("steps"), list, "the schedule's `steps`")
+        names = expect(document.get("names", []), list, "the schedule's `names`")
+        return Schedule(
+            tuple(map(Transformation.from_dict, steps)),
+            tuple(expect(name, str, "a name") for name in names),
+        )
