@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 from dataclasses import dataclass
 
-from autotune.ir.expr import Check
+from autotune.ir.expr import Check, Expr
 from autotune.ir.nodes import Container, Program
 from autotune.ir.tree import checks_in, size_ranges, written_names
 from autotune.targets.codegen.device import DeviceWriter
@@ -26,6 +26,7 @@ class Artifact:
     calls: tuple[DeviceCall, ...]
     containers: tuple[Container, ...]
     symbols: tuple[str, ...]
+    assumptions: tuple[Expr, ...]
     written: frozenset[str]
     checks: tuple[Check, ...]
     strict_fp: bool
@@ -56,6 +57,7 @@ def generate(program: Program, target: Target) -> Artifact:
         tuple(host.device_calls.calls) if host.device_calls else (),
         tuple(passed_containers(program)),
         program.symbols,
+        program.assumptions,
         written_names(program.body),
         tuple(checks),
         program.strict_fp,

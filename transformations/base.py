@@ -6,16 +6,16 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import MISSING, dataclass, fields, replace
 from functools import cache
-from typing import Any, ClassVar, NewType, Self, TypeVar, get_args, get_origin, get_type_hints
+from typing import Annotated, Any, ClassVar, Self, TypeAlias, TypeVar, get_args, get_origin, get_type_hints
 
 from autotune.ir.errors import IllegalScheduleError, UsageError, unknown
 from autotune.ir.nodes import Program
 
 T = TypeVar("T")
-LoopName = NewType("LoopName", str)
-ArrayName = NewType("ArrayName", str)
-KernelName = NewType("KernelName", str)
-_ELEMENT_TYPES: dict[Any, str] = {LoopName: "loop", ArrayName: "array", KernelName: "kernel"}
+LoopName: TypeAlias = Annotated[str, "loop"]
+ArrayName: TypeAlias = Annotated[str, "array"]
+KernelName: TypeAlias = Annotated[str, "kernel"]
+_ELEMENT_TYPES: dict[Any, str] = {name: get_args(name)[1] for name in (LoopName, ArrayName, KernelName)}
 
 
 def require(condition: object, reason: str) -> None:
@@ -37,7 +37,7 @@ class _Field:
 
 @cache
 def _fields(cls: type[Transformation]) -> list[_Field]:
-    hints = get_type_hints(cls)
+    hints = get_type_hints(cls, include_extras=True)
     found = []
     for field in fields(cls):
         repeated = get_origin(hints[field.name]) is tuple

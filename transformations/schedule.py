@@ -18,10 +18,20 @@ FORMAT_VERSION = 1
 _KEYS = ("version", "names", "steps")
 
 
-@lru_cache(maxsize=2048)
+@lru_cache(maxsize=1024)
+def _outcome(step: Transformation, program: Program) -> Program | str:
+    try:
+        return step.apply(program)
+    except IllegalScheduleError as refusal:
+        return str(refusal)
+
+
 def applied(step: Transformation, program: Program) -> Program:
     """`step.apply(program)`, remembered: candidates share many of their first steps."""
-    return step.apply(program)
+    outcome = _outcome(step, program)
+    if isinstance(outcome, str):
+        raise IllegalScheduleError(outcome)
+    return outcome
 
 
 @dataclass(frozen=True)

@@ -60,7 +60,7 @@ class SharedMemoryStaging(Transformation):
     """At the top of `loop`, let the block copy the tiles of `array` that it reads to shared memory.
 
     Each thread fetches `vector` neighbours at a time. Rows get `padding` against bank conflicts,
-    and `transposed` reverses the tile's axes.
+    and `transposed` swaps the tile's last two axes.
     """
 
     loop: LoopName
@@ -111,7 +111,7 @@ class SharedMemoryStaging(Transformation):
         return with_replaced(program, launch, replace(launch, body=body, locals=(*launch.locals, *tiles)))
 
     def _stored(self, axes: Sequence[T]) -> list[T]:
-        return list(axes[::-1] if self.transposed else axes)
+        return [*axes[:-2], *axes[-2:][::-1]] if self.transposed else list(axes)
 
     def _groups(
         self, program: Program, work: Body, outer: Path, threads: set[str]

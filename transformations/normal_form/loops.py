@@ -11,7 +11,6 @@ from autotune.ir.expr import symbols
 from autotune.ir.nodes import Body, Loop, Program
 from autotune.ir.tree import find_all, locate, with_replaced
 from autotune.transformations.bands import longest_band
-from autotune.transformations.base import LoopName
 from autotune.transformations.distribution import separable_groups, split
 from autotune.transformations.interchange import LoopInterchange
 
@@ -55,6 +54,6 @@ def ordered_by_stride(program: Program) -> Program:
         if name not in done:
             band = longest_band(locate(program, name)[0])
             with suppress(IllegalScheduleError):  # then the band without this loop gets its turn
-                program = LoopInterchange(tuple(map(LoopName, by_stride(band)))).apply(program)
+                program = LoopInterchange(tuple(by_stride(band))).apply(program)
                 done.update(loop.name for loop in band)
     return program

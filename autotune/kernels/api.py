@@ -1,0 +1,112 @@
+"""The public calls that need no search: `kernel`, `lookup`, `sample` and `build`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from itertools import islice
+from numbers import Integral
+from typing import Any, overload
+
+from autotune.ir.errors import IllegalScheduleError, UsageError
+from autotune.ir.nodes import Launch
+from autotune.ir.tree import find_all
+from autotune.kernels.kernel import COMPILING, Built, Kernel
+from autotune.kernels.source import Call
+from autotune.kernels.variants import default_schedule, stored_records
+from autotune.results.location import Location
+from autotune.results.records import Record
+from autotune.search_spaces.choosers import FixedChooser
+from autotune.search_spaces.space import Space
+from autotune.targets.artifact import generate
+from autotune.transformations import Schedule
+
+Function = Callable[..., Any]
+# A space is taken to be used up after this many draws in a row that bring nothing new.
+_PATIENCE = 100
+
+
+@overload
+def kernel(fn: Function, target: str = ..., db: Location = ..., strict_fp: bool = ...) -> Kernel: ...
+@overload
+def kernel(*, target: str = ..., db: Location = ..., strict_fp: bool = ...) -> Callable[[Function], Kernel]: ...
+def kernel(
+    fn: Function | None = None, target: str = "auto", db: Location = None, strict_fp: bool = False
+) -> Kernel | Callable[[Function], Kernel]:
+    """Make a function run as compiled code, under the best schedule that is known for it."""
+    if fn is None:
+        return partial(Kernel, target=target, db=db, strict_fp=strict_fp)
+    return Kernel(fn.python_function if isinstance(fn, Kernel) else fn, target, db, strict_fp)
+
+
+def prepare(k: Function, args: Sequence[Any]) -> tuple[Kernel, Call]:
+    if not isinstance(args, tuple | list):
+        raise UsageError(f"`args` must be a tuple of the kernel's arguments, not {type(args).__name__}")
+    made = k if isinstance(k, Kernel) else Kernel(k)
+    return made, made.definition.bind(args)
+
+
+def require_count(name: str, value: object, least: int = 0) -> None:
+    if not isinstance(value, Integral) or isinstance(value, bool) or int(value) < least:
+        raise UsageError(f"`{name}` must be a whole number of at least {least}, not {value!r}")
+
+
+def lookup(k: Function, args: Sequence[Any], *, target: str | None = None, db: Location = None) -> Record | None:
+    """The stored schedule for these sizes, else that of the nearest size which is legal for them."""
+    made, call = prepare(k, args)
+    with COMPILING:
+        return next(stored_records(call, call.target(target or made.target), db or made.db), None)
+
+
+def sample(
+    k: Function,
+    args: Sequence[Any],
+    *,
+    target: str | None = None,
+    count: int = 10,
+    seed: int | None = None,
+    arch: str | None = None,
+    blas: bool = False,
+) -> list[Schedule]:
+    """Up to `count` legal schedules that each give different code. It needs no device."""
+    require_count("count", count)
+    made, call = prepare(k, args)
+    machine = call.target(target or made.target, arch)
+    found: dict[str, Schedule] = {}
+    with COMPILING:
+        space = Space(call.program, machine.cpu, machine.gpu, blas)
+        offloads = bool(find_all(space.draw(FixedChooser()).program.body, Launch))
+        draws = space.random(seed)
+
+        def is_new(schedule: Schedule) -> bool:
+            try:
+                program = schedule.apply(call.program, machine.gpu)
+            except IllegalScheduleError:
+                return False
+            if offloads and not find_all(program.body, Launch):
+                return False
+            known = len(found)
+            found.setdefault(generate(program, machine).digest, schedule)
+            return len(found) > known
+
+        while len(found) < count and any(map(is_new, islice(draws, _PATIENCE))):
+            pass
+    return list(found.values())
+
+
+def build(
+    k: Function,
+    args: Sequence[Any],
+    *,
+    target: str | None = None,
+    schedule: Schedule | None = None,
+    emulate: bool = False,
+    arch: str | None = None,
+) -> Built:
+    """Compile one schedule, or the default. With `emulate`, GPU code runs on the CPU."""
+    if not isinstance(schedule, Schedule | None):
+        raise UsageError("`schedule` must be a Schedule: see Schedule.from_json and Record.schedule")
+    made, call = prepare(k, args)
+    machine = call.target(target or made.target, arch, emulate)
+    with COMPILING:
+        return Built(made.definition, call, machine, schedule or default_schedule(call.program, machine))

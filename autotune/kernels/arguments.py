@@ -1,0 +1,140 @@
+"""The arguments of one call: their types and sizes, and the memory that compiled code may use."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
+from itertools import combinations
+from typing import Any
+
+import numpy as np
+
+from autotune.frontends.signature import (
+    ArgumentType,
+    ArrayType,
+    Fixed,
+    SameAs,
+    ScalarType,
+    TupleType,
+    extent_name,
+    item_name,
+)
+from autotune.ir.dtypes import DTYPES
+from autotune.ir.errors import UsageError
+from autotune.ir.linear import SIZE_LIMIT
+from autotune.targets.device_arrays import as_device_array, is_device_array
+
+_DEVICE_ALIGNMENT = 16
+
+
+class Arguments:
+    """`arrays` holds every argument that has memory, scalars as arrays of rank 0."""
+
+    def __init__(self, given: Mapping[str, Any]) -> None:
+        self.arrays: dict[str, Any] = {}
+        self.sizes: dict[str, int] = {}
+        self.originals: dict[str, Any] = {}
+        self.on_device = False
+        self.types = {name: self._take(name, value) for name, value in given.items()}
+
+    def _take(self, name: str, value: Any) -> ArgumentType:
+        if isinstance(value, np.ndarray) or is_device_array(value):
+            twin = next((n for n, other in self.originals.items() if other is value), None)
+            return SameAs(twin) if twin else self.add_array(name, value)
+        if isinstance(value, np.generic | bool | int | float) and not isinstance(value, str):
+            return self._scalar(name, value)
+        if type(value) is tuple:
+            return TupleType(tuple(self._take(item_name(name, n), v) for n, v in enumerate(value)))
+        if value is None or isinstance(value, str | np.dtype) or callable(value):
+            return Fixed(value)
+        raise UsageError(
+            f"argument `{name}` is a {type(value).__name__}: pass a NumPy array (np.asarray), "
+            "a device array, a number or a tuple of these"
+        )
+
+    def _scalar(self, name: str, value: Any) -> ScalarType:
+        weak = not isinstance(value, np.generic)
+        if isinstance(value, int) and not -(2**63) <= value < 2**63:
+            raise UsageError(f"argument `{name}` does not fit in 64 bits: pass it as a float")
+        array = np.array(value)
+        dtype = _dtype_of(name, array)
+        if array.dtype.kind in "iu" and abs(int(value)) < SIZE_LIMIT:
+            self.sizes[name] = int(value)
+            return ScalarType(dtype, weak, symbolic=True)
+        self.arrays[name] = array
+        return ScalarType(dtype, weak)
+
+    def add_array(self, name: str, value: Any) -> ArrayType:
+        on_device = not isinstance(value, np.ndarray)
+        if not on_device and type(value) not in (np.ndarray, np.memmap):
+            raise UsageError(
+                f"argument `{name}` is a {type(value).__name__}, whose elements may behave "
+                "differently: pass np.asarray of it"
+            )
+        array = as_device_array(value) if on_device else value
+        self.originals[name], self.arrays[name] = value, array
+        self.on_device |= on_device
+        self.sizes.update({extent_name(name, axis): n for axis, n in enumerate(array.shape)})
+        return ArrayType(_dtype_of(name, array), array.ndim, on_device)
+
+    def check_access(self, written: Collection[str]) -> None:
+        """Compiled code assumes that what it writes is writable and has one name only."""
+        for name in self.originals.keys() & written:
+            array = self.arrays[name]
+            if isinstance(array, np.ndarray) and not array.flags.writeable:
+                raise UsageError(f"the kernel writes to `{name}`, which is read-only: pass a copy")
+            if _overlaps_itself(array):
+                raise UsageError(f"the kernel writes to `{name}`, whose elements overlap each other")
+        for first, second in combinations(self.originals, 2):
+            if (first in written or second in written) and _overlap(self.arrays[first], self.arrays[second]):
+                raise UsageError(
+                    f"`{first}` and `{second}` overlap, and the kernel writes to one of them: "
+                    "pass a copy, or the very same array for both"
+                )
+
+    @contextmanager
+    def contiguous(self, written: Collection[str]) -> Iterator[dict[str, Any]]:
+        """The arrays in the layout of compiled code. Copies are written back afterwards."""
+        staged = {name: _contiguous(array) for name, array in self.arrays.items()}
+        yield staged
+        for name, array in self.arrays.items():
+            if name in written and staged[name] is not array:
+                array[...] = staged[name]
+
+
+def _dtype_of(name: str, array: Any) -> str:
+    if array.dtype.name not in DTYPES:
+        raise UsageError(f"argument `{name}` has dtype {array.dtype}: use one of {', '.join(DTYPES)}")
+    return str(array.dtype.name)
+
+
+def _contiguous(array: Any) -> Any:
+    if not isinstance(array, np.ndarray):
+        usable = array.flags.c_contiguous and array.data.ptr % _DEVICE_ALIGNMENT == 0
+        return array if usable else array.copy(order="C")
+    if array.flags.c_contiguous and array.flags.aligned and array.dtype.isnative:
+        return array
+    return np.array(array, array.dtype.name, order="C")
+
+
+def _overlap(first: Any, second: Any) -> bool:
+    if isinstance(first, np.ndarray) != isinstance(second, np.ndarray):
+        return False
+    if not isinstance(first, np.ndarray):
+        return bool(sys.modules["cupy"].may_share_memory(first, second))
+    try:
+        return bool(np.shares_memory(first, second, max_work=10**5))  # type: ignore[arg-type]
+    except np.exceptions.TooHardError:
+        return True
+
+
+def _overlaps_itself(array: Any) -> bool:
+    if array.flags.c_contiguous or not array.size:
+        return False
+    reach = array.itemsize
+    for stride, extent in sorted(zip(map(abs, array.strides), array.shape, strict=True)):
+        if extent > 1 and stride < reach:
+            return True
+        reach += stride * (extent - 1)
+    return False

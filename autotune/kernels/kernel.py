@@ -1,0 +1,120 @@
+"""The two callables that users hold: a kernel, and one build of it."""
+
+from __future__ import annotations
+
+import functools
+import threading
+import warnings
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any, ClassVar
+
+from autotune.ir.errors import DatabaseError, IllegalScheduleError, UsageError
+from autotune.ir.nodes import Program
+from autotune.kernels.source import Call, Source
+from autotune.kernels.variants import (
+    compile_schedule,
+    default_schedule,
+    for_any_size,
+    run,
+    stored_records,
+)
+from autotune.results.location import Location
+from autotune.results.records import Record
+from autotune.targets.device import Transfer
+from autotune.targets.executable import Executable
+from autotune.targets.gpu_compilers import Resources
+from autotune.targets.machine import Target, target_name
+from autotune.transformations import Schedule
+
+# Untuned sizes beyond this many share code that takes its sizes at run time.
+_MOST_SPECIALISED = 3
+_MOST_REMEMBERED = 1024
+# isl's context must not be used by two threads at once.
+COMPILING = threading.RLock()
+
+
+class Kernel:
+    """Runs the best stored schedule for its arguments, else the default. It never searches."""
+
+    # Counts the tunings in this process, each of which may have stored a better schedule.
+    generation: ClassVar[int] = 0
+
+    def __init__(
+        self, function: Callable[..., Any], target: str = "auto", db: Location = None, strict_fp: bool = False
+    ) -> None:
+        self.definition = Source(function, strict_fp)
+        functools.update_wrapper(self, function)
+        self.python_function = function
+        self.target = target_name(target)
+        self.db = db
+        self._generation = Kernel.generation
+        self._by_size: dict[object, Executable] = {}
+        self._generic: dict[tuple[Program, Schedule], Executable] = {}
+
+    def __reduce__(self) -> str:
+        return self.python_function.__qualname__
+
+    def __call__(self, *args: Any, **keywords: Any) -> Any:
+        call = self.definition.bind(args, keywords)
+        if self._generation != Kernel.generation or len(self._by_size) > _MOST_REMEMBERED:
+            self._generation, self._by_size = Kernel.generation, {}
+        key = call.lifted.program, tuple(call.sizes.values())
+        executable = self._by_size.get(key)
+        if executable is None or not call.meets(executable.artifact.assumptions):
+            with COMPILING:
+                executable = self._by_size[key] = self._compile(call)
+        return run(executable, call)
+
+    def _compile(self, call: Call) -> Executable:
+        target = call.target(self.target)
+        target.require_device()
+        record = self._record(call, target)
+        schedule = record.schedule if record else default_schedule(call.program, target)
+        if len(self._by_size) >= _MOST_SPECIALISED and not (record and record.exact):
+            generic = for_any_size(call.program), schedule
+            with suppress(IllegalScheduleError):  # then the schedule needs to know the sizes
+                if generic not in self._generic:
+                    self._generic[generic] = compile_schedule(*generic, target)
+                return self._generic[generic]
+        return compile_schedule(call.program, schedule, target)
+
+    def _record(self, call: Call, target: Target) -> Record | None:
+        program = call.program  # a fault of the call must not pass for one of the database
+        try:
+            return next(stored_records(call, target, self.db), None)
+        except (DatabaseError, UsageError) as error:
+            warnings.warn(f"`{program.name}` runs its default schedule: {error}", stacklevel=4)
+            return None
+
+
+class Built:
+    """One schedule on one target. For other sizes it is proven again, and refused if need be."""
+
+    def __init__(self, definition: Source, call: Call, target: Target, schedule: Schedule) -> None:
+        self.definition = definition
+        self.target = target
+        self.schedule = schedule
+        self._executables: dict[Program, Executable] = {}
+        self._latest = self._executable(call)
+        self.source = self._latest.artifact.source
+        self.host_source = self._latest.artifact.host_source
+        self.resources: Resources = self._latest.binary.resources
+
+    @property
+    def transfers(self) -> list[Transfer]:
+        """The copies between host and device that the last call made."""
+        return self._latest.transfers
+
+    def __call__(self, *args: Any, **keywords: Any) -> Any:
+        call = self.definition.bind(args, keywords)
+        call.require_usable(self.target)
+        self._latest = executable = self._executable(call)
+        self.target.require_device()
+        return run(executable, call)
+
+    def _executable(self, call: Call) -> Executable:
+        with COMPILING:
+            if call.program not in self._executables:
+                self._executables[call.program] = compile_schedule(call.program, self.schedule, self.target)
+            return self._executables[call.program]

@@ -1,0 +1,102 @@
+"""A kernel as the user wrote it, and what it is for the arguments of one call."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache
+from types import FunctionType
+from typing import Any
+
+from autotune.frontends.python.lift import lift
+from autotune.frontends.python.source import body_of
+from autotune.frontends.signature import Lifted
+from autotune.ir.bounds import resolve, size_symbols
+from autotune.ir.errors import UnsupportedError, UsageError
+from autotune.ir.expr import Expr
+from autotune.ir.simplify import evaluate
+from autotune.ir.nodes import Program
+from autotune.ir.printer import fingerprint
+from autotune.kernels.arguments import Arguments
+from autotune.results.records import StudyKey
+from autotune.targets.machine import Target, find_target
+
+
+@dataclass(frozen=True)
+class Call:
+    """A kernel together with the arguments of one call."""
+
+    lifted: Lifted
+    arguments: Arguments
+
+    @cached_property
+    def sizes(self) -> dict[str, int]:
+        return {name: self.arguments.sizes[name] for name in _size_symbols(self.lifted.program)}
+
+    @cached_property
+    def program(self) -> Program:
+        """The program for these sizes. Raises if they put a subscript out of range."""
+        resolved = _resolved(self.lifted.program, tuple(self.arguments.sizes.items()))
+        return replace(resolved, sizes=tuple(self.sizes.items()))
+
+    def target(self, name: str, arch: str | None = None, emulate: bool = False) -> Target:
+        target = find_target(name, arch, emulate)
+        self.require_usable(target)
+        return target
+
+    def require_usable(self, target: Target) -> None:
+        if self.arguments.on_device and (target.emulated or not target.gpu):
+            raise UsageError("device arrays need a real GPU as the target: copy them to the host")
+
+    def meets(self, assumptions: Iterable[Expr]) -> bool:
+        return all(evaluate(assumption, self.arguments.sizes) for assumption in assumptions)
+
+    def key(self, target: Target) -> StudyKey:
+        objective = "device" if self.arguments.on_device else "host"
+        identity = fingerprint(self.lifted.program)
+        return StudyKey(identity, target.name, target.device, objective, tuple(self.sizes.values()))
+
+
+@lru_cache(maxsize=256)
+def _size_symbols(program: Program) -> list[str]:
+    return size_symbols(program)
+
+
+@lru_cache(maxsize=256)
+def _resolved(program: Program, sizes: tuple[tuple[str, int], ...]) -> Program:
+    return resolve(program, dict(sizes))
+
+
+class Source:
+    """A Python function, lifted once for each combination of argument types."""
+
+    def __init__(self, function: Any, strict_fp: bool) -> None:
+        if not isinstance(function, FunctionType):
+            raise UsageError(
+                f"a kernel is a plain Python function, not a {type(function).__name__}: "
+                "options of `autotune.kernel` go by keyword"
+            )
+        self.function = function
+        self.strict_fp = strict_fp
+        self.signature = inspect.signature(function, follow_wrapped=False)
+        self._lifted: dict[object, Lifted] = {}
+        # Read it now, before the file can change. If that fails, the first call says why.
+        with suppress(UnsupportedError):
+            body_of(function)
+
+    def bind(self, args: Sequence[Any], keywords: Mapping[str, Any] | None = None) -> Call:
+        try:
+            bound = self.signature.bind(*args, **keywords or {})
+        except TypeError as error:
+            raise UsageError(f"wrong arguments for `{self.function.__name__}{self.signature}`: {error}") from None
+        bound.apply_defaults()
+        arguments = Arguments(bound.arguments)
+        types = tuple(arguments.types.values())
+        lifted = self._lifted.get(types)
+        if lifted is None or not all(watch.holds() for watch in lifted.watches):
+            lifted = self._lifted[types] = lift(self.function, arguments.types, self.strict_fp)
+        for name, array in lifted.captured.items():
+            arguments.add_array(name, array)
+        return Call(lifted, arguments)

@@ -1,0 +1,52 @@
+"""Rough counts of how much a program does at its sizes."""
+
+from __future__ import annotations
+
+import math
+
+from autotune.ir.dtypes import INDEX
+from autotune.ir.expr import MATH_FUNCTIONS, Op, loads, subexpressions, symbols
+from autotune.ir.linear import Ranges
+from autotune.ir.nodes import Assign, Body, Loop, Program, While
+from autotune.ir.tree import Path, exact_ranges, extent, ranges_at, walk_paths
+
+# Stands in for a trip count that only the data knows.
+_UNKNOWN_TRIPS = 32
+
+
+def trips(loop: Loop, ranges: Ranges) -> int:
+    most = max(extent(loop, ranges), 0)
+    return min(most, _UNKNOWN_TRIPS) if loads(loop.start) or loads(loop.stop) else most
+
+
+def executions(path: Path, ranges: Ranges) -> int:
+    """How often the end of a path is reached, at most."""
+    ranges = ranges_at(path, ranges)
+    counts = (trips(s, ranges) if isinstance(s, Loop) else _UNKNOWN_TRIPS for s in path if isinstance(s, Loop | While))
+    return math.prod(counts)
+
+
+def operations(program: Program, body: Body, outer: Path = ()) -> int:
+    """The stores and arithmetic of one run of a body. Transfers count for nothing."""
+    ranges = ranges_at(outer, exact_ranges(program))
+    total = 0
+    for statement, path in walk_paths(body):
+        if isinstance(statement, Assign):
+            arithmetic = (e for e in subexpressions(statement.value) if isinstance(e, Op) and e.dtype != INDEX)
+            total += executions(path, ranges) * (1 + sum(8 if e.op in MATH_FUNCTIONS else 1 for e in arithmetic))
+    return total
+
+
+def rounding_depth(program: Program) -> int:
+    """How many stores one element may pass through: the length of its longest reduction."""
+    ranges = exact_ranges(program)
+    depth = 1
+    for statement, path in walk_paths(program.body):
+        if isinstance(statement, Assign):
+            target = statement.target
+            owners = [n for n, s in enumerate(path) if isinstance(s, Loop) and target.array in {c.name for c in s.locals}]
+            inner = path[owners[0] + 1 :] if owners else path
+            own = set() if loads(target)[1:] else symbols(target)
+            repeating = tuple(s for s in inner if not (isinstance(s, Loop) and s.name in own))
+            depth = max(depth, executions(repeating, ranges_at(path, ranges)))
+    return depth

@@ -1,0 +1,28 @@
+"""Where the database is. Importing this costs nothing, unlike opening one."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+from typing import TypeAlias
+
+import platformdirs
+
+from autotune.ir.errors import UsageError
+
+Location: TypeAlias = str | os.PathLike[str] | None
+
+
+def locate_database(db: Location) -> Path | str:
+    """A file, or a SQLAlchemy URL."""
+    if not isinstance(db, str | os.PathLike | None):
+        raise UsageError(f"`db` must be a file path or a SQLAlchemy URL, not {type(db).__name__}")
+    chosen = db or os.environ.get("AUTOTUNE_DB") or platformdirs.user_data_path("autotune") / "results.db"
+    if isinstance(chosen, str) and "://" in chosen:
+        return chosen
+    return Path(chosen).expanduser().absolute()
+
+
+def may_exist(db: Location) -> bool:
+    place = locate_database(db)
+    return isinstance(place, str) or place.exists()

@@ -1,0 +1,68 @@
+"""The tables. Any change to them needs a new version and a migration."""
+
+from __future__ import annotations
+
+from sqlalchemy import (
+    JSON,
+    Column,
+    DateTime,
+    Double,
+    ForeignKey,
+    Integer,
+    MetaData,
+    String,
+    Table,
+    Text,
+    UniqueConstraint,
+)
+
+SCHEMA_VERSION = 1
+
+metadata = MetaData()
+
+version = Table("autotune_schema", metadata, Column("version", Integer, primary_key=True))
+
+# One kernel at one size on one model of device.
+studies = Table(
+    "autotune_studies",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    Column("fingerprint", String(64), nullable=False),
+    Column("target", String(16), nullable=False),
+    Column("device", String(255), nullable=False),
+    Column("objective", String(16), nullable=False),
+    Column("sizes", Text, nullable=False),
+    Column("kernel", Text, nullable=False),
+    Column("size_names", JSON, nullable=False),
+    Column("baseline_seconds", Double),
+    Column("best_schedule", Text),
+    Column("best_seconds", Double),
+    UniqueConstraint("fingerprint", "target", "device", "objective", "sizes"),
+)
+
+runs = Table(
+    "autotune_runs",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    Column("study_id", ForeignKey(studies.c.id), nullable=False),
+    Column("started", DateTime(timezone=True), nullable=False),
+    Column("provenance", JSON, nullable=False),
+)
+
+trials = Table(
+    "autotune_trials",
+    metadata,
+    Column("study_id", ForeignKey(studies.c.id), primary_key=True),
+    Column("number", Integer, primary_key=True),
+    Column("run_id", ForeignKey(runs.c.id), nullable=False),
+    Column("status", String(16), nullable=False),
+    Column("seconds", Double),
+    Column("schedule", Text, nullable=False),
+    Column("reason", Text, nullable=False),
+    Column("digest", String(64), nullable=False),
+    Column("samples", JSON, nullable=False),
+    Column("compile_seconds", Double, nullable=False),
+    Column("knobs", JSON, nullable=False),
+    Column("resources", JSON, nullable=False),
+    Column("search_state", JSON, nullable=False),
+)

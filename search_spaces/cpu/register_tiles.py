@@ -1,0 +1,63 @@
+"""Contractions on the CPU: cache tiles, packed operands and a register tile."""
+
+from __future__ import annotations
+
+import math
+
+from autotune.ir.dtypes import itemsize
+from autotune.ir.limits import CpuLimits
+from autotune.search_spaces.contractions import Contraction
+from autotune.search_spaces.cpu.threads import is_worth_threads
+from autotune.search_spaces.draft import Draft, up_to
+from autotune.transformations import (
+    LocalAccumulation,
+    LoopInterchange,
+    LoopTiling,
+    LoopUnrolling,
+    Multithreading,
+    Packing,
+    TilePadding,
+    Vectorization,
+)
+
+
+def register_tiles(draft: Draft, nest: Contraction, cpu: CpuLimits, may_thread: bool) -> None:
+    i, j, k = nest.rows, nest.columns, nest.depth
+    size = itemsize(nest.update.target.dtype)
+    lanes = cpu.vector_bytes // size
+    work = max(draft.work(name) for name in nest.order)
+    threaded = may_thread and draft.wants(f"{i}:tiles:threads", is_worth_threads(work, cpu))
+    vectors = draft.choose(f"{j}:vectors", up_to((1, 2, 4), draft.trips(j) // lanes), cpu.vector_registers // 8)
+    # The accumulators, one row of an operand and a broadcast must all stay in registers.
+    most_rows = (cpu.vector_registers - vectors - 1) // vectors
+    height = draft.choose(f"{i}:rows@{vectors}", [n for n in (2, 3, 4, 5, 6, 8, 12, 14) if n <= most_rows], 6)
+    width = min(vectors * lanes, 128)
+    other_depth = math.prod(map(draft.trips, nest.other_sums)) or 1
+    depth = draft.choose(f"{k}:depth", up_to((16, 32, 64, 128, 192, 256, 384, 512), draft.trips(k)), 256 // other_depth)
+    panel = depth * other_depth * size
+    # Rows fill a part of L2, but leave every thread a few blocks.
+    rows = min(cpu.l2_bytes // 3 // panel, draft.trips(i) // (4 * cpu.cores if threaded else 1))
+    row_tiles = draft.choose(f"{i}:row tiles", (1, 2, 4, 6, 8, 12, 16, 24, 32), rows // height)
+    column_tiles = draft.choose(f"{j}:column tiles", (2, 4, 8, 16, 32, 64, 128, 256), (2 << 20) // panel // width)
+    draft.add(
+        LoopInterchange((*nest.batch, j, k, i, *nest.other_sums)),
+        LoopTiling((j, k, i), (width * column_tiles, depth, height * row_tiles)),
+        LoopInterchange((f"{j}.i", f"{i}.i", *nest.other_sums, f"{k}.i")),
+        LoopTiling((f"{j}.i", f"{i}.i"), (width, height)),
+        LoopInterchange((*nest.other_sums, f"{k}.i", f"{i}.i.i", f"{j}.i.i")),
+        Vectorization(f"{j}.i.i", width),
+        LoopUnrolling(f"{i}.i.i", height),
+        LocalAccumulation((*nest.other_sums, f"{k}.i")[0]),
+    )
+    packed = draft.attempt(Packing(f"{k}.o", f"{i}.i.i"))
+    draft.attempt(Packing(f"{i}.o", f"{j}.i.i"))
+    draft.attempt(TilePadding(f"{j}.i.i"))
+    draft.attempt(TilePadding(f"{i}.i.i"))
+    if (unroll := draft.choose(f"{k}:unroll", (1, 2, 4), 1)) > 1:
+        draft.add(LoopUnrolling(f"{k}.i", unroll))
+    if threaded:
+        many = [name for name in nest.batch[:1] if draft.trips(name) >= 2 * cpu.cores]
+        choices = (*nest.batch[:1], f"{i}.o", f"{j}.o")
+        loop = draft.choose(f"{i}:tiles:thread loop", choices, many[0] if many else f"{i}.o")
+        if draft.attempt(Multithreading(loop, 1)) and packed and loop == f"{i}.o":
+            draft.attempt(Multithreading(f"{k}.o.pack.copy0"))

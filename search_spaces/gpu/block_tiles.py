@@ -1,0 +1,69 @@
+"""Contractions on a GPU: a tile for each block in shared memory, and one a thread in registers."""
+
+from __future__ import annotations
+
+import math
+
+from autotune.ir.dtypes import itemsize
+from autotune.ir.expr import symbols
+from autotune.ir.limits import GpuLimits
+from autotune.search_spaces.contractions import Contraction
+from autotune.search_spaces.draft import Draft
+from autotune.search_spaces.gpu.launching import map_loops, stage, widen
+from autotune.transformations import (
+    BlockGrouping,
+    BoundsPropagation,
+    DoubleBuffering,
+    LocalAccumulation,
+    LoopInterchange,
+    LoopTiling,
+    LoopUnrolling,
+    SharedMemoryStaging,
+    ThreadCoarsening,
+    TilePadding,
+)
+
+
+def block_tiles(draft: Draft, nest: Contraction, gpu: GpuLimits) -> None:
+    i, j, k = nest.rows, nest.columns, nest.depth
+    vector = min(16 // itemsize(nest.update.target.dtype), 4)
+    results = math.prod(map(draft.trips, (*nest.batch, i, j)))
+    # The largest register tile that still gives every multiprocessor a block.
+    items = next((n for n in (2 * vector, 4, 2) if results >= (16 * n) ** 2 * gpu.multiprocessors), 2)
+    threads = {
+        i: draft.choose(f"{i}:tiles:threads", (4, 8, 16), 16),
+        j: draft.choose(f"{j}:tiles:threads", (8, 16, 32), 16),
+    }
+    counts = {name: draft.choose(f"{name}:tiles:items", (1, 2, 4, 8), items) for name in (i, j)}
+    depth = draft.choose(f"{k}:tiles:depth", (4, 8, 16, 32), 8 if items == 8 else 16)
+    draft.add(LoopInterchange(nest.order))
+    widen(draft, nest.order)
+    mapped: dict[str, str] = {}
+    own: dict[str, int] = {}
+    for name in (i, j):
+        # Runs of one vector, a block's width apart: wide accesses without bank conflicts.
+        run = min(counts[name], vector)
+        draft.add(ThreadCoarsening(name, run), ThreadCoarsening(f"{name}.o", counts[name] // run, threads[name]))
+        mapped[name] = f"{name}.o.o"
+        own |= {f"{name}.o.c": counts[name] // run, f"{name}.c": run}
+    draft.add(
+        LoopTiling((k,), (depth,)),
+        LoopInterchange((*mapped.values(), *nest.other_sums, f"{k}.o", f"{k}.i", *own)),
+    )
+    batch = [(name, "z", 1) for name in nest.batch[-1:]]
+    kernel = map_loops(draft, [*batch, (mapped[i], "y", threads[i]), (mapped[j], "x", threads[j])])
+    draft.add(*(LoopUnrolling(name, count) for name, count in own.items()), LoopUnrolling(f"{k}.i", depth))
+    draft.add(LocalAccumulation((*nest.other_sums, f"{k}.o")[0]))
+    if draft.wants(f"{k}:tiles:stage", True, cautious=True):
+        staged = False
+        for array, load in {load.array: load for load in nest.operands}.items():
+            # Stored so that a thread's run of items is contiguous.
+            swap = len(load.args) > 1 and k in symbols(load.args[-1])
+            staged |= stage(draft, SharedMemoryStaging(f"{k}.o", array, vector, vector * swap, swap), gpu)
+        for name in own:
+            draft.attempt(TilePadding(name))
+        if staged and draft.wants(f"{k}:tiles:double buffer", True):
+            stage(draft, DoubleBuffering(f"{k}.o"), gpu)
+        draft.add(BoundsPropagation(kernel))
+    if (rows := draft.choose(f"{i}:tiles:block rows", (1, 4, 8, 16), 8 if results > 1 << 22 else 1)) > 1:
+        draft.add(BlockGrouping(kernel, rows))

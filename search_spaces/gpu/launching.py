@@ -1,0 +1,31 @@
+"""Steps that the GPU rules share."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from autotune.ir.kernels import shared_bytes
+from autotune.ir.limits import GpuLimits
+from autotune.ir.nodes import Launch
+from autotune.ir.tree import find_all
+from autotune.search_spaces.draft import Draft
+from autotune.transformations import GpuOffload, LoopWidening, NestedParallelization, Transformation
+
+
+def widen(draft: Draft, names: Sequence[str]) -> None:
+    """A grid is a box: triangular loops get its bounds and a guard."""
+    for name in names[1:]:
+        draft.attempt(LoopWidening(names[0], name))
+
+
+def map_loops(draft: Draft, loops: Sequence[tuple[str, str, int]]) -> str:
+    """Give each loop its dimension and block size, outermost first. Gives the kernel's name."""
+    draft.add(GpuOffload(*loops[0]), *(NestedParallelization(*loop) for loop in loops[1:]))
+    return f"{loops[0][0]}.kernel"
+
+
+def stage(draft: Draft, step: Transformation, gpu: GpuLimits) -> bool:
+    """Add a step that takes shared memory, if there is enough."""
+    after = draft.preview(step)
+    launches = find_all(after.program.body, Launch) if after else []
+    return all(shared_bytes(s, gpu.warp) <= gpu.shared_bytes for s in launches) and draft.attempt(step)

@@ -1,0 +1,101 @@
+"""Decide for each nest whether it runs on the device, and in which structure."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+from autotune.ir.dependences import Kind, accesses
+from autotune.ir.expr import loads
+from autotune.ir.limits import CpuLimits, GpuLimits
+from autotune.ir.nodes import Body, Launch, Storage
+from autotune.ir.tree import find_all, locate
+from autotune.search_spaces.choosers import FixedChooser
+from autotune.search_spaces.contractions import find_contraction
+from autotune.search_spaces.cpu.nests import cpu_nest
+from autotune.search_spaces.draft import Draft, outermost_loops
+from autotune.search_spaces.fusion import fuse_neighbours
+from autotune.search_spaces.gpu.block_tiles import block_tiles
+from autotune.search_spaces.gpu.grids import grid
+from autotune.search_spaces.gpu.rows import rows
+from autotune.transformations import LibraryOffload, LoopInterchange, SerialOffload, TransferExtraction
+from autotune.transformations.normal_form.loops import stride_cost
+
+Rule = Callable[[Draft], object]
+
+
+@dataclass(frozen=True)
+class GpuRules:
+    gpu: GpuLimits
+    cpu: CpuLimits
+    blas: bool
+
+    def body(self, draft: Draft, body: Body) -> None:
+        for name in fuse_neighbours(draft, body, (Kind.MAP,)):
+            self.nest(draft, name)
+
+    def nest(self, draft: Draft, name: str) -> None:
+        structures = {label: rule for label, rule in self._structures(draft, name) if draft.allows(rule)}
+        if not structures:
+            self.body(draft, draft.loop(name).body)
+            if find_all(draft.loop(name).body, Launch):
+                draft.attempt(SerialOffload(name))
+            return
+        # Inside a loop, or with arrays that live on the device, the host would cost endless copies.
+        resident = any(c.storage is Storage.DEVICE for c in draft.program.arguments)
+        free = not resident and not locate(draft.program, name)[1]
+        if free and not draft.wants(f"{name}:on device", True, cautious=True):
+            cpu_nest(draft, name, self.cpu)
+            return
+        best = next(iter(structures))
+        chosen = draft.choose(f"{name}:structure", structures, best, cautious=True)
+        if not draft.attempt_rule(structures[chosen]):
+            chooser, draft.chooser = draft.chooser, FixedChooser()
+            structures[best](draft)
+            draft.chooser = chooser
+
+    def _structures(self, draft: Draft, name: str) -> list[tuple[str, Rule]]:
+        """The structures that may suit a nest, the most promising first."""
+        band = draft.band(name)
+        maps, rest = _parallel_first(draft, [loop.name for loop in band])
+        if not maps:
+            return []
+        body = band[-1].body
+
+        def after_interchange(rule: Rule) -> Rule:
+            return lambda draft: (draft.add(LoopInterchange((*maps, *rest))), rule(draft))
+
+        as_grid = ("grid", after_interchange(partial(grid, maps=maps, rest=rest, gpu=self.gpu)))
+        as_rows = ("rows", after_interchange(partial(rows, maps=maps, gpu=self.gpu)))
+        inner = rest[:1] or outermost_loops(body)
+        closest = [min((stride_cost(n, body) or math.inf for n in names), default=math.inf) for names in (inner, maps)]
+        scatters = any(a.writes and loads(a.load)[1:] for a in accesses(body))
+        is_sum = draft.verdict(maps[0]).kind is Kind.REDUCE and not scatters
+        found = [as_rows, as_grid] if is_sum or closest[0] < closest[1] else [as_grid, as_rows] if inner else [as_grid]
+        if nest := find_contraction(band, draft.trips):
+            found.insert(0, ("tiles", partial(block_tiles, nest=nest, gpu=self.gpu)))
+        if self.blas or not any(access.combine for access in accesses(body)):
+            found.append(("library", partial(_library, name=name)))
+        return found
+
+
+def _parallel_first(draft: Draft, names: list[str]) -> tuple[list[str], list[str]]:
+    """The loops of a band that can run outermost and in parallel, and the others."""
+    maps: list[str] = []
+    for name in names:
+        order = (*maps, name, *(other for other in names if other not in (*maps, name)))
+        moved = draft.preview(LoopInterchange(order))
+        if moved and moved.verdict(name).kind is Kind.MAP:
+            maps.append(name)
+    if not maps and draft.verdict(names[0]).kind is Kind.REDUCE:
+        maps = names[:1]
+    return maps, [name for name in names if name not in maps]
+
+
+def _library(draft: Draft, name: str) -> None:
+    draft.add(LibraryOffload(name))
+    resident = any(c.storage is Storage.DEVICE for c in draft.program.arguments)
+    if resident or draft.wants(f"{name}:extract transfers", True, cautious=True):
+        draft.add(TransferExtraction(f"{name}.kernel"))

@@ -1,0 +1,31 @@
+"""A row of threads for each iteration: softmax, norms, dot products and other long inner loops."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from autotune.ir.limits import GpuLimits
+from autotune.search_spaces.draft import Draft, outermost_loops
+from autotune.search_spaces.gpu.launching import map_loops, widen
+from autotune.transformations import BlockCooperation, BoundsPropagation, LoopCollapse, LoopTiling
+
+
+def rows(draft: Draft, maps: Sequence[str], gpu: GpuLimits) -> None:
+    """`maps` are the outer loops of a band. If nothing is inside them, the last is cut in rows."""
+    maps = list(maps)
+    widen(draft, maps)
+    if not outermost_loops(draft.loop(maps[-1]).body):
+        share = draft.trips(maps[-1]) // (8 * gpu.multiprocessors)
+        size = draft.choose(f"{maps[-1]}:row length", (16, 256, 1024, 4096, 16384), max(share, 1024))
+        draft.add(LoopTiling((maps[-1],), (size,)))
+        maps[-1] += ".o"
+    while len(maps) > 2:
+        draft.add(LoopCollapse(maps[0], maps[1]))
+        maps[:2] = [f"{maps[0]}.flat"]
+    length = max(map(draft.trips, outermost_loops(draft.loop(maps[-1]).body)))
+    default = min(max(length // 8, gpu.warp), 256)
+    threads = draft.choose(f"{maps[-1]}:row threads", (8, 16, 32, 64, 128, 256, 512, 1024), default)
+    options = [n for n in (1, 2, 3, 4, 8, 16) if n * threads <= gpu.threads_per_block]
+    per_block = draft.choose(f"{maps[-1]}:rows a block", options, 128 // threads)
+    kernel = map_loops(draft, [*((name, "z", 1) for name in maps[:-1]), (maps[-1], "y", per_block)])
+    draft.add(BlockCooperation(f"{maps[-1]}.t", threads), BoundsPropagation(kernel))

@@ -1,0 +1,43 @@
+"""The space of one program on one kind of processor."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from autotune.ir.limits import CpuLimits, GpuLimits
+from autotune.ir.nodes import Program
+from autotune.search_spaces.choosers import Chooser, FixedChooser, RandomChooser
+from autotune.search_spaces.cpu.nests import cpu_body
+from autotune.search_spaces.draft import Draft
+from autotune.search_spaces.gpu.nests import GpuRules
+from autotune.transformations import Normalization, Schedule, TransferMinimization
+
+
+@dataclass(frozen=True)
+class Space:
+    """With `blas`, a matmul may also go to the GPU vendor's library."""
+
+    program: Program
+    cpu: CpuLimits
+    gpu: GpuLimits | None = None
+    blas: bool = False
+
+    def draw(self, chooser: Chooser) -> Draft:
+        """Every step has been proven, but the verifier has yet to see the whole."""
+        draft = Draft(self.program, chooser)
+        draft.add(Normalization())
+        if self.gpu:
+            GpuRules(self.gpu, self.cpu, self.blas).body(draft, draft.program.body)
+            draft.add(TransferMinimization())
+        else:
+            cpu_body(draft, draft.program.body, self.cpu)
+        return draft
+
+    def default(self) -> Schedule:
+        return self.draw(FixedChooser()).schedule
+
+    def random(self, seed: int | None) -> Iterator[Schedule]:
+        chooser = RandomChooser(seed)
+        while True:
+            yield self.draw(chooser).schedule
