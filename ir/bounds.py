@@ -86,7 +86,12 @@ def resolve(program: Program, sizes: Mapping[str, int]) -> Program:
     private = map_shapes(program.locals, lambda extent: resolver.expr(extent, ()))
     body = resolver.body(program.body, ())
     pins = [op("eq", Sym(name), size) for name, size in pinned.items()]
-    return replace(program, body=body, locals=private, assumptions=(*program.assumptions, *pins, *map(non_negative, resolver.assumed.values())))
+    return replace(
+        program,
+        body=body,
+        locals=private,
+        assumptions=(*program.assumptions, *pins, *map(non_negative, resolver.assumed.values())),
+    )
 
 
 class _Resolver:
@@ -183,5 +188,8 @@ class _Resolver:
     def assume(self, form: Linear) -> None:
         """Rely on `form >= 0`. Of forms that differ by a constant, the tightest is enough."""
         terms = frozenset(form.terms.items())
-        if form.interval(self.ranges)[0] < 0 and form.constant <= self.assumed.get(terms, form).constant:
+        if (
+            form.interval(self.ranges)[0] < 0
+            and form.constant <= self.assumed.get(terms, form).constant
+        ):
             self.assumed[terms] = form

@@ -60,7 +60,10 @@ class Nest:
 
 
 def derive(
-    names: Sequence[str], forms: Iterable[Linear], outer: Iterable[Statement], dropped: Sequence[str] = ()
+    names: Sequence[str],
+    forms: Iterable[Linear],
+    outer: Iterable[Statement],
+    dropped: Sequence[str] = (),
 ) -> Nest:
     """Loops over `names`, in that order, that visit the points where all forms are non-negative.
 

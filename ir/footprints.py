@@ -7,7 +7,19 @@ from collections.abc import Iterable, Sequence
 from autotune.ir.dependences import accesses, own_accesses
 from autotune.ir.expr import ONE, ZERO, Const, Expr, Op, Sym, can_fail, fold, loads, op, symbols
 from autotune.ir.linear import Linear, linear
-from autotune.ir.nodes import Alloc, CopyIn, CopyOut, Free, Body, If, Launch, Loop, Program, Region, While
+from autotune.ir.nodes import (
+    Alloc,
+    Body,
+    CopyIn,
+    CopyOut,
+    Free,
+    If,
+    Launch,
+    Loop,
+    Program,
+    Region,
+    While,
+)
 from autotune.ir.polyhedra import Formula, IslSet, at_sizes, without_parameters
 from autotune.ir.simplify import simplify
 from autotune.ir.tree import Path, else_arm, loops_of, size_ranges, touched_names, written_names

@@ -9,7 +9,14 @@ from itertools import product
 from autotune.ir.dependences import Access, Kind, context, judge, own_accesses, whole
 from autotune.ir.errors import IllegalScheduleError
 from autotune.ir.expr import loads, symbols
-from autotune.ir.kernels import block_shape, diverges, mapped, registers, shared_bytes, varying_names
+from autotune.ir.kernels import (
+    block_shape,
+    diverges,
+    mapped,
+    registers,
+    shared_bytes,
+    varying_names,
+)
 from autotune.ir.limits import GpuLimits
 from autotune.ir.nodes import (
     AXES,
@@ -60,7 +67,10 @@ def verify_kernel(program: Program, launch: Launch, path: Path, limits: GpuLimit
 def _verify_limits(launch: Launch, limits: GpuLimits) -> None:
     shape = block_shape(launch)
     demands = [
-        *((f"threads along {a.upper()}", n, most) for a, n, most in zip(AXES, shape, limits.block, strict=True)),
+        *(
+            (f"threads along {a.upper()}", n, most)
+            for a, n, most in zip(AXES, shape, limits.block, strict=True)
+        ),
         ("threads a block", math.prod(shape), limits.threads_per_block),
         ("bytes of shared memory", shared_bytes(launch, limits.warp), limits.shared_bytes),
     ]
@@ -176,7 +186,9 @@ class _Races:
             return
         threads = [_names(a.path, Mode.GPU_THREADS, Mode.GPU_TEAM) for a in (first, second)]
         if name in self.shared:
-            if not (first.writes and second.writes) and self.meet(first, second, moved | threads[0]):
+            if not (first.writes and second.writes) and self.meet(
+                first, second, moved | threads[0]
+            ):
                 raise IllegalScheduleError(f"a barrier is missing between two uses of `{name}`")
         elif (moved or threads[0] != threads[1]) and self.meet(first, second, moved):
             raise IllegalScheduleError(

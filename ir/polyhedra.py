@@ -64,7 +64,9 @@ class Formula:
     def assume(self, assumptions: Iterable[Expr]) -> None:
         """Add those assumptions that speak only of symbols already in use."""
         for assumption in assumptions:
-            if is_affine(assumption) and all(isl_name(n) in self._names for n in symbols(assumption)):
+            if is_affine(assumption) and all(
+                isl_name(n) in self._names for n in symbols(assumption)
+            ):
                 self.require(assumption)
 
     def set(self, coordinates: Sequence[Expr] = ()) -> IslSet:
@@ -78,7 +80,9 @@ class Formula:
         for side, coordinates in zip("st", tuples, strict=False):
             dims = [f"{side}{n}" for n in range(len(coordinates))]
             spaces.append(f"[{', '.join(dims)}]")
-            links += [f"{d} = {self._sum(linear(e))}" for d, e in zip(dims, coordinates, strict=True)]
+            links += [
+                f"{d} = {self._sum(linear(e))}" for d, e in zip(dims, coordinates, strict=True)
+            ]
         body = " and ".join(self._clauses + links) or "0 = 0"
         if self._hidden:
             body = f"exists ({', '.join(self._hidden)} : {body})"

@@ -2,13 +2,28 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Container as Names, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Container as Names
 from dataclasses import replace
 from functools import lru_cache, partial
 from typing import TypeAlias, TypeVar
 
 from autotune.ir.errors import IllegalScheduleError, unknown
-from autotune.ir.expr import TRUE, all_of, operands_of, Check, Const, Expr, Load, Op, loads, op, rewrite, subexpressions, symbols
+from autotune.ir.expr import (
+    TRUE,
+    Check,
+    Const,
+    Expr,
+    Load,
+    Op,
+    all_of,
+    loads,
+    op,
+    operands_of,
+    rewrite,
+    subexpressions,
+    symbols,
+)
 from autotune.ir.linear import SIZE_LIMIT, Interval, Ranges, interval, linear
 from autotune.ir.nodes import (
     AllReduce,

@@ -48,7 +48,9 @@ def verify(program: Program, gpu: GpuLimits | None = None) -> None:
                 raise IllegalScheduleError(f"loop `{statement.name}` would race: {reason}")
         elif isinstance(statement, Launch):
             if gpu is None:
-                raise IllegalScheduleError("the schedule offloads to a GPU, but the target is a CPU")
+                raise IllegalScheduleError(
+                    "the schedule offloads to a GPU, but the target is a CPU"
+                )
             verify_kernel(program, statement, path, gpu)
     resident = frozenset(c.name for c in program.arguments if c.storage is Storage.DEVICE)
     for leaked in sorted(_buffers_after(program.body, resident) - resident):

@@ -22,7 +22,11 @@ def trips(loop: Loop, ranges: Ranges) -> int:
 def executions(path: Path, ranges: Ranges) -> int:
     """How often the end of a path is reached, at most."""
     ranges = ranges_at(path, ranges)
-    counts = (trips(s, ranges) if isinstance(s, Loop) else _UNKNOWN_TRIPS for s in path if isinstance(s, Loop | While))
+    counts = (
+        trips(s, ranges) if isinstance(s, Loop) else _UNKNOWN_TRIPS
+        for s in path
+        if isinstance(s, Loop | While)
+    )
     return math.prod(counts)
 
 
@@ -32,8 +36,12 @@ def operations(program: Program, body: Body, outer: Path = ()) -> int:
     total = 0
     for statement, path in walk_paths(body):
         if isinstance(statement, Assign):
-            arithmetic = (e for e in subexpressions(statement.value) if isinstance(e, Op) and e.dtype != INDEX)
-            total += executions(path, ranges) * (1 + sum(8 if e.op in MATH_FUNCTIONS else 1 for e in arithmetic))
+            arithmetic = (
+                e for e in subexpressions(statement.value) if isinstance(e, Op) and e.dtype != INDEX
+            )
+            total += executions(path, ranges) * (
+                1 + sum(8 if e.op in MATH_FUNCTIONS else 1 for e in arithmetic)
+            )
     return total
 
 
@@ -44,7 +52,11 @@ def rounding_depth(program: Program) -> int:
     for statement, path in walk_paths(program.body):
         if isinstance(statement, Assign):
             target = statement.target
-            owners = [n for n, s in enumerate(path) if isinstance(s, Loop) and target.array in {c.name for c in s.locals}]
+            owners = [
+                n
+                for n, s in enumerate(path)
+                if isinstance(s, Loop) and target.array in {c.name for c in s.locals}
+            ]
             inner = path[owners[0] + 1 :] if owners else path
             own = set() if loads(target)[1:] else symbols(target)
             repeating = tuple(s for s in inner if not (isinstance(s, Loop) and s.name in own))

@@ -29,9 +29,15 @@ class Database:
     def __init__(self, db: Location) -> None:
         place = locate_database(db)
         try:
-            url = sql.make_url(place) if isinstance(place, str) else sql.URL.create("sqlite", database=str(place))
+            url = (
+                sql.make_url(place)
+                if isinstance(place, str)
+                else sql.URL.create("sqlite", database=str(place))
+            )
         except (SQLAlchemyError, ValueError):
-            raise DatabaseError("the database URL is malformed: write it as scheme://user@host/name") from None
+            raise DatabaseError(
+                "the database URL is malformed: write it as scheme://user@host/name"
+            ) from None
         self.is_sqlite = url.get_backend_name() == "sqlite"
         if self.is_sqlite and url.database in (None, "", ":memory:"):
             raise DatabaseError("a database in memory would lose every result: give a file")
@@ -54,7 +60,9 @@ class Database:
         tables = sql.inspect(connection).get_table_names()
         if schema.version.name not in tables:
             if tables and self.is_sqlite:
-                raise DatabaseError(f"{self.label} is a database of another program: choose another file")
+                raise DatabaseError(
+                    f"{self.label} is a database of another program: choose another file"
+                )
             return False
         found = connection.scalar(sql.select(sql.func.max(schema.version.c.version)))
         if found != schema.SCHEMA_VERSION:
@@ -68,7 +76,9 @@ class Database:
         if self.file and not self.file.exists():
             return []
         with self._errors(), self.engine.connect() as connection:
-            return connection.execute(query).mappings().all() if self._has_schema(connection) else []
+            return (
+                connection.execute(query).mappings().all() if self._has_schema(connection) else []
+            )
 
     @contextmanager
     def writing(self) -> Iterator[sql.Connection]:
@@ -78,7 +88,9 @@ class Database:
                 connection.exec_driver_sql("BEGIN IMMEDIATE")
             yield connection
 
-    def open_study(self, key: StudyKey, kernel: str, size_names: Sequence[str], provenance: Mapping[str, Any]) -> Study:
+    def open_study(
+        self, key: StudyKey, kernel: str, size_names: Sequence[str], provenance: Mapping[str, Any]
+    ) -> Study:
         if self.file:
             with self._errors():
                 self.file.parent.mkdir(parents=True, exist_ok=True)
@@ -89,9 +101,25 @@ class Database:
                 connection.execute(schema.version.insert().values(version=schema.SCHEMA_VERSION))
             study_id = connection.scalar(sql.select(schema.studies.c.id).filter_by(**columns))
             if study_id is None:
-                study_id = _insert(connection, schema.studies, **columns, kernel=kernel, size_names=list(size_names))
-            run_id = _insert(connection, schema.runs, study_id=study_id, started=datetime.now(UTC), provenance=provenance)
+                study_id = _insert(
+                    connection,
+                    schema.studies,
+                    **columns,
+                    kernel=kernel,
+                    size_names=list(size_names),
+                )
+            run_id = _insert(
+                connection,
+                schema.runs,
+                study_id=study_id,
+                started=datetime.now(UTC),
+                provenance=provenance,
+            )
         return Study(self, study_id, run_id)
+
+    def count_trials(self) -> int:
+        rows = self.read(sql.select(sql.func.count().label("count")).select_from(schema.trials))
+        return sum(row["count"] for row in rows)
 
     def records(self, key: StudyKey, size_names: Sequence[str]) -> Iterator[Record]:
         """The best schedules of a kernel on a device, from the nearest size to the farthest."""
@@ -133,11 +161,15 @@ class Study:
     run_id: int
 
     def trials(self) -> list[Trial]:
-        query = sql.select(schema.trials).filter_by(study_id=self.id).order_by(schema.trials.c.number)
+        query = (
+            sql.select(schema.trials).filter_by(study_id=self.id).order_by(schema.trials.c.number)
+        )
         found = []
         for row in self.database.read(query):
             values = {field.name: row[field.name] for field in fields(Trial)}
-            values.update(schedule=Schedule.from_json(row["schedule"]), samples=tuple(row["samples"]))
+            values.update(
+                schedule=Schedule.from_json(row["schedule"]), samples=tuple(row["samples"])
+            )
             found.append(Trial(**values))
         return found
 
@@ -148,16 +180,36 @@ class Study:
             latest = connection.scalar(last)
             trial = replace(trial, number=0 if latest is None else latest + 1)
             row = vars(trial) | {"schedule": trial.schedule.to_json()}
-            connection.execute(schema.trials.insert().values(**row, study_id=self.id, run_id=self.run_id))
+            connection.execute(
+                schema.trials.insert().values(**row, study_id=self.id, run_id=self.run_id)
+            )
+            connection.execute(schema.studies.update().filter_by(id=self.id).values(settled=False))
         return trial
 
-    def set_best(self, schedule: Schedule, seconds: float, baseline_seconds: float) -> None:
-        values = {"best_schedule": schedule.to_json(), "best_seconds": seconds, "baseline_seconds": baseline_seconds}
+    def set_best(
+        self, schedule: Schedule, seconds: float, baseline_seconds: float, settled: bool
+    ) -> None:
+        """`settled` says that the figures come from a final round over all the stored trials."""
+        values = {
+            "best_schedule": schedule.to_json(),
+            "best_seconds": seconds,
+            "baseline_seconds": baseline_seconds,
+            "settled": settled,
+        }
         with self.database.writing() as connection:
             connection.execute(schema.studies.update().filter_by(id=self.id).values(values))
 
-    def revise(self, trial: Trial) -> None:
+    def is_settled(self) -> bool:
+        return bool(
+            self.database.read(sql.select(schema.studies).filter_by(id=self.id, settled=True))
+        )
+
+    def revise(
+        self, number: int, status: str, seconds: float | None, samples: Sequence[float], reason: str
+    ) -> None:
         """Replace a trial's outcome by that of a later, better measurement."""
-        values = {name: getattr(trial, name) for name in ("status", "seconds", "samples", "reason")}
+        update = schema.trials.update().filter_by(study_id=self.id, number=number)
         with self.database.writing() as connection:
-            connection.execute(schema.trials.update().filter_by(study_id=self.id, number=trial.number).values(values))
+            connection.execute(
+                update.values(status=status, seconds=seconds, samples=samples, reason=reason)
+            )

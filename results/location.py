@@ -17,7 +17,11 @@ def locate_database(db: Location) -> Path | str:
     """A file, or a SQLAlchemy URL."""
     if not isinstance(db, str | os.PathLike | None):
         raise UsageError(f"`db` must be a file path or a SQLAlchemy URL, not {type(db).__name__}")
-    chosen = db or os.environ.get("AUTOTUNE_DB") or platformdirs.user_data_path("autotune") / "results.db"
+    chosen = (
+        db
+        or os.environ.get("AUTOTUNE_DB")
+        or platformdirs.user_data_path("autotune") / "results.db"
+    )
     if isinstance(chosen, str) and "://" in chosen:
         return chosen
     return Path(chosen).expanduser().absolute()

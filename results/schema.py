@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from sqlalchemy import (
     JSON,
+    Boolean,
     Column,
     DateTime,
     Double,
@@ -37,6 +38,7 @@ studies = Table(
     Column("baseline_seconds", Double),
     Column("best_schedule", Text),
     Column("best_seconds", Double),
+    Column("settled", Boolean, nullable=False, default=False),
     UniqueConstraint("fingerprint", "target", "device", "objective", "sizes"),
 )
 

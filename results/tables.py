@@ -23,10 +23,16 @@ def trial_table(database: Database, study_id: int | None = None) -> pd.DataFrame
         runs.c.provenance,
     ]
     joined = trials.join(studies).join(runs, runs.c.id == trials.c.run_id)
-    query = sql.select(*columns, studies.c.size_names).select_from(joined).order_by(studies.c.id, trials.c.number)
+    query = (
+        sql.select(*columns, studies.c.size_names)
+        .select_from(joined)
+        .order_by(studies.c.id, trials.c.number)
+    )
     rows = [
         {**row, "sizes": dict(zip(row["size_names"], json.loads(row["sizes"]), strict=True))}
-        for row in database.read(query if study_id is None else query.where(studies.c.id == study_id))
+        for row in database.read(
+            query if study_id is None else query.where(studies.c.id == study_id)
+        )
     ]
     table = pd.DataFrame(rows, columns=[column.name for column in columns])
     return table.astype({"number": "int64", "seconds": "float64"})

@@ -27,7 +27,10 @@ def _fuses(draft: Draft, first: str, second: str, welcome: Collection[Kind]) -> 
     loops = draft.loop(first), draft.loop(second)
     used = [touched_names((loop,)) for loop in loops]
     ranks = {name: len(draft.program.containers[name].shape) for name in used[0] | used[1]}
-    if not any(ranks[name] for name in used[0] & used[1]) or f"{first}+{second}:fuse" in draft.knobs:
+    if (
+        not any(ranks[name] for name in used[0] & used[1])
+        or f"{first}+{second}:fuse" in draft.knobs
+    ):
         return False
     # Fusion would break up the perfect nest that a contraction's tiles need.
     if any(find_contraction(draft.band(s.name), draft.trips) for s in find_all(loops, Loop)):

@@ -6,8 +6,9 @@ import hashlib
 from dataclasses import dataclass
 
 from autotune.ir.expr import Check, Expr
-from autotune.ir.nodes import Container, Program
-from autotune.ir.tree import checks_in, size_ranges, written_names
+from autotune.ir.kernels import launch_of
+from autotune.ir.nodes import Assign, Container, Program
+from autotune.ir.tree import checks_in, size_ranges, walk_paths, written_names
 from autotune.targets.codegen.device import DeviceWriter
 from autotune.targets.codegen.device_calls import DeviceCallWriter
 from autotune.targets.codegen.host import HostWriter, passed_containers
@@ -30,6 +31,7 @@ class Artifact:
     written: frozenset[str]
     checks: tuple[Check, ...]
     strict_fp: bool
+    computes_on_host: bool
 
     @property
     def source(self) -> str:
@@ -48,7 +50,9 @@ def generate(program: Program, target: Target) -> Artifact:
     faults = {check: number for number, check in enumerate(checks, start=1)}
     host = HostWriter(program, faults, target.cpu)
     if target.gpu:
-        host.device_calls = DeviceCallWriter(host, DeviceWriter(program, faults, target.name, target.gpu))
+        host.device_calls = DeviceCallWriter(
+            host, DeviceWriter(program, faults, target.name, target.gpu)
+        )
     host_source = host.source(body)
     return Artifact(
         target,
@@ -61,4 +65,9 @@ def generate(program: Program, target: Target) -> Artifact:
         written_names(program.body),
         tuple(checks),
         program.strict_fp,
+        any(
+            isinstance(s, Assign) and s.target.args and not launch_of(path)
+            for s, path in walk_paths(body)
+        )
+        or not host.device_calls,
     )

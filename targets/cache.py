@@ -15,7 +15,9 @@ from autotune.ir.errors import SetupError
 
 
 def cache_folder() -> Path:
-    return Path(os.environ.get("AUTOTUNE_CACHE") or platformdirs.user_cache_dir("autotune")).absolute()
+    return Path(
+        os.environ.get("AUTOTUNE_CACHE") or platformdirs.user_cache_dir("autotune")
+    ).absolute()
 
 
 @dataclass(frozen=True)

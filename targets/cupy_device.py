@@ -43,7 +43,9 @@ def _probe() -> Card | str:
     typical = architecture(dialect)
     limits = replace(
         typical,
-        arch=facts["gcnArchName"].decode() if dialect == "hip" else f"sm_{facts['major']}{facts['minor']}",
+        arch=facts["gcnArchName"].decode()
+        if dialect == "hip"
+        else f"sm_{facts['major']}{facts['minor']}",
         multiprocessors=facts["multiProcessorCount"],
         l2_bytes=facts["l2CacheSize"],
         warp=facts["warpSize"],
@@ -62,11 +64,15 @@ def find_card() -> Card | None:
 
 def why_missing(dialect: str) -> str:
     card = _probe()
-    reason = card if isinstance(card, str) else f"the GPU here is a {card.name} ({card.limits.arch})"
+    reason = (
+        card if isinstance(card, str) else f"the GPU here is a {card.name} ({card.limits.arch})"
+    )
     if "cupy" not in sys.modules and not importlib.util.find_spec("cupy"):
         extra = _EXTRAS[dialect]
         reason += f'; CuPy comes with the `{extra}` extra (pip install ".[{extra}]")'
-    return f"{reason}. Without a device, `autotune check` and `emulate=True` run GPU code on the CPU"
+    return (
+        f"{reason}. Without a device, `autotune check` and `emulate=True` run GPU code on the CPU"
+    )
 
 
 def cupy_module() -> Any:

@@ -68,13 +68,17 @@ def run_library(xp: Any, function: str, operands: Sequence[Any], scalar: Any) ->
 
 def _host_array(address: int, dtype: str, first: int = 0, count: int = 1) -> Any:
     size = itemsize(dtype)
-    return np.frombuffer((ctypes.c_char * (count * size)).from_address(address + first * size), dtype)
+    return np.frombuffer(
+        (ctypes.c_char * (count * size)).from_address(address + first * size), dtype
+    )
 
 
 class Driver:
     """Serves the device calls of one run of the host code."""
 
-    def __init__(self, device: Device, calls: Sequence[DeviceCall], resident: Mapping[str, Buffer]) -> None:
+    def __init__(
+        self, device: Device, calls: Sequence[DeviceCall], resident: Mapping[str, Buffer]
+    ) -> None:
         self.device = device
         self.calls = calls
         self.buffers = dict(resident)
@@ -112,14 +116,20 @@ class Driver:
                 self._copy(call, addresses[0], numbers[0], numbers[1])
             case Kernel() if min(numbers[:3]) > 0:
                 arguments = [self.buffers[name] for name in call.buffers]
-                arguments += [_host_array(addresses[n], dtype)[0] for n, dtype in enumerate(call.scalars)]
-                arguments += [np.dtype(dtype).type(numbers[3 + n]) for n, dtype in enumerate(call.indices)]
+                arguments += [
+                    _host_array(addresses[n], dtype)[0] for n, dtype in enumerate(call.scalars)
+                ]
+                arguments += [
+                    np.dtype(dtype).type(numbers[3 + n]) for n, dtype in enumerate(call.indices)
+                ]
                 self.device.launch(call, numbers[:3], arguments + self._fault_flag(call))
             case LibraryCall(function, names, rank, dtype):
                 width = 1 + 2 * rank
                 rows = (numbers[n * width : (n + 1) * width] for n in range(len(names)))
                 windows = [
-                    Window(self.buffers[name], row[0], tuple(row[1 : 1 + rank]), tuple(row[1 + rank :]))
+                    Window(
+                        self.buffers[name], row[0], tuple(row[1 : 1 + rank]), tuple(row[1 + rank :])
+                    )
                     for name, row in zip(names, rows, strict=True)
                 ]
                 if all(all(window.shape) for window in windows):

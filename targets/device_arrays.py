@@ -30,7 +30,9 @@ def as_device_array(value: Any) -> Any:
         foreign = hasattr(value, "__dlpack__") and not isinstance(value, cupy.ndarray)
         array = cupy.from_dlpack(value) if foreign else cupy.asarray(value)
     except (BufferError, RuntimeError, TypeError, ValueError) as error:
-        raise UsageError(f"cannot use this {type(value).__name__} as a device array: {error}") from None
+        raise UsageError(
+            f"cannot use this {type(value).__name__} as a device array: {error}"
+        ) from None
     if array.device.id != cupy.cuda.runtime.getDevice():
         raise UsageError(f"an array is on GPU {array.device.id}: make that the current device")
     return array

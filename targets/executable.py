@@ -46,7 +46,9 @@ def compile_artifact(artifact: Artifact) -> Binary:
     if not target.gpu or not names:
         return Binary(artifact, host)
     if target.emulated:
-        return Binary(artifact, host, compile_emulated(artifact.device_source, names, target.gpu.warp))
+        return Binary(
+            artifact, host, compile_emulated(artifact.device_source, names, target.gpu.warp)
+        )
     source, arch = artifact.device_source, target.gpu.arch
     return Binary(artifact, host, *compile_kernels(source, target.name, arch, artifact.strict_fp))
 
@@ -62,7 +64,9 @@ class Executable:
         try:
             self._entry = getattr(ctypes.CDLL(str(path)), ENTRY_POINT)
         except OSError as error:
-            raise SetupError(f"cannot load {path}: {error}. Delete it, or set AUTOTUNE_CACHE.") from None
+            raise SetupError(
+                f"cannot load {path}: {error}. Delete it, or set AUTOTUNE_CACHE."
+            ) from None
         self._mirrored = {call.array for call in self.artifact.calls if isinstance(call, Copy)}
 
     @cached_property
@@ -123,5 +127,7 @@ class Executable:
 def shape_of(container: Container, sizes: Mapping[str, int]) -> tuple[int, ...]:
     shape = tuple(evaluate(extent, sizes) for extent in container.shape)
     if min(shape, default=0) < 0:
-        raise KernelFault(f"the array `{container.name}` would have the negative extent {min(shape)}")
+        raise KernelFault(
+            f"the array `{container.name}` would have the negative extent {min(shape)}"
+        )
     return shape

@@ -48,7 +48,11 @@ def nvrtc() -> Any:
 def run_nvrtc(source: str, arch: str, strict_fp: bool = False) -> dict[str, bytes]:
     """The `CUBIN`, the `PTX` and the `ProgramLog` of a source."""
     api = nvrtc()
-    options = [f"--gpu-architecture={arch}", f"--fmad={'false' if strict_fp else 'true'}", "--ptxas-options=-v"]
+    options = [
+        f"--gpu-architecture={arch}",
+        f"--fmad={'false' if strict_fp else 'true'}",
+        "--ptxas-options=-v",
+    ]
     _, program = api.nvrtcCreateProgram(source.encode(), b"kernel.cu", 0, [], [])
 
     def fetch(what: str) -> bytes:
@@ -59,7 +63,9 @@ def run_nvrtc(source: str, arch: str, strict_fp: bool = False) -> dict[str, byte
     try:
         (status,) = api.nvrtcCompileProgram(program, len(options), [o.encode() for o in options])
         if status != api.nvrtcResult.NVRTC_SUCCESS:
-            raise BuildError(f"NVRTC failed:\n{fetch('ProgramLog').decode(errors='replace')[-2000:]}")
+            raise BuildError(
+                f"NVRTC failed:\n{fetch('ProgramLog').decode(errors='replace')[-2000:]}"
+            )
         return {what: fetch(what) for what in ("CUBIN", "PTX", "ProgramLog")}
     finally:
         api.nvrtcDestroyProgram(program)
@@ -77,7 +83,9 @@ def hip_toolchain() -> tuple[Compiler, list[str]]:
     return Compiler.find("HIP_CLANG", names, advice), [f"--rocm-path={root}", *libraries]
 
 
-def compile_kernels(source: str, dialect: str, arch: str, strict_fp: bool) -> tuple[CachedFile, Resources]:
+def compile_kernels(
+    source: str, dialect: str, arch: str, strict_fp: bool
+) -> tuple[CachedFile, Resources]:
     made: dict[str, bytes] = {}
     if dialect == "cuda":
         inputs: object = (source, arch, strict_fp, nvrtc().nvrtcVersion()[1:])
@@ -88,7 +96,10 @@ def compile_kernels(source: str, dialect: str, arch: str, strict_fp: bool) -> tu
     else:
         compiler, flags = hip_toolchain()
         flags += [f"--offload-arch={arch}", "--cuda-device-only", "--no-gpu-bundle-output", "-O3"]
-        flags += [f"-ffp-contract={'off' if strict_fp else 'fast'}", "-Rpass-analysis=kernel-resource-usage"]
+        flags += [
+            f"-ffp-contract={'off' if strict_fp else 'fast'}",
+            "-Rpass-analysis=kernel-resource-usage",
+        ]
         inputs = (source, compiler, flags)
 
         def make() -> None:

@@ -35,7 +35,10 @@ class Target:
 def cpu_facts() -> dict[str, str]:
     info = Path("/proc/cpuinfo")
     first = info.read_text().partition("\n\n")[0] if info.exists() else ""
-    return {key.strip(): value.strip() for key, _, value in (line.partition(":") for line in first.splitlines())}
+    return {
+        key.strip(): value.strip()
+        for key, _, value in (line.partition(":") for line in first.splitlines())
+    }
 
 
 def _cache_bytes(index: int, default: int) -> int:
@@ -48,12 +51,16 @@ def _cache_bytes(index: int, default: int) -> int:
 def host() -> Target:
     facts = cpu_facts()
     flags = facts.get("flags", "").split()
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    cores = (
+        len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    )
     wanted = os.environ.get("OMP_NUM_THREADS", "")
     cores = int(wanted) if wanted.isdecimal() and int(wanted) else cores
     vector_bytes = 64 if "avx512f" in flags else 32 if "avx" in flags else 16
     registers = 16 if flags and vector_bytes < 64 else 32
-    limits = CpuLimits(cores, vector_bytes, registers, _cache_bytes(0, 32 << 10), _cache_bytes(2, 1 << 20))
+    limits = CpuLimits(
+        cores, vector_bytes, registers, _cache_bytes(0, 32 << 10), _cache_bytes(2, 1 << 20)
+    )
     # Virtual machines give several generations of a processor the same name.
     model = facts.get("model name") or f"{platform.machine()} {facts.get('CPU part', '')}".strip()
     generation = f" ({facts['cpu family']}.{facts['model']})" if "cpu family" in facts else ""

@@ -33,9 +33,13 @@ class Compiler:
         for name in chosen[:1] or candidates:
             if path := shutil.which(name):
                 real = Path(path).resolve()
-                return Compiler((path, *chosen[1:]), f"{real} {real.stat().st_size} {real.stat().st_mtime}")
+                return Compiler(
+                    (path, *chosen[1:]), f"{real} {real.stat().st_size} {real.stat().st_mtime}"
+                )
         if chosen:
-            raise SetupError(f"{variable} names `{chosen[0]}`, which is not there. Unset it, or {advice}.")
+            raise SetupError(
+                f"{variable} names `{chosen[0]}`, which is not there. Unset it, or {advice}."
+            )
         raise SetupError(f"found none of {', '.join(candidates)}: {advice}, or set {variable}.")
 
     @property
@@ -74,7 +78,10 @@ def c_compiler() -> Compiler:
 
 def c_flags(compiler: Compiler, cpu: CpuLimits, strict_fp: bool, threads: bool) -> list[str]:
     flags = ["-O3", "-std=gnu11", "-fPIC", "-shared", "-fno-math-errno", "-fno-trapping-math"]
-    flags += [f"-ffp-contract={'off' if strict_fp else 'fast'}", "-fopenmp" if threads else "-fopenmp-simd"]
+    flags += [
+        f"-ffp-contract={'off' if strict_fp else 'fast'}",
+        "-fopenmp" if threads else "-fopenmp-simd",
+    ]
     if platform.machine() != "x86_64":
         return [*flags, "-mcpu=native", "-lm"]
     flags += ["-march=native", f"-mprefer-vector-width={8 * cpu.vector_bytes}"]

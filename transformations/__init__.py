@@ -28,4 +28,32 @@ from autotune.transformations.tiling import LoopTiling
 from autotune.transformations.unrolling import LoopUnrolling
 from autotune.transformations.vectorization import Vectorization
 
-__all__ = ['BlockCooperation', 'BlockGrouping', 'BoundsPropagation', 'DoubleBuffering', 'GpuOffload', 'LibraryOffload', 'LocalAccumulation', 'LoopCollapse', 'LoopDistribution', 'LoopFusion', 'LoopInterchange', 'LoopTiling', 'LoopUnrolling', 'LoopWidening', 'Multithreading', 'NestedParallelization', 'Normalization', 'Packing', 'Schedule', 'SerialOffload', 'SharedMemoryStaging', 'ThreadCoarsening', 'TilePadding', 'TransferExtraction', 'TransferMinimization', 'Transformation', 'Vectorization']
+__all__ = [
+    "BlockCooperation",
+    "BlockGrouping",
+    "BoundsPropagation",
+    "DoubleBuffering",
+    "GpuOffload",
+    "LibraryOffload",
+    "LocalAccumulation",
+    "LoopCollapse",
+    "LoopDistribution",
+    "LoopFusion",
+    "LoopInterchange",
+    "LoopTiling",
+    "LoopUnrolling",
+    "LoopWidening",
+    "Multithreading",
+    "NestedParallelization",
+    "Normalization",
+    "Packing",
+    "Schedule",
+    "SerialOffload",
+    "SharedMemoryStaging",
+    "ThreadCoarsening",
+    "TilePadding",
+    "TransferExtraction",
+    "TransferMinimization",
+    "Transformation",
+    "Vectorization",
+]

@@ -6,7 +6,17 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import MISSING, dataclass, fields, replace
 from functools import cache
-from typing import Annotated, Any, ClassVar, Self, TypeAlias, TypeVar, get_args, get_origin, get_type_hints
+from typing import (
+    Annotated,
+    Any,
+    ClassVar,
+    Self,
+    TypeAlias,
+    TypeVar,
+    get_args,
+    get_origin,
+    get_type_hints,
+)
 
 from autotune.ir.errors import IllegalScheduleError, UsageError, unknown
 from autotune.ir.nodes import Program
@@ -15,7 +25,9 @@ T = TypeVar("T")
 LoopName: TypeAlias = Annotated[str, "loop"]
 ArrayName: TypeAlias = Annotated[str, "array"]
 KernelName: TypeAlias = Annotated[str, "kernel"]
-_ELEMENT_TYPES: dict[Any, str] = {name: get_args(name)[1] for name in (LoopName, ArrayName, KernelName)}
+_ELEMENT_TYPES: dict[Any, str] = {
+    name: get_args(name)[1] for name in (LoopName, ArrayName, KernelName)
+}
 
 
 def require(condition: object, reason: str) -> None:
@@ -84,7 +96,10 @@ class Transformation(ABC):
                 parameters[field.name] = list(value) if field.repeated else value
                 continue
             for name in value if field.repeated else [value]:
-                subgraph[str(len(subgraph))] = {"element_id": name, "type": _ELEMENT_TYPES[field.type]}
+                subgraph[str(len(subgraph))] = {
+                    "element_id": name,
+                    "type": _ELEMENT_TYPES[field.type],
+                }
         kind = type(self).__name__
         return {"transformation_type": kind, "parameters": parameters, "subgraph": subgraph}
 
@@ -103,7 +118,13 @@ class Transformation(ABC):
 
 
 _STEP_KEYS = ("transformation_type", "parameters", "subgraph")
-_JSON_NAMES = {dict: "an object", list: "a list", str: "text", int: "an integer", bool: "true or false"}
+_JSON_NAMES = {
+    dict: "an object",
+    list: "a list",
+    str: "text",
+    int: "an integer",
+    bool: "true or false",
+}
 
 
 def expect(value: object, kind: type[T], what: str) -> T:
@@ -123,9 +144,13 @@ def _read_elements(cls: type[Transformation], subgraph: dict[str, Any]) -> dict[
     spare = len(names) - len(wanted)
     if spare < 0 or (spare and not any(field.repeated for field in wanted)):
         listed = ", ".join(field.name for field in wanted) or "nothing"
-        raise UsageError(f"the subgraph of {cls.__name__} names {listed}, not {len(names)} elements")
+        raise UsageError(
+            f"the subgraph of {cls.__name__} names {listed}, not {len(names)} elements"
+        )
     return {
-        field.name: tuple(names.pop(0) for _ in range(spare + 1)) if field.repeated else names.pop(0)
+        field.name: tuple(names.pop(0) for _ in range(spare + 1))
+        if field.repeated
+        else names.pop(0)
         for field in wanted
     }
 

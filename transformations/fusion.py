@@ -40,7 +40,9 @@ class LoopFusion(Transformation):
             Part((first,), first.body, (ZERO, index)),
             Part((second,), second.body, (ONE, Sym(second.name))),
         ]
-        if broken := broken_dependence(parts, [(index, ZERO), (behind, ONE)], context(program, path)):
+        if broken := broken_dependence(
+            parts, [(index, ZERO), (behind, ONE)], context(program, path)
+        ):
             raise IllegalScheduleError(f"{broken}: `{second.name}` cannot join `{first.name}`")
         moved = replace(
             second,

@@ -24,7 +24,9 @@ class Multithreading(Transformation):
         require_between(self.chunk, 0, 2**20, "the chunk")
         loop, path = serial_loop(program, self.loop)
         problem = f"loop `{loop.name}` cannot run on threads"
-        require(not launch_of(path) and not find_all(loop.body, Launch), f"{problem}: it is GPU work")
+        require(
+            not launch_of(path) and not find_all(loop.body, Launch), f"{problem}: it is GPU work"
+        )
         require(
             not mapped([*path, *walk(loop.body)], Mode.THREADS) and not mapped(path, Mode.VECTOR),
             f"{problem}: a loop around or inside it is parallel already",

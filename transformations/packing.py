@@ -5,7 +5,20 @@ from dataclasses import dataclass, replace
 
 from autotune.ir.dependences import Part, context, meetings
 from autotune.ir.domains import Nest
-from autotune.ir.expr import FALSE, Const, Expr, Load, Op, Sym, can_fail, const, loads, op, symbols, with_args
+from autotune.ir.expr import (
+    FALSE,
+    Const,
+    Expr,
+    Load,
+    Op,
+    Sym,
+    can_fail,
+    const,
+    loads,
+    op,
+    symbols,
+    with_args,
+)
 from autotune.ir.nodes import Assign, Body, Loop, Mode, Program
 from autotune.ir.simplify import simplify
 from autotune.ir.tree import (
@@ -50,13 +63,21 @@ class Packing(Transformation):
             cells: dict[Expr, Load] = {}
             for operand in dict.fromkeys(_invariant_parts(statement.value, self.across)):
                 used = loads(operand)
-                if symbols(operand) & indices and not any(x in changing or x.array in private for x in used):
+                if symbols(operand) & indices and not any(
+                    x in changing or x.array in private for x in used
+                ):
                     name = f"{loop.name}.pack{len(buffers) or ''}"
-                    buffers.append(Buffer.over(program, name, operand.dtype, symbols(operand), outer, inner))
+                    buffers.append(
+                        Buffer.over(program, name, operand.dtype, symbols(operand), outer, inner)
+                    )
                     cells[operand] = buffers[-1].cell
                     copies += _copy(buffers[-1], operand)
-            body = splice(body, statement, [replace(statement, value=_replaced(statement.value, cells))])
-        require(buffers, f"inside `{loop.name}`, loop `{self.across}` reuses nothing that is constant")
+            body = splice(
+                body, statement, [replace(statement, value=_replaced(statement.value, cells))]
+            )
+        require(
+            buffers, f"inside `{loop.name}`, loop `{self.across}` reuses nothing that is constant"
+        )
         require_unused(program, [buffer.container.name for buffer in buffers])
         declared = loop.locals + tuple(buffer.container for buffer in buffers)
         return with_replaced(program, loop, replace(loop, body=copies + body, locals=declared))

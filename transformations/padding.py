@@ -4,14 +4,13 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 from autotune.ir.dependences import accesses
-from autotune.ir.expr import Const, Expr, Load, can_fail, loads, operands_of, symbols
+from autotune.ir.expr import Const, Load, can_fail, loads, operands_of, symbols
 from autotune.ir.kernels import is_index_guard
-from autotune.ir.nodes import Assign, Body, If, Launch, Loop, Program, Statement
+from autotune.ir.nodes import Assign, If, Launch, Loop, Program, Statement
 from autotune.ir.polyhedra import Formula, IslSet, without_parameters
 from autotune.ir.tree import (
     Path,
     exact_ranges,
-    find_all,
     guarded,
     locate,
     loops_of,
@@ -41,11 +40,15 @@ class TilePadding(Transformation):
         padded = replace(loop, start=Const(low), stop=Const(high + 1), body=body)
         scopes = [(n, step) for n, step in enumerate(path) if isinstance(step, Loop | Launch)]
         depth_of = {c.name: n for n, scope in scopes for c in scope.locals}
-        stores = [[(s, p) for s, p in walk_paths([x]) if isinstance(s, Assign)] for x in (loop, padded)]
+        stores = [
+            [(s, p) for s, p in walk_paths([x]) if isinstance(s, Assign)] for x in (loop, padded)
+        ]
         for (store, before), (_, after) in zip(*stores, strict=True):
             touched = [x for x in loads(store.value) if x.args] + [store.target]
             require(
-                store.combine and not can_fail(store.value) and all(x.array in depth_of for x in touched),
+                store.combine
+                and not can_fail(store.value)
+                and all(x.array in depth_of for x in touched),
                 f"{problem}: it touches more than packed operands and a local accumulator",
             )
             depth = depth_of[store.target.array] + 1

@@ -27,9 +27,13 @@ _PATIENCE = 100
 
 
 @overload
-def kernel(fn: Function, target: str = ..., db: Location = ..., strict_fp: bool = ...) -> Kernel: ...
+def kernel(
+    fn: Function, target: str = ..., db: Location = ..., strict_fp: bool = ...
+) -> Kernel: ...
 @overload
-def kernel(*, target: str = ..., db: Location = ..., strict_fp: bool = ...) -> Callable[[Function], Kernel]: ...
+def kernel(
+    *, target: str = ..., db: Location = ..., strict_fp: bool = ...
+) -> Callable[[Function], Kernel]: ...
 def kernel(
     fn: Function | None = None, target: str = "auto", db: Location = None, strict_fp: bool = False
 ) -> Kernel | Callable[[Function], Kernel]:
@@ -41,7 +45,9 @@ def kernel(
 
 def prepare(k: Function, args: Sequence[Any]) -> tuple[Kernel, Call]:
     if not isinstance(args, tuple | list):
-        raise UsageError(f"`args` must be a tuple of the kernel's arguments, not {type(args).__name__}")
+        raise UsageError(
+            f"`args` must be a tuple of the kernel's arguments, not {type(args).__name__}"
+        )
     made = k if isinstance(k, Kernel) else Kernel(k)
     return made, made.definition.bind(args)
 
@@ -51,7 +57,9 @@ def require_count(name: str, value: object, least: int = 0) -> None:
         raise UsageError(f"`{name}` must be a whole number of at least {least}, not {value!r}")
 
 
-def lookup(k: Function, args: Sequence[Any], *, target: str | None = None, db: Location = None) -> Record | None:
+def lookup(
+    k: Function, args: Sequence[Any], *, target: str | None = None, db: Location = None
+) -> Record | None:
     """The stored schedule for these sizes, else that of the nearest size which is legal for them."""
     made, call = prepare(k, args)
     with COMPILING:
@@ -105,8 +113,12 @@ def build(
 ) -> Built:
     """Compile one schedule, or the default. With `emulate`, GPU code runs on the CPU."""
     if not isinstance(schedule, Schedule | None):
-        raise UsageError("`schedule` must be a Schedule: see Schedule.from_json and Record.schedule")
+        raise UsageError(
+            "`schedule` must be a Schedule: see Schedule.from_json and Record.schedule"
+        )
     made, call = prepare(k, args)
     machine = call.target(target or made.target, arch, emulate)
     with COMPILING:
-        return Built(made.definition, call, machine, schedule or default_schedule(call.program, machine))
+        return Built(
+            made.definition, call, machine, schedule or default_schedule(call.program, machine)
+        )

@@ -85,9 +85,13 @@ class Arguments:
             if isinstance(array, np.ndarray) and not array.flags.writeable:
                 raise UsageError(f"the kernel writes to `{name}`, which is read-only: pass a copy")
             if _overlaps_itself(array):
-                raise UsageError(f"the kernel writes to `{name}`, whose elements overlap each other")
+                raise UsageError(
+                    f"the kernel writes to `{name}`, whose elements overlap each other"
+                )
         for first, second in combinations(self.originals, 2):
-            if (first in written or second in written) and _overlap(self.arrays[first], self.arrays[second]):
+            if (first in written or second in written) and _overlap(
+                self.arrays[first], self.arrays[second]
+            ):
                 raise UsageError(
                     f"`{first}` and `{second}` overlap, and the kernel writes to one of them: "
                     "pass a copy, or the very same array for both"
@@ -105,7 +109,9 @@ class Arguments:
 
 def _dtype_of(name: str, array: Any) -> str:
     if array.dtype.name not in DTYPES:
-        raise UsageError(f"argument `{name}` has dtype {array.dtype}: use one of {', '.join(DTYPES)}")
+        raise UsageError(
+            f"argument `{name}` has dtype {array.dtype}: use one of {', '.join(DTYPES)}"
+        )
     return str(array.dtype.name)
 
 

@@ -41,7 +41,11 @@ class Kernel:
     generation: ClassVar[int] = 0
 
     def __init__(
-        self, function: Callable[..., Any], target: str = "auto", db: Location = None, strict_fp: bool = False
+        self,
+        function: Callable[..., Any],
+        target: str = "auto",
+        db: Location = None,
+        strict_fp: bool = False,
     ) -> None:
         self.definition = Source(function, strict_fp)
         functools.update_wrapper(self, function)
@@ -116,5 +120,7 @@ class Built:
     def _executable(self, call: Call) -> Executable:
         with COMPILING:
             if call.program not in self._executables:
-                self._executables[call.program] = compile_schedule(call.program, self.schedule, self.target)
+                self._executables[call.program] = compile_schedule(
+                    call.program, self.schedule, self.target
+                )
             return self._executables[call.program]

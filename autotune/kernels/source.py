@@ -16,9 +16,9 @@ from autotune.frontends.signature import Lifted
 from autotune.ir.bounds import resolve, size_symbols
 from autotune.ir.errors import UnsupportedError, UsageError
 from autotune.ir.expr import Expr
-from autotune.ir.simplify import evaluate
 from autotune.ir.nodes import Program
 from autotune.ir.printer import fingerprint
+from autotune.ir.simplify import evaluate
 from autotune.kernels.arguments import Arguments
 from autotune.results.records import StudyKey
 from autotune.targets.machine import Target, find_target
@@ -90,7 +90,9 @@ class Source:
         try:
             bound = self.signature.bind(*args, **keywords or {})
         except TypeError as error:
-            raise UsageError(f"wrong arguments for `{self.function.__name__}{self.signature}`: {error}") from None
+            raise UsageError(
+                f"wrong arguments for `{self.function.__name__}{self.signature}`: {error}"
+            ) from None
         bound.apply_defaults()
         arguments = Arguments(bound.arguments)
         types = tuple(arguments.types.values())

@@ -42,7 +42,9 @@ def stored_records(call: Call, target: Target, db: Location) -> Iterator[Record]
 
     for record in Database(db).records(call.key(target), list(call.sizes)):
         # That nothing beat the plain loops at one size says nothing about another.
-        if (record.exact or record.schedule.steps) and is_legal(record.schedule, call.program, target):
+        if (record.exact or record.schedule.steps) and is_legal(
+            record.schedule, call.program, target
+        ):
             yield record
 
 

@@ -122,7 +122,10 @@ def operate(builder: Builder, name: str, operands: Sequence[Scalar], python: boo
     deciding = [case for case in cases if not folded[case]] or cases
     if storage(loops[case][1] for case in deciding) != result:
         deciding = cases
-    inputs = [np.result_type(*dtypes).name for dtypes in zip(*(loops[c][0] for c in deciding), strict=True)]
+    inputs = [
+        np.result_type(*dtypes).name
+        for dtypes in zip(*(loops[c][0] for c in deciding), strict=True)
+    ]
     if name in _COMPARISONS and not set(inputs) & set(FLOATS):
         return Scalar(builder.simplify(_compare_integers(name, *(o.expr for o in operands))), kinds)
     args = [narrowed(builder, o.expr, dtype) for o, dtype in zip(operands, inputs, strict=True)]
@@ -173,7 +176,9 @@ def _types(
 
 def _compare_integers(name: str, left: Expr, right: Expr) -> Expr:
     """Integers compare by value, whatever their types."""
-    common = left.dtype if left.dtype == right.dtype else np.result_type(left.dtype, right.dtype).name
+    common = (
+        left.dtype if left.dtype == right.dtype else np.result_type(left.dtype, right.dtype).name
+    )
     if common not in FLOATS:
         return op(_COMPARISONS[name], cast(left, common), cast(right, common))
     signed = left if left.dtype in SIGNED else right

@@ -32,7 +32,9 @@ def subscripted(builder: Builder, array: Array, key: Value) -> Array:
         fixed.append(builder.check("index", (index(builder, item), extent), "index out of range"))
     if len(fixed) < len(array.shape):
         fixed = [builder.hold("row", subscript) for subscript in fixed]
-    return Array(array.container, array.shape[len(fixed) :], lambda rest: array.place([*fixed, *rest]))
+    return Array(
+        array.container, array.shape[len(fixed) :], lambda rest: array.place([*fixed, *rest])
+    )
 
 
 def element_or_view(view: Array) -> Value:

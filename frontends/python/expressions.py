@@ -146,7 +146,9 @@ class Expressions(ABC):
         if (condition := self.builder.simplify(op("not", condition))) != FALSE:
             # As a branch, a condition on sizes alone is decided before the call runs.
             with self.builder.nested() as failing:
-                self.builder.hold("failed", self.builder.bounded("outside", Const(0), 0, 0, problem))
+                self.builder.hold(
+                    "failed", self.builder.bounded("outside", Const(0), 0, 0, problem)
+                )
             self.builder.statements.append(If(condition, tuple(failing)))
 
     def test(self, node: ast.expr) -> Expr:
@@ -169,7 +171,9 @@ class Expressions(ABC):
             return arrays.attribute(self.builder, owner, name)
         if isinstance(owner, Static):
             return self.outside.watched(name, partial(getattr, owner.value, name))
-        raise self.builder.refuse(f"`.{name}` of {describe(owner)} is not supported", "Use a function")
+        raise self.builder.refuse(
+            f"`.{name}` of {describe(owner)} is not supported", "Use a function"
+        )
 
     def item(self, owner: Value, key: Value) -> Value:
         if isinstance(owner, Array):
@@ -203,7 +207,9 @@ class Expressions(ABC):
     def operator(self, operator: ast.AST, operands: Sequence[Value]) -> Value:
         if isinstance(operator, ast.Is | ast.IsNot) and NONE in operands:
             return Scalar.of((operands[0] == operands[1]) == isinstance(operator, ast.Is))
-        if isinstance(operator, ast.Eq | ast.NotEq) and all(isinstance(o, Static) for o in operands):
+        if isinstance(operator, ast.Eq | ast.NotEq) and all(
+            isinstance(o, Static) for o in operands
+        ):
             return Scalar.of((operands[0] == operands[1]) == isinstance(operator, ast.Eq))
         if type(operator) not in _UFUNC_OF:
             raise self.builder.refuse("this operator is not supported", "Write it out as loops")

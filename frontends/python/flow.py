@@ -83,7 +83,10 @@ class _Structurer:
                 target: ast.expr = ast.Name(RESULT, ast.Store())
                 if self.items is not None:
                     target = ast.Tuple([ast.Name(n, ast.Store()) for n in self.items], ast.Store())
-                return [_at(ast.Assign([target], value), statement), _set(_RETURNED, True, statement)]
+                return [
+                    _at(ast.Assign([target], value), statement),
+                    _set(_RETURNED, True, statement),
+                ]
             case ast.For() | ast.While():
                 return self.loop(statement, loop)
         return [statement]
@@ -124,7 +127,9 @@ def live_before(body: Sequence[ast.stmt], live: set[str]) -> set[str]:
     for statement in reversed(body):
         match statement:
             case ast.If(test, then, orelse):
-                live = _names([test], ast.Load) | live_before(then, live) | live_before(orelse, live)
+                live = (
+                    _names([test], ast.Load) | live_before(then, live) | live_before(orelse, live)
+                )
             case ast.For(target, iterable, inner):
                 carried = live_before(inner, set()) - assigned([target])
                 live = live | carried | _names([iterable, target], ast.Load)

@@ -180,7 +180,8 @@ def _enumerate(builder: Builder, iterable: Value, start: Value = ZERO_VALUE) -> 
     first = Scalar(builder.hold("first", first.expr), first.kinds)
     if isinstance(iterable, tuple):
         return tuple(
-            (operate(builder, "add", [first, Scalar.of(n)]), item) for n, item in enumerate(iterable)
+            (operate(builder, "add", [first, Scalar.of(n)]), item)
+            for n, item in enumerate(iterable)
         )
     items = sequenced(builder, iterable)
 
@@ -249,9 +250,15 @@ FUNCTIONS: dict[Any, Handler] = {
     **{getattr(math, n): partial(_predicate, n) for n in ("isnan", "isinf", "isfinite")},
     math.gamma: partial(_math, "tgamma"),
     math.fabs: partial(_math, "abs"),
-    math.pow: lambda builder, x, y: _operator("power", builder, *(_float(builder, v) for v in (x, y))),
-    math.radians: lambda builder, x: _float(builder, _ufunc(np.radians, builder, _float(builder, x))),
-    math.degrees: lambda builder, x: _float(builder, _ufunc(np.degrees, builder, _float(builder, x))),
+    math.pow: lambda builder, x, y: _operator(
+        "power", builder, *(_float(builder, v) for v in (x, y))
+    ),
+    math.radians: lambda builder, x: _float(
+        builder, _ufunc(np.radians, builder, _float(builder, x))
+    ),
+    math.degrees: lambda builder, x: _float(
+        builder, _ufunc(np.degrees, builder, _float(builder, x))
+    ),
     **{getattr(np, name): partial(_ufunc, getattr(np, name)) for name in UFUNCS},
     **{np.dtype(dtype).type: partial(_as_dtype, dtype) for dtype in DTYPES},
     np.clip: _clip,
@@ -263,5 +270,7 @@ FUNCTIONS: dict[Any, Handler] = {
     np.empty_like: partial(_new_like, NONE),
     np.zeros_like: partial(_new_like, ZERO_VALUE),
     np.ones_like: partial(_new_like, Scalar.of(1)),
-    np.full_like: lambda builder, a, fill_value, dtype=NONE: _new_like(fill_value, builder, a, dtype),
+    np.full_like: lambda builder, a, fill_value, dtype=NONE: _new_like(
+        fill_value, builder, a, dtype
+    ),
 }

@@ -182,7 +182,9 @@ class Frame(Expressions):
             raise self.builder.refuse(
                 "only single elements can be assigned", "Give every subscript, in a loop"
             )
-        self.builder.assign(view.at(()), stored(self.builder, scalar(self.builder, value), view.dtype))
+        self.builder.assign(
+            view.at(()), stored(self.builder, scalar(self.builder, value), view.dtype)
+        )
 
     def update(self, node: ast.AugAssign) -> None:
         operand = partial(self.value, node.value)
@@ -234,7 +236,9 @@ class Frame(Expressions):
         bound = None
         if not isinstance(before, Scalar) or before.bound:
             bound = self.builder.declare(f"has_{label}", BOOL).at()
-            self.builder.assign(bound, before.bound if isinstance(before, Scalar) and before.bound else FALSE)
+            self.builder.assign(
+                bound, before.bound if isinstance(before, Scalar) and before.bound else FALSE
+            )
         self.slots[name] = slot = _Slot(cell, kinds, frozenset(), bound)
         start = before.expr if isinstance(before, Scalar) else FALSE
         self.builder.assign(cell, preserved(self.builder, start, cell.dtype))

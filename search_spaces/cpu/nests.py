@@ -46,7 +46,9 @@ def cpu_nest(draft: Draft, name: str, cpu: CpuLimits, may_thread: bool = True) -
     threaded = _thread_loop(draft, order, cpu) if may_thread else None
     if is_leaf and threaded == order[-1]:
         # One loop cannot be both threads and vectors: give each a level.
-        size = draft.choose(f"{threaded}:share", (8, 64, 256, 1024, 4096), draft.trips(threaded) // (8 * cpu.cores))
+        size = draft.choose(
+            f"{threaded}:share", (8, 64, 256, 1024, 4096), draft.trips(threaded) // (8 * cpu.cores)
+        )
         if draft.attempt(LoopTiling((threaded,), (size,))):
             order[-1:], threaded = [f"{threaded}.o", f"{threaded}.i"], f"{threaded}.o"
             order = order[-1:]
@@ -56,7 +58,9 @@ def cpu_nest(draft: Draft, name: str, cpu: CpuLimits, may_thread: bool = True) -
         cpu_body(draft, draft.loop(order[-1]).body, cpu, may_thread and not threaded)
     if threaded:
         chunks = (0, 1, 4, 16, 64)
-        default = max(draft.trips(threaded) // (32 * cpu.cores), 1) * is_uneven(draft.loop(threaded))
+        default = max(draft.trips(threaded) // (32 * cpu.cores), 1) * is_uneven(
+            draft.loop(threaded)
+        )
         # Handing out chunks by turns would make a reduction's rounding vary from run to run.
         is_map = draft.verdict(threaded).kind is Kind.MAP
         chunk = draft.choose(f"{threaded}:chunk", chunks, default, cautious=True) if is_map else 0
@@ -68,7 +72,11 @@ def _ordered(draft: Draft, names: list[str]) -> list[str]:
     outer, inner = names[:-3], names[-3:]
     if len(inner) < 2:
         return names
-    legal = {" ".join(order): order for order in permutations(inner) if list(order) == inner or draft.preview(LoopInterchange(order))}
+    legal = {
+        " ".join(order): order
+        for order in permutations(inner)
+        if list(order) == inner or draft.preview(LoopInterchange(order))
+    }
     order = legal[draft.choose(f"{names[0]}:order", legal, " ".join(inner), cautious=True)]
     draft.attempt(LoopInterchange(order))
     return [*outer, *order]
@@ -82,7 +90,9 @@ def _tiled(draft: Draft, names: list[str]) -> list[str]:
         return names
     # An access that jumps in the innermost loop and steps in the next needs tiles to reuse lines.
     transposes = any(
-        a.load.args and inner[-2] in symbols(a.load.args[-1]) and inner[-1] in symbols(a.load) - symbols(a.load.args[-1])
+        a.load.args
+        and inner[-2] in symbols(a.load.args[-1])
+        and inner[-1] in symbols(a.load) - symbols(a.load.args[-1])
         for a in accesses(draft.loop(inner[-1]).body)
     )
     if not draft.wants(f"{inner[0]}:tile", transposes and draft.trips(inner[-1]) > 64):
@@ -117,19 +127,30 @@ def _leaf(draft: Draft, order: Sequence[str], cpu: CpuLimits, threaded: str | No
 
         def jammed(factor: int) -> tuple[LoopTiling, LoopInterchange, LoopUnrolling]:
             lanes = f"{around}.i"
-            return LoopTiling((around,), (factor,)), LoopInterchange((inner, lanes)), LoopUnrolling(lanes, factor)
+            return (
+                LoopTiling((around,), (factor,)),
+                LoopInterchange((inner, lanes)),
+                LoopUnrolling(lanes, factor),
+            )
 
         reuses = any(inner in symbols(a.load) and around not in symbols(a.load) for a in found)
         if draft.preview(*jammed(4)):
-            jam = draft.choose(f"{around}:jam", (1, 2, 4, 8), 4 if reuses and draft.trips(around) >= 16 else 1)
+            jam = draft.choose(
+                f"{around}:jam", (1, 2, 4, 8), 4 if reuses and draft.trips(around) >= 16 else 1
+            )
         if jam > 1 and draft.attempt(*jammed(jam)) and threaded == around:
             threaded = f"{around}.o"
-    size = max((itemsize(a.load.dtype) for a in found if inner in symbols(a.load) and a.load.args), default=8)
+    size = max(
+        (itemsize(a.load.dtype) for a in found if inner in symbols(a.load) and a.load.args),
+        default=8,
+    )
     register = cpu.vector_bytes // size
     if draft.preview(Vectorization(inner, register)):
         # Several partial sums hide the latency of an addition.
         is_sum = draft.verdict(inner).kind is Kind.REDUCE and draft.trips(inner) >= 16 * register
-        registers = draft.choose(f"{inner}:vector registers", (0, 1, 2, 4), max(4 // jam, 1) if is_sum else 1)
+        registers = draft.choose(
+            f"{inner}:vector registers", (0, 1, 2, 4), max(4 // jam, 1) if is_sum else 1
+        )
         if registers and draft.attempt(Vectorization(inner, min(register * registers, 128))):
             return threaded
     if (factor := draft.choose(f"{inner}:unroll", (1, 2, 4, 8), 1)) > 1:

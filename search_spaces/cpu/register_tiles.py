@@ -27,18 +27,28 @@ def register_tiles(draft: Draft, nest: Contraction, cpu: CpuLimits, may_thread: 
     lanes = cpu.vector_bytes // size
     work = max(draft.work(name) for name in nest.order)
     threaded = may_thread and draft.wants(f"{i}:tiles:threads", is_worth_threads(work, cpu))
-    vectors = draft.choose(f"{j}:vectors", up_to((1, 2, 4), draft.trips(j) // lanes), cpu.vector_registers // 8)
+    vectors = draft.choose(
+        f"{j}:vectors", up_to((1, 2, 4), draft.trips(j) // lanes), cpu.vector_registers // 8
+    )
     # The accumulators, one row of an operand and a broadcast must all stay in registers.
     most_rows = (cpu.vector_registers - vectors - 1) // vectors
-    height = draft.choose(f"{i}:rows@{vectors}", [n for n in (2, 3, 4, 5, 6, 8, 12, 14) if n <= most_rows], 6)
+    height = draft.choose(
+        f"{i}:rows@{vectors}", [n for n in (2, 3, 4, 5, 6, 8, 12, 14) if n <= most_rows], 6
+    )
     width = min(vectors * lanes, 128)
     other_depth = math.prod(map(draft.trips, nest.other_sums)) or 1
-    depth = draft.choose(f"{k}:depth", up_to((16, 32, 64, 128, 192, 256, 384, 512), draft.trips(k)), 256 // other_depth)
+    depth = draft.choose(
+        f"{k}:depth",
+        up_to((16, 32, 64, 128, 192, 256, 384, 512), draft.trips(k)),
+        256 // other_depth,
+    )
     panel = depth * other_depth * size
     # Rows fill a part of L2, but leave every thread a few blocks.
     rows = min(cpu.l2_bytes // 3 // panel, draft.trips(i) // (4 * cpu.cores if threaded else 1))
     row_tiles = draft.choose(f"{i}:row tiles", (1, 2, 4, 6, 8, 12, 16, 24, 32), rows // height)
-    column_tiles = draft.choose(f"{j}:column tiles", (2, 4, 8, 16, 32, 64, 128, 256), (2 << 20) // panel // width)
+    column_tiles = draft.choose(
+        f"{j}:column tiles", (2, 4, 8, 16, 32, 64, 128, 256), (2 << 20) // panel // width
+    )
     draft.add(
         LoopInterchange((*nest.batch, j, k, i, *nest.other_sums)),
         LoopTiling((j, k, i), (width * column_tiles, depth, height * row_tiles)),

@@ -29,4 +29,6 @@ def can_thread(draft: Draft, name: str) -> bool:
 def is_uneven(loop: Loop) -> bool:
     """Whether some iterations are longer than others, so that equal shares would be unfair."""
     bounds = [bound for inner in find_all(loop.body, Loop) for bound in (inner.start, inner.stop)]
-    return bool(find_all(loop.body, While)) or any(loop.name in symbols(e) or loads(e) for e in bounds)
+    return bool(find_all(loop.body, While)) or any(
+        loop.name in symbols(e) or loads(e) for e in bounds
+    )

@@ -29,7 +29,9 @@ def block_tiles(draft: Draft, nest: Contraction, gpu: GpuLimits) -> None:
     vector = min(16 // itemsize(nest.update.target.dtype), 4)
     results = math.prod(map(draft.trips, (*nest.batch, i, j)))
     # The largest register tile that still gives every multiprocessor a block.
-    items = next((n for n in (2 * vector, 4, 2) if results >= (16 * n) ** 2 * gpu.multiprocessors), 2)
+    items = next(
+        (n for n in (2 * vector, 4, 2) if results >= (16 * n) ** 2 * gpu.multiprocessors), 2
+    )
     threads = {
         i: draft.choose(f"{i}:tiles:threads", (4, 8, 16), 16),
         j: draft.choose(f"{j}:tiles:threads", (8, 16, 32), 16),
@@ -43,7 +45,10 @@ def block_tiles(draft: Draft, nest: Contraction, gpu: GpuLimits) -> None:
     for name in (i, j):
         # Runs of one vector, a block's width apart: wide accesses without bank conflicts.
         run = min(counts[name], vector)
-        draft.add(ThreadCoarsening(name, run), ThreadCoarsening(f"{name}.o", counts[name] // run, threads[name]))
+        draft.add(
+            ThreadCoarsening(name, run),
+            ThreadCoarsening(f"{name}.o", counts[name] // run, threads[name]),
+        )
         mapped[name] = f"{name}.o.o"
         own |= {f"{name}.o.c": counts[name] // run, f"{name}.c": run}
     draft.add(
@@ -52,18 +57,24 @@ def block_tiles(draft: Draft, nest: Contraction, gpu: GpuLimits) -> None:
     )
     batch = [(name, "z", 1) for name in nest.batch[-1:]]
     kernel = map_loops(draft, [*batch, (mapped[i], "y", threads[i]), (mapped[j], "x", threads[j])])
-    draft.add(*(LoopUnrolling(name, count) for name, count in own.items()), LoopUnrolling(f"{k}.i", depth))
+    draft.add(
+        *(LoopUnrolling(name, count) for name, count in own.items()), LoopUnrolling(f"{k}.i", depth)
+    )
     draft.add(LocalAccumulation((*nest.other_sums, f"{k}.o")[0]))
     if draft.wants(f"{k}:tiles:stage", True, cautious=True):
         staged = False
         for array, load in {load.array: load for load in nest.operands}.items():
             # Stored so that a thread's run of items is contiguous.
             swap = len(load.args) > 1 and k in symbols(load.args[-1])
-            staged |= stage(draft, SharedMemoryStaging(f"{k}.o", array, vector, vector * swap, swap), gpu)
+            staged |= stage(
+                draft, SharedMemoryStaging(f"{k}.o", array, vector, vector * swap, swap), gpu
+            )
         for name in own:
             draft.attempt(TilePadding(name))
         if staged and draft.wants(f"{k}:tiles:double buffer", True):
             stage(draft, DoubleBuffering(f"{k}.o"), gpu)
         draft.add(BoundsPropagation(kernel))
-    if (rows := draft.choose(f"{i}:tiles:block rows", (1, 4, 8, 16), 8 if results > 1 << 22 else 1)) > 1:
+    if (
+        rows := draft.choose(f"{i}:tiles:block rows", (1, 4, 8, 16), 8 if results > 1 << 22 else 1)
+    ) > 1:
         draft.add(BlockGrouping(kernel, rows))

@@ -28,7 +28,11 @@ from autotune.transformations import (
 )
 from autotune.transformations.normal_form.loops import stride_cost
 
-_BLOCKS = {"x": (8, 16, 32, 48, 64, 96, 128, 192, 256, 512), "y": (1, 2, 3, 4, 8, 16, 32), "z": (1, 2, 4, 8)}
+_BLOCKS = {
+    "x": (8, 16, 32, 48, 64, 96, 128, 192, 256, 512),
+    "y": (1, 2, 3, 4, 8, 16, 32),
+    "z": (1, 2, 4, 8),
+}
 
 
 def grid(draft: Draft, maps: Sequence[str], rest: Sequence[str], gpu: GpuLimits) -> None:
@@ -44,7 +48,11 @@ def grid(draft: Draft, maps: Sequence[str], rest: Sequence[str], gpu: GpuLimits)
     widen(draft, maps)
     x = maps[-1]
     reads = _reads_by_array(body)
-    crossed = {a for a, found in reads.items() if len(maps) > 1 and any(_crosses(r, x, maps[-2]) for r in found)}
+    crossed = {
+        a
+        for a, found in reads.items()
+        if len(maps) > 1 and any(_crosses(r, x, maps[-2]) for r in found)
+    }
     flat = len(maps) > 1 and draft.wants(f"{top}:collapse", draft.trips(x) < 16, cautious=True)
     while len(maps) > (1 if flat else 3):
         at = len(maps) - 2 if flat else 0
@@ -57,8 +65,14 @@ def grid(draft: Draft, maps: Sequence[str], rest: Sequence[str], gpu: GpuLimits)
     blocks: dict[str, int] = {}
     for name, axis in axes.items():
         room = gpu.threads_per_block // math.prod(blocks.values())
-        default = {"x": 256 if len(maps) == 1 else 32 if crossed else 64, "y": 8 if crossed else 4, "z": 1}[axis]
-        blocks[name] = draft.choose(f"{name}:block {axis}", [n for n in _BLOCKS[axis] if n <= room], default)
+        default = {
+            "x": 256 if len(maps) == 1 else 32 if crossed else 64,
+            "y": 8 if crossed else 4,
+            "z": 1,
+        }[axis]
+        blocks[name] = draft.choose(
+            f"{name}:block {axis}", [n for n in _BLOCKS[axis] if n <= room], default
+        )
     own: dict[str, int] = {}
     loops = {name: (name, axis, blocks[name]) for name, axis in reversed(axes.items())}
     busy = points >= 4096 * gpu.multiprocessors and not rest
@@ -89,14 +103,20 @@ def grid(draft: Draft, maps: Sequence[str], rest: Sequence[str], gpu: GpuLimits)
         draft.add(LoopUnrolling(rest[-1], factor))
     if len(maps) < 3 and not rest:
         for name in outermost_loops(body)[:1]:
-            step = NestedParallelization(name, "xyz"[len(maps)], 2 if math.prod(blocks.values()) <= 512 else 1)
+            step = NestedParallelization(
+                name, "xyz"[len(maps)], 2 if math.prod(blocks.values()) <= 512 else 1
+            )
             if draft.preview(step) and draft.wants(f"{name}:nested", False):
                 draft.add(step)
     if is_leaf and not rest:
         innermost = f"{list(loops.values())[-1][0]}.t"
         for array, found in reads.items():
-            if (len(found) > 2 or array in crossed) and draft.wants(f"{top}:stage {array}", array in crossed):
-                stage(draft, SharedMemoryStaging(innermost, array, padding=int(array in crossed)), gpu)
+            if (len(found) > 2 or array in crossed) and draft.wants(
+                f"{top}:stage {array}", array in crossed
+            ):
+                stage(
+                    draft, SharedMemoryStaging(innermost, array, padding=int(array in crossed)), gpu
+                )
         draft.add(BoundsPropagation(kernel))
 
 

@@ -28,4 +28,6 @@ def stage(draft: Draft, step: Transformation, gpu: GpuLimits) -> bool:
     """Add a step that takes shared memory, if there is enough."""
     after = draft.preview(step)
     launches = find_all(after.program.body, Launch) if after else []
-    return all(shared_bytes(s, gpu.warp) <= gpu.shared_bytes for s in launches) and draft.attempt(step)
+    return all(shared_bytes(s, gpu.warp) <= gpu.shared_bytes for s in launches) and draft.attempt(
+        step
+    )

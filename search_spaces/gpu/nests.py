@@ -20,7 +20,12 @@ from autotune.search_spaces.fusion import fuse_neighbours
 from autotune.search_spaces.gpu.block_tiles import block_tiles
 from autotune.search_spaces.gpu.grids import grid
 from autotune.search_spaces.gpu.rows import rows
-from autotune.transformations import LibraryOffload, LoopInterchange, SerialOffload, TransferExtraction
+from autotune.transformations import (
+    LibraryOffload,
+    LoopInterchange,
+    SerialOffload,
+    TransferExtraction,
+)
 from autotune.transformations.normal_form.loops import stride_cost
 
 Rule = Callable[[Draft], object]
@@ -37,7 +42,9 @@ class GpuRules:
             self.nest(draft, name)
 
     def nest(self, draft: Draft, name: str) -> None:
-        structures = {label: rule for label, rule in self._structures(draft, name) if draft.allows(rule)}
+        structures = {
+            label: rule for label, rule in self._structures(draft, name) if draft.allows(rule)
+        }
         if not structures:
             self.body(draft, draft.loop(name).body)
             if find_all(draft.loop(name).body, Launch):
@@ -70,10 +77,19 @@ class GpuRules:
         as_grid = ("grid", after_interchange(partial(grid, maps=maps, rest=rest, gpu=self.gpu)))
         as_rows = ("rows", after_interchange(partial(rows, maps=maps, gpu=self.gpu)))
         inner = rest[:1] or outermost_loops(body)
-        closest = [min((stride_cost(n, body) or math.inf for n in names), default=math.inf) for names in (inner, maps)]
+        closest = [
+            min((stride_cost(n, body) or math.inf for n in names), default=math.inf)
+            for names in (inner, maps)
+        ]
         scatters = any(a.writes and loads(a.load)[1:] for a in accesses(body))
         is_sum = draft.verdict(maps[0]).kind is Kind.REDUCE and not scatters
-        found = [as_rows, as_grid] if is_sum or closest[0] < closest[1] else [as_grid, as_rows] if inner else [as_grid]
+        found = (
+            [as_rows, as_grid]
+            if is_sum or closest[0] < closest[1]
+            else [as_grid, as_rows]
+            if inner
+            else [as_grid]
+        )
         if nest := find_contraction(band, draft.trips):
             found.insert(0, ("tiles", partial(block_tiles, nest=nest, gpu=self.gpu)))
         if self.blas or not any(access.combine for access in accesses(body)):

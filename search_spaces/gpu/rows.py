@@ -16,7 +16,9 @@ def rows(draft: Draft, maps: Sequence[str], gpu: GpuLimits) -> None:
     widen(draft, maps)
     if not outermost_loops(draft.loop(maps[-1]).body):
         share = draft.trips(maps[-1]) // (8 * gpu.multiprocessors)
-        size = draft.choose(f"{maps[-1]}:row length", (16, 256, 1024, 4096, 16384), max(share, 1024))
+        size = draft.choose(
+            f"{maps[-1]}:row length", (16, 256, 1024, 4096, 16384), max(share, 1024)
+        )
         draft.add(LoopTiling((maps[-1],), (size,)))
         maps[-1] += ".o"
     while len(maps) > 2:

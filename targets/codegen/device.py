@@ -137,7 +137,9 @@ class DeviceWriter(StatementWriter):
         if launch.block_rows > 1 and {"x", "y"} <= self.block_index.keys():
             rows = launch.block_rows
             self.line(f"const unsigned first_row = blockIdx.y / {rows} * {rows};")
-            self.line(f"const unsigned rows = gridDim.y - first_row < {rows} ? gridDim.y - first_row : {rows};")
+            self.line(
+                f"const unsigned rows = gridDim.y - first_row < {rows} ? gridDim.y - first_row : {rows};"
+            )
             self.line("const unsigned rank = (blockIdx.y - first_row) * gridDim.x + blockIdx.x;")
             self.block_index.update(x="rank / rows", y="first_row + rank % rows")
         return tuple(grid)
@@ -145,7 +147,9 @@ class DeviceWriter(StatementWriter):
     def declare(self, container: Container) -> None:
         if container.storage is Storage.SHARED:
             array = f"{self.name(container.name)}[{self.index(container.elements)}]"
-            self.line(f"__shared__ __attribute__((aligned(16))) {C_TYPES[container.dtype]} {array};")
+            self.line(
+                f"__shared__ __attribute__((aligned(16))) {C_TYPES[container.dtype]} {array};"
+            )
         else:
             super().declare(container)
 
@@ -166,15 +170,22 @@ class DeviceWriter(StatementWriter):
         kind = self.index_type(loop.name)
         if not loop.mode.on_gpu:
             if loop.mode is Mode.UNROLLED:
-                self.line("#pragma unroll" + ("" if tile_span(loop, self.ranges) else f" {loop.width}"))
+                self.line(
+                    "#pragma unroll" + ("" if tile_span(loop, self.ranges) else f" {loop.width}")
+                )
             super().loop(loop)
             return
         if loop.mode is Mode.GPU_BLOCKS:
             once = loop.axis in self.block_index
-            first, step = self.block_index.get(loop.axis, f"blockIdx.{loop.axis}"), f"gridDim.{loop.axis}"
+            first, step = (
+                self.block_index.get(loop.axis, f"blockIdx.{loop.axis}"),
+                f"gridDim.{loop.axis}",
+            )
         else:
             once = (loop.start, loop.stop) == (ZERO, Const(loop.width))
-            first = self._thread_number() if loop.mode is Mode.GPU_TEAM else f"threadIdx.{loop.axis}"
+            first = (
+                self._thread_number() if loop.mode is Mode.GPU_TEAM else f"threadIdx.{loop.axis}"
+            )
             step = str(loop.width)
         if once:
             with self.braces(""):

@@ -33,8 +33,15 @@ class DeviceCallWriter:
             case CopyIn(region) | CopyOut(region):
                 container = program.containers[region.array]
                 row = fold("mul", container.shape[1:] or [ONE])
-                span = op("mul", region.start, row), op("mul", op("sub", region.stop, region.start), row)
-                address = self.host.name(container.name) if container.shape else f"&{self.host.element(container.at())}"
+                span = (
+                    op("mul", region.start, row),
+                    op("mul", op("sub", region.stop, region.start), row),
+                )
+                address = (
+                    self.host.name(container.name)
+                    if container.shape
+                    else f"&{self.host.element(container.at())}"
+                )
                 call = Copy(
                     region.array + suffix,
                     region.array,
@@ -53,7 +60,9 @@ class DeviceCallWriter:
             case Launch(routine=routine) if routine:
                 views = routine.operands
                 buffers = tuple(view.array + suffix for view in views)
-                library = LibraryCall(routine.function, buffers, len(views[0].shape), routine.scalar.dtype)
+                library = LibraryCall(
+                    routine.function, buffers, len(views[0].shape), routine.scalar.dtype
+                )
                 numbers = [n for view in views for n in (view.offset, *view.shape, *view.strides)]
                 self._call(library, [self._address_of(routine.scalar)], numbers)
 
@@ -64,5 +73,7 @@ class DeviceCallWriter:
         values = [bare(self.host.value(simplify(n, self.host.ranges))) for n in numbers]
         pointers = f"(void *[]){{{', '.join(addresses) or '0'}}}"
         integers = f"(long long[]){{{', '.join(values) or '0'}}}"
-        self.host.line(f"fault |= device({len(self.calls)}, {pointers}, {integers}) * DEVICE_STOPPED;")
+        self.host.line(
+            f"fault |= device({len(self.calls)}, {pointers}, {integers}) * DEVICE_STOPPED;"
+        )
         self.calls.append(call)

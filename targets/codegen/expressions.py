@@ -139,7 +139,9 @@ class ExpressionWriter:
         if name in ARITHMETIC or name == "neg":
             plain = dtype in FLOATS or self._cannot_overflow(expr)
             terms = operands if plain else [f"({wrapping_type(dtype)}){o}" for o in operands]
-            text = f"(-{terms[0]})" if name == "neg" else f"({terms[0]} {ARITHMETIC[name]} {terms[1]})"
+            text = (
+                f"(-{terms[0]})" if name == "neg" else f"({terms[0]} {ARITHMETIC[name]} {terms[1]})"
+            )
             return text if plain else f"({c_type}){text}"
         if call := self._helper_call(name, dtype, operands):
             return call

@@ -10,7 +10,17 @@ from autotune.ir.dependences import classify
 from autotune.ir.dtypes import identity, itemsize
 from autotune.ir.expr import Check, Const, Load, Op, const, fold, op
 from autotune.ir.limits import CpuLimits
-from autotune.ir.nodes import Assign, Body, Container, Launch, Loop, Mode, Program, Statement, Transfer
+from autotune.ir.nodes import (
+    Assign,
+    Body,
+    Container,
+    Launch,
+    Loop,
+    Mode,
+    Program,
+    Statement,
+    Transfer,
+)
 from autotune.ir.simplify import evaluate, simplify
 from autotune.ir.tree import checks_in, find_all, locate, walk_paths, written_names
 from autotune.targets.codegen.device_calls import DeviceCallWriter
@@ -41,7 +51,9 @@ def passed_containers(program: Program) -> list[Container]:
 
 def _on_heap(container: Container) -> bool:
     size = container.elements
-    return not (isinstance(size, Const) and 0 < size.value * itemsize(container.dtype) <= _MOST_STACK_BYTES)
+    return not (
+        isinstance(size, Const) and 0 < size.value * itemsize(container.dtype) <= _MOST_STACK_BYTES
+    )
 
 
 class HostWriter(StatementWriter):
@@ -82,7 +94,9 @@ class HostWriter(StatementWriter):
         vectorised = any(loop.mode is Mode.VECTOR for loop in find_all(self.program.body, Loop))
         return [available, *declarations, "#endif"] if declarations and vectorised else []
 
-    def _parameters(self, containers: Iterable[Container], indices: Iterable[str], body: Body) -> list[str]:
+    def _parameters(
+        self, containers: Iterable[Container], indices: Iterable[str], body: Body
+    ) -> list[str]:
         """Arrays and the scalars that the body writes come by address, the rest by value."""
         declared = []
         for container in containers:
@@ -107,18 +121,27 @@ class HostWriter(StatementWriter):
         arguments = []
         for position, container in enumerate(passed_containers(self.program)):
             by_value = not container.shape and container.name not in self.indirect
-            arguments.append(f"{f'*({C_TYPES[container.dtype]} *)' * by_value}addresses[{position}]")
+            arguments.append(
+                f"{f'*({C_TYPES[container.dtype]} *)' * by_value}addresses[{position}]"
+            )
         arguments += [f"sizes[{position}]" for position in range(len(self.program.symbols))]
         self.line("")
-        with self.braces(f"int {ENTRY_POINT}(void **addresses, const long long *sizes, device_call *device)"):
-            self.line(f"return {self.name(self.program.name)}body({', '.join([*arguments, 'device'])});")
+        with self.braces(
+            f"int {ENTRY_POINT}(void **addresses, const long long *sizes, device_call *device)"
+        ):
+            self.line(
+                f"return {self.name(self.program.name)}body({', '.join([*arguments, 'device'])});"
+            )
 
     def _heap_locals(self, body: Body) -> list[Container]:
         """The large locals of the loops that this function runs itself."""
         found: dict[Container, None] = {}
         for statement, path in walk_paths(body):
             steps = (*path, statement)
-            away = any(isinstance(s, Launch) or (isinstance(s, Loop) and s.mode is Mode.THREADS) for s in steps)
+            away = any(
+                isinstance(s, Launch) or (isinstance(s, Loop) and s.mode is Mode.THREADS)
+                for s in steps
+            )
             if isinstance(statement, Loop) and not away:
                 found.update(dict.fromkeys(filter(_on_heap, statement.locals)))
         return list(found)
@@ -131,7 +154,9 @@ class HostWriter(StatementWriter):
             # Extents count as at least 1: a failed index check falls back on element 0.
             c_type = C_TYPES[container.dtype]
             size = self.value(simplify(fold("mul", [op("max", e, 1) for e in container.shape])))
-            self.line(f"{c_type} *restrict {name} = aligned_alloc(64, (sizeof({c_type}) * {size} + 63) / 64 * 64);")
+            self.line(
+                f"{c_type} *restrict {name} = aligned_alloc(64, (sizeof({c_type}) * {size} + 63) / 64 * 64);"
+            )
         if names:
             self.line(f"if (!({' && '.join(names)})) fault = OUT_OF_MEMORY;")
         if names and not in_team:
@@ -165,7 +190,12 @@ class HostWriter(StatementWriter):
             self._threads(loop)
         elif loop.mode is Mode.VECTOR:
             self._vector(loop)
-        elif loop.mode is Mode.UNROLLED and isinstance(loop.start, Const) and isinstance(loop.stop, Const) and tile_span(loop, self.ranges):
+        elif (
+            loop.mode is Mode.UNROLLED
+            and isinstance(loop.start, Const)
+            and isinstance(loop.stop, Const)
+            and tile_span(loop, self.ranges)
+        ):
             for _ in self._copies(loop, 1):
                 self.block(loop.body, loop.locals)
         else:
@@ -215,11 +245,20 @@ class HostWriter(StatementWriter):
     def _thread_body(self, loop: Loop) -> None:
         accumulators = classify(self.program, *locate(self.program, loop.name)).accumulators
         updates = find_all(loop.body, Assign)
-        operators = {s.target.array: s.combine for s in updates if s.combine and s.target.array in accumulators}
-        partials = {name: replace(self.program.containers[name], name=_partial(name)) for name in operators}
+        operators = {
+            s.target.array: s.combine
+            for s in updates
+            if s.combine and s.target.array in accumulators
+        }
+        partials = {
+            name: replace(self.program.containers[name], name=_partial(name)) for name in operators
+        }
         self.containers.update({partial.name: partial for partial in partials.values()})
         self.line("int fault = 0;")
-        large = [*filter(_on_heap, partials.values()), *self._heap_locals((replace(loop, mode=Mode.SERIAL),))]
+        large = [
+            *filter(_on_heap, partials.values()),
+            *self._heap_locals((replace(loop, mode=Mode.SERIAL),)),
+        ]
         with self._heap(large, in_team=True):
             for name, partial in partials.items():
                 self.declare(partial)
@@ -252,10 +291,14 @@ class HostWriter(StatementWriter):
         with self.braces(f"for (long long cell = 0, cells = {count}; cell < cells; cell++)"):
             mine = self.name(partial.name) + "[cell]" * bool(partial.shape)
             if not merge:
-                self.line(f"{mine} = {self.value(const(identity(operator, partial.dtype), partial.dtype))};")
+                self.line(
+                    f"{mine} = {self.value(const(identity(operator, partial.dtype), partial.dtype))};"
+                )
                 return
             theirs = f"{self.name(array)}[cell]"
-            self.line(f"const {c_type} {self.name(own.array)} = {mine}, {self.name(shared.array)} = {theirs};")
+            self.line(
+                f"const {c_type} {self.name(own.array)} = {mine}, {self.name(shared.array)} = {theirs};"
+            )
             self.line(f"{theirs} = {bare(self.value(Op(operator, (shared, own), partial.dtype)))};")
 
 

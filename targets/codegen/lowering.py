@@ -6,7 +6,18 @@ from collections.abc import Iterable
 from dataclasses import replace
 from functools import partial
 
-from autotune.ir.expr import TRUE, Const, Expr, Sym, all_of, can_fail, loads, op, operands_of, symbols
+from autotune.ir.expr import (
+    TRUE,
+    Const,
+    Expr,
+    Sym,
+    all_of,
+    can_fail,
+    loads,
+    op,
+    operands_of,
+    symbols,
+)
 from autotune.ir.kernels import synchronises
 from autotune.ir.linear import Interval, Ranges, inequalities, linear
 from autotune.ir.nodes import Body, If, Launch, Loop, Mode, Statement
@@ -62,7 +73,9 @@ def _with_full_tiles(body: Body, ranges: Ranges, settled: frozenset[str]) -> Bod
                         tests += own
         if not spans:
             inside = ranges_at([statement], ranges)
-            result.append(map_bodies(statement, partial(_with_full_tiles, ranges=inside, settled=settled)))
+            result.append(
+                map_bodies(statement, partial(_with_full_tiles, ranges=inside, settled=settled))
+            )
             continue
         versions = (map_statements((statement,), partial(fix, spans)) for fix in (_full, _edge))
         full, edge = (_with_full_tiles(v, ranges, settled | spans.keys()) for v in versions)
@@ -102,5 +115,11 @@ def _unswitched(statement: Statement) -> Iterable[Statement]:
                 inner = replace(statement, body=guarded(varying, then))
                 return guarded([test for test in tests if test not in varying], (inner,))
             if not varying and _may_duplicate(statement):
-                return [If(condition, (replace(statement, body=then),), (replace(statement, body=orelse),))]
+                return [
+                    If(
+                        condition,
+                        (replace(statement, body=then),),
+                        (replace(statement, body=orelse),),
+                    )
+                ]
     return [statement]

@@ -94,7 +94,9 @@ class StatementWriter(ExpressionWriter):
         with self.braces(self.header(loop)):
             # Once a lone guard that ignores the index has failed, nothing can make it true again.
             match loop.body:
-                case [If(condition, body, ())] if loop.name not in symbols(condition) and _is_flag(loop):
+                case [If(condition, body, ())] if loop.name not in symbols(condition) and _is_flag(
+                    loop
+                ):
                     self.line(f"if (!{self.value(condition)}) break;")
                     self.block(body, loop.locals)
                 case _:

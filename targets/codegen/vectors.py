@@ -55,7 +55,11 @@ def vector_store(writer: ExpressionWriter, store: Assign, index: str, kind: str)
             return f"*({kind} *)&{writer.element(expr)}"
         assert isinstance(expr, Op)
         operands = list(map(text, expr.args))
-        return f"(-{operands[0]})" if expr.op == "neg" else f"({f' {ARITHMETIC[expr.op]} '.join(operands)})"
+        return (
+            f"(-{operands[0]})"
+            if expr.op == "neg"
+            else f"({f' {ARITHMETIC[expr.op]} '.join(operands)})"
+        )
 
     value = text(store.value)
     if index not in symbols(store.value):

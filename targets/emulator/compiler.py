@@ -28,7 +28,14 @@ def compile_emulated(source: str, kernels: Iterable[str], warp: int) -> CachedFi
         lambda: compiler.run(runtime_source, ".cpp", runtime_flags)[0],
     )
     text = "\n".join([header, source, *(f"EMULATED({name})" for name in kernels)])
-    flags = [*_COMMON, "-O1", "-c", "-fsanitize=thread", "-ffp-contract=off", "-fno-strict-aliasing"]
+    flags = [
+        *_COMMON,
+        "-O1",
+        "-c",
+        "-fsanitize=thread",
+        "-ffp-contract=off",
+        "-fno-strict-aliasing",
+    ]
 
     def make() -> bytes:
         with tempfile.TemporaryDirectory(prefix="autotune-") as folder:

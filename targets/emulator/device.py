@@ -43,7 +43,9 @@ class EmulatedArray:
 
     def description(self) -> _Description:
         addresses = self.data.ctypes.data, self.written.ctypes.data
-        return _Description(f"`{self.name}`".encode(), *addresses, self.data.nbytes, self.dtype.itemsize)
+        return _Description(
+            f"`{self.name}`".encode(), *addresses, self.data.nbytes, self.dtype.itemsize
+        )
 
     def span(self, first: int, count: int) -> slice:
         if first < 0 or first + count > self.data.size:
@@ -84,12 +86,18 @@ class Emulator:
         self._run(kernel, grid, arguments, backwards=True)
         for buffer, expected in zip(buffers, forwards, strict=True):
             if not kernel.has_atomics and buffer.data.tobytes() != expected:
-                raise DeviceError(f"{kernel.name}: `{buffer.name}` depends on the order of the threads")
+                raise DeviceError(
+                    f"{kernel.name}: `{buffer.name}` depends on the order of the threads"
+                )
 
-    def _run(self, kernel: Kernel, grid: Sequence[int], arguments: Sequence[Any], backwards: bool) -> None:
+    def _run(
+        self, kernel: Kernel, grid: Sequence[int], arguments: Sequence[Any], backwards: bool
+    ) -> None:
         assert self.module
         buffers = [a.description() for a in arguments if isinstance(a, EmulatedArray)]
-        values = [np.array(a.data.ctypes.data if isinstance(a, EmulatedArray) else a) for a in arguments]
+        values = [
+            np.array(a.data.ctypes.data if isinstance(a, EmulatedArray) else a) for a in arguments
+        ]
         problem = ctypes.create_string_buffer(512)
         with _ONE_LAUNCH:
             self.module.emulator_launch(
@@ -106,7 +114,9 @@ class Emulator:
 
     def library(self, function: str, operands: Sequence[Window], scalar: Any) -> None:
         def view(window: Window, flat: Any) -> Any:
-            ends = [(n - 1) * stride for n, stride in zip(window.shape, window.strides, strict=True)]
+            ends = [
+                (n - 1) * stride for n, stride in zip(window.shape, window.strides, strict=True)
+            ]
             lowest = window.offset + sum(min(end, 0) for end in ends)
             window.buffer.span(lowest, sum(map(abs, ends)) + 1)
             strides = [stride * flat.itemsize for stride in window.strides]
@@ -114,7 +124,9 @@ class Emulator:
 
         for window in operands[function != "matmul" :]:
             if not view(window, window.buffer.written).all():
-                raise DeviceError(f"{function} reads part of `{window.buffer.name}` that nothing wrote")
+                raise DeviceError(
+                    f"{function} reads part of `{window.buffer.name}` that nothing wrote"
+                )
         with np.errstate(all="ignore"):
             run_library(np, function, [view(w, w.buffer.data) for w in operands], scalar)
         view(operands[0], operands[0].buffer.written).fill(True)

@@ -5,7 +5,14 @@ from functools import partial
 from itertools import groupby
 
 from autotune.ir.expr import Expr, operands_of
-from autotune.ir.kernels import differs, diverges, is_index_guard, registers, synchronises, varying_names
+from autotune.ir.kernels import (
+    differs,
+    diverges,
+    is_index_guard,
+    registers,
+    synchronises,
+    varying_names,
+)
 from autotune.ir.nodes import Assign, Body, If, Program, Statement
 from autotune.ir.tree import guarded, map_bodies, own_reads, walk, with_replaced
 from autotune.transformations.base import KernelName, Transformation, require
@@ -27,7 +34,9 @@ class BoundsPropagation(Transformation):
 
         def needs_everyone(statement: Statement) -> bool:
             """Barriers, cooperative copies, and the scalars that may steer a loop around one."""
-            steers = any(isinstance(s, Assign) and s.target.array in steering for s in walk([statement]))
+            steers = any(
+                isinstance(s, Assign) and s.target.array in steering for s in walk([statement])
+            )
             return steers or synchronises([statement]) or is_staging_copy(statement)
 
         def pushed(body: Body, tests: tuple[Expr, ...]) -> Body:

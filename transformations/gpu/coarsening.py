@@ -28,13 +28,17 @@ class ThreadCoarsening(Transformation):
         require_between(self.stride, 1, 2**16, "the stride")
         loop, path = serial_loop(program, self.loop)
         problem = f"loop `{loop.name}` cannot be coarsened"
-        require(not can_fail(loop.start) and not can_fail(loop.stop), f"{problem}: its bounds may fail")
+        require(
+            not can_fail(loop.start) and not can_fail(loop.stop), f"{problem}: its bounds may fail"
+        )
         verdict = classify(program, loop, path)
         require(verdict.kind is not Kind.FOR, f"{problem}: {verdict.reason}")
         thread, item = Sym(f"{loop.name}.o"), Sym(f"{loop.name}.c")
         span = self.factor * self.stride
         group, lane = (linear(op(name, thread, self.stride)) for name in ("floordiv", "mod"))
-        index = simplify((linear(loop.start) + group * span + lane + linear(item) * self.stride).expr())
+        index = simplify(
+            (linear(loop.start) + group * span + lane + linear(item) * self.stride).expr()
+        )
         groups = op("floordiv", op("add", op("sub", loop.stop, loop.start), span - 1), span)
         body = guarded([op("lt", index, loop.stop)], substitute_in(loop.body, {loop.name: index}))
         items = Loop(item.name, ZERO, Const(self.factor), body, loop.locals)

@@ -31,7 +31,9 @@ class LoopCollapse(Transformation):
         count = evaluate(length, sizes)
         flat, divisor = Sym(f"{outer.name}.flat"), max(count, 1)
         row = op("add", outer.start, op("floordiv", flat, divisor))
-        body = substitute_in(inner.body, {inner.name: op("add", inner.start, op("mod", flat, divisor))})
+        body = substitute_in(
+            inner.body, {inner.name: op("add", inner.start, op("mod", flat, divisor))}
+        )
         stop = simplify(op("mul", count, op("sub", outer.stop, outer.start)))
         loop = Loop(flat.name, ZERO, stop, substitute_in(body, {outer.name: row}), inner.locals)
         program = with_replaced(program, band.top, loop)

@@ -57,16 +57,22 @@ class BlockCooperation(Transformation):
         loop, path = locate(program, name)
         verdict = classify(program, loop, path)
         require(verdict.kind is not Kind.FOR, verdict.reason)
-        stores = [s for s in find_all(loop.body, Assign) if s.target.array not in local_names([loop])]
+        stores = [
+            s for s in find_all(loop.body, Assign) if s.target.array not in local_names([loop])
+        ]
         inside = {s.name for s in find_all([loop], Loop)}
-        moving = {s.target.array for s in stores if symbols(s.target) & inside or loads(s.target)[1:]}
+        moving = {
+            s.target.array for s in stores if symbols(s.target) & inside or loads(s.target)[1:]
+        }
         sums = verdict.accumulators - moving
         private = registers(enclosing_kernel(name, path))
         require(private.isdisjoint({s.target.array for s in stores} - sums), "it fills a local")
         if sums:
             program = accumulate(program, name, sums)
             loop, _ = locate(program, name)
-        updates = [s for s in find_all(loop.body, Assign) if s.target.array.startswith(f"{name}.sum")]
+        updates = [
+            s for s in find_all(loop.body, Assign) if s.target.array.startswith(f"{name}.sum")
+        ]
         body = with_atomics(loop.body, verdict.accumulators - sums)
         shared = replace(loop, body=body, mode=Mode.GPU_THREADS, width=self.threads, axis="x")
         merges = [AllReduce(update.target, update.combine or "") for update in updates]
@@ -78,7 +84,9 @@ class BlockCooperation(Transformation):
         for position, statement in enumerate(body):
             if written_names((statement,)) & outputs and not mapped([statement], Mode.GPU_THREADS):
                 name = f"{self.loop}.first{position}"
-                statement = Loop(name, ZERO, ONE, (statement,), (), Mode.GPU_THREADS, self.threads, "x")
+                statement = Loop(
+                    name, ZERO, ONE, (statement,), (), Mode.GPU_THREADS, self.threads, "x"
+                )
             result.append(statement)
             if touched_names((statement,)) & outputs & touched_names(body[position + 1 :]):
                 result.append(Barrier())

@@ -40,7 +40,10 @@ def recognise(program: Program, loop: Loop, path: Path) -> Routine:
     if not isinstance(store, Assign) or can_fail(store.value) or band[-1].locals:
         raise IllegalScheduleError(f"{problem}: it is not one plain assignment")
     bounds = [e for step in band for e in (step.start, step.stop)]
-    require(all(is_affine(e) and not symbols(e) & indices for e in bounds), f"{problem}: it is not a box")
+    require(
+        all(is_affine(e) and not symbols(e) & indices for e in bounds),
+        f"{problem}: it is not a box",
+    )
     target, value = store.target, store.value
 
     def is_fixed(expr: Expr) -> bool:
@@ -53,7 +56,9 @@ def recognise(program: Program, loop: Loop, path: Path) -> Routine:
     if not store.combine and is_fixed(value):
         return Routine("memset", (_view(program, target, band, band),), value)
     if not store.combine and isinstance(value, Load):
-        return Routine("memcpy", tuple(_view(program, x, band, band) for x in (target, value)), ZERO)
+        return Routine(
+            "memcpy", tuple(_view(program, x, band, band) for x in (target, value)), ZERO
+        )
     factors = _factors(value)
     operands = [f for f in factors if isinstance(f, Load) and not is_fixed(f)]
     scales = [f for f in factors if is_fixed(f)]
@@ -62,13 +67,22 @@ def recognise(program: Program, loop: Loop, path: Path) -> Routine:
     left, right = operands
 
     def loops_in(*pattern: bool) -> list[Loop]:
-        return [s for s in band if tuple(s.name in symbols(x) for x in (target, left, right)) == pattern]
+        return [
+            s for s in band if tuple(s.name in symbols(x) for x in (target, left, right)) == pattern
+        ]
 
-    rows, columns, sums = loops_in(True, True, False), loops_in(True, False, True), loops_in(False, True, True)
+    rows, columns, sums = (
+        loops_in(True, True, False),
+        loops_in(True, False, True),
+        loops_in(False, True, True),
+    )
     batch = loops_in(True, True, True) + rows[:-1] + columns[:-1]
     require(rows and columns and len(sums) == 1 and len(batch) + 3 == len(band), problem)
     m, n, k = rows[-1], columns[-1], sums[0]
-    views = (_view(program, x, [*batch, *axes], band) for x, axes in ((target, (m, n)), (left, (m, k)), (right, (k, n))))
+    views = (
+        _view(program, x, [*batch, *axes], band)
+        for x, axes in ((target, (m, n)), (left, (m, k)), (right, (k, n)))
+    )
     return Routine("matmul", tuple(views), fold("mul", [const(1, target.dtype), *scales]))
 
 
@@ -91,8 +105,12 @@ def _view(program: Program, load: Load, axes: Sequence[Loop], band: Sequence[Loo
 
     strides = []
     for loop in axes:
-        steps = [c for e in load.args if is_affine(e) and (c := coefficient(e, loop.name)) is not None]
-        require(len(steps) == len(shape) > 0, f"`{load.array}` is not walked with a constant stride")
+        steps = [
+            c for e in load.args if is_affine(e) and (c := coefficient(e, loop.name)) is not None
+        ]
+        require(
+            len(steps) == len(shape) > 0, f"`{load.array}` is not walked with a constant stride"
+        )
         strides.append(flattened(steps))
     first = [substitute(e, {loop.name: loop.start for loop in band}) for e in load.args]
     extents = tuple(simplify(op("max", op("sub", s.stop, s.start), 0)) for s in axes)

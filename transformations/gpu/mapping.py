@@ -10,16 +10,12 @@ from autotune.ir.dtypes import itemsize
 from autotune.ir.errors import IllegalScheduleError, unknown
 from autotune.ir.expr import ZERO, Const, Sym, can_fail, op
 from autotune.ir.footprints import touched_rows, transfers_around
-from autotune.ir.linear import interval
 from autotune.ir.kernels import launch_of
+from autotune.ir.linear import interval
 from autotune.ir.nodes import (
     AXES,
-    Alloc,
     Assign,
     Body,
-    CopyIn,
-    CopyOut,
-    Free,
     Launch,
     Loop,
     Mode,
@@ -62,10 +58,19 @@ def spread(program: Program, loop: Loop, path: Path, dimension: str, block_size:
     private = local_names([launch]) if launch else set()
     block, thread = Sym(f"{loop.name}.b"), Sym(f"{loop.name}.t")
     index = simplify(op("add", loop.start, op("add", op("mul", block_size, block), thread)))
-    body = substitute_in(with_atomics(loop.body, verdict.accumulators - private), {loop.name: index})
+    body = substitute_in(
+        with_atomics(loop.body, verdict.accumulators - private), {loop.name: index}
+    )
     body = guarded([op("lt", index, loop.stop)] if block_size > 1 else [], body)
     threads = Loop(
-        thread.name, ZERO, Const(block_size), body, loop.locals, Mode.GPU_THREADS, block_size, dimension
+        thread.name,
+        ZERO,
+        Const(block_size),
+        body,
+        loop.locals,
+        Mode.GPU_THREADS,
+        block_size,
+        dimension,
     )
     count = op("floordiv", op("add", op("sub", loop.stop, loop.start), block_size - 1), block_size)
     blocks = Loop(block.name, ZERO, count, (threads,), mode=Mode.GPU_BLOCKS, axis=dimension)

@@ -108,7 +108,9 @@ class SharedMemoryStaging(Transformation):
             work = (Barrier(), *work, Barrier())
         new = replace(loop, body=copies + work, locals=(*loop.locals, *staged))
         body = splice(launch.body, loop, [new])
-        return with_replaced(program, launch, replace(launch, body=body, locals=(*launch.locals, *tiles)))
+        return with_replaced(
+            program, launch, replace(launch, body=body, locals=(*launch.locals, *tiles))
+        )
 
     def _stored(self, axes: Sequence[T]) -> list[T]:
         return [*axes[:-2], *axes[-2:][::-1]] if self.transposed else list(axes)
@@ -133,14 +135,22 @@ class SharedMemoryStaging(Transformation):
         return groups
 
     def _spans(self, reaches: Iterable[list[Interval]]) -> list[Interval]:
-        spans = [(min(s[0] for s in axis), max(s[1] for s in axis)) for axis in zip(*reaches, strict=True)]
+        spans = [
+            (min(s[0] for s in axis), max(s[1] for s in axis))
+            for axis in zip(*reaches, strict=True)
+        ]
         require(math.prod(b - a + 1 for a, b in spans) <= 2**16, "the tile would be too large")
         low, high = spans[-1]
         # Whole vectors, so that aligned rows give aligned fetches.
         return [*spans[:-1], (low - low % self.vector, high + (-high - 1) % self.vector)]
 
     def _copy(
-        self, program: Program, launch: Launch, tile: Container, origin: list[Linear], extents: list[int]
+        self,
+        program: Program,
+        launch: Launch,
+        tile: Container,
+        origin: list[Linear],
+        extents: list[int],
     ) -> tuple[Container, Body]:
         """Two loops: one fetches the tile into registers, the other stores them."""
         source = program.containers[self.array]
@@ -160,12 +170,21 @@ class SharedMemoryStaging(Transformation):
             cell = held.at(turn, lane)
             step: Statement = Assign(tile.at(*self._stored(offsets)), cell)
             if phase == "fetch":
-                place = [(first + linear(offset)).expr() for first, offset in zip(origin, offsets, strict=True)]
+                place = [
+                    (first + linear(offset)).expr()
+                    for first, offset in zip(origin, offsets, strict=True)
+                ]
                 # Guarded by the data's bounds, not the map's: padding threads help to fill the tile.
-                inside = [t for e, (a, b) in zip(place, limits, strict=True) for t in (op("le", a, e), op("lt", e, b))]
+                inside = [
+                    t
+                    for e, (a, b) in zip(place, limits, strict=True)
+                    for t in (op("le", a, e), op("lt", e, b))
+                ]
                 zero = Assign(cell, const(0, source.dtype))
                 step = If(all_of(inside), (Assign(cell, source.at(*place)),), (zero,))
-            lanes = Loop(lane.name, ZERO, Const(self.vector), (step,), (), Mode.UNROLLED, self.vector)
+            lanes = Loop(
+                lane.name, ZERO, Const(self.vector), (step,), (), Mode.UNROLLED, self.vector
+            )
             body = guarded([simplify(op("lt", number, vectors), ranges)], (lanes,))
             team = Loop(thread.name, ZERO, Const(threads), body, (), Mode.GPU_TEAM, threads)
             phases.append(Loop(turn.name, ZERO, Const(rounds), (team,), (), Mode.UNROLLED, rounds))

@@ -102,7 +102,9 @@ class _Placement:
 
     def placed(self) -> Body:
         visible = self.program.visible
-        valid = {n: frozenset([home]) if n in visible else _ANYWHERE for n, home in self.homes.items()}
+        valid = {
+            n: frozenset([home]) if n in visible else _ANYWHERE for n, home in self.homes.items()
+        }
         body = self.block(self.program.body, valid, ())
         body += self.moves(valid, [(n, home) for n, home in self.homes.items() if n in visible])
         owned = [name for name, home in self.homes.items() if home is Storage.HOST]
@@ -119,12 +121,20 @@ class _Placement:
                     continue
                 if only_written:
                     written = touched_rows(self.program, launch.body, name, only_written)
-                    rows = Region(name, op("max", rows.start, written.start), op("min", rows.stop, written.stop))
+                    rows = Region(
+                        name,
+                        op("max", rows.start, written.start),
+                        op("min", rows.stop, written.stop),
+                    )
                 parts.append((rows.start, rows.stop, path))
         return hull(self.program, name, parts)
 
     def moves(
-        self, valid: Validity, wanted: Iterable[tuple[str, Storage]], user: Body = (), path: Path = ()
+        self,
+        valid: Validity,
+        wanted: Iterable[tuple[str, Storage]],
+        user: Body = (),
+        path: Path = (),
     ) -> Body:
         """The copies that make these sides valid, but for what the `user` overwrites anyway."""
         copies: list[Statement] = []
@@ -132,7 +142,9 @@ class _Placement:
             if name in valid and side not in valid[name]:
                 valid[name] |= {side}
                 region = self.region(name, only_written=side is Storage.HOST)
-                if not (name in written_names(user) and overwrites(self.program, user, region, path)):
+                if not (
+                    name in written_names(user) and overwrites(self.program, user, region, path)
+                ):
                     copies.append(CopyIn(region) if side is Storage.DEVICE else CopyOut(region))
         return tuple(copies)
 

@@ -14,16 +14,15 @@ from autotune.ir.tree import (
     Path,
     all_expressions,
     find_all,
+    locate,
     map_bodies,
     own_reads,
     read_names,
     replace_loads,
     touched_names,
-    locate,
     with_replaced,
     written_names,
 )
-
 
 
 def _swapped(body: Body, old: Load, new: Expr) -> Body:
@@ -34,8 +33,10 @@ def _is_cheap(expr: Expr) -> bool:
     """Whether computing it again at each use costs no more than keeping it."""
     if isinstance(expr, Load) or not expr.args:
         return True
-    return isinstance(expr, Op) and expr.op in ("mul", "cast", "neg") and all(
-        isinstance(arg, Load | Const) for arg in expr.args
+    return (
+        isinstance(expr, Op)
+        and expr.op in ("mul", "cast", "neg")
+        and all(isinstance(arg, Load | Const) for arg in expr.args)
     )
 
 

@@ -1,0 +1,28 @@
+"""The `autotune` command."""
+
+from __future__ import annotations
+
+import sys
+
+import typer
+
+from autotune.cli import best, check, doctor, explain, tune
+from autotune.ir.errors import AutotuneError, UsageError
+
+app = typer.Typer(
+    help="Tune plain loops for the CPU or a GPU, and keep the best schedule.",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+for command in (tune.tune, best.best, explain.explain, check.check, doctor.doctor):
+    app.command()(command)
+
+
+def main() -> None:
+    try:
+        app(prog_name="autotune")
+    except AutotuneError as error:
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(2 if isinstance(error, UsageError) else 1)

@@ -1,0 +1,86 @@
+from __future__ import annotations
+
+import ctypes
+import importlib.metadata
+from collections.abc import Callable
+
+import typer
+
+from autotune.cli.options import Db, Json
+from autotune.cli.output import print_json
+from autotune.ir.errors import AutotuneError, SetupError
+from autotune.ir.limits import architecture
+from autotune.measure.ray_runtime import require_ray
+from autotune.targets import cupy_device
+from autotune.targets.cache import cache_folder
+from autotune.targets.codegen.device import DIALECTS
+from autotune.targets.emulator.compiler import compile_emulated, cpp_compiler
+from autotune.targets.gpu_compilers import compile_kernels
+from autotune.targets.machine import host
+from autotune.targets.toolchain import c_compiler, compile_c
+
+_THREADS = "int threads(void) {\n  int n = 0;\n#pragma omp parallel reduction(+: n)\n  n++;\n  return n;\n}\n"
+_KERNEL = 'extern "C" __global__ void probe(int *cell) { *cell = 1; }\n'
+
+
+def doctor(db: Db = None, json: Json = False) -> None:
+    """Try the compilers, devices, Ray and the database, and say how to mend what is missing."""
+    required: dict[str, Callable[[], str]] = {
+        "C compiler": _compiler,
+        "database": lambda: _database(db),
+    }
+    optional: dict[str, Callable[[], str]] = {
+        "GPU": _gpu,
+        "CUDA compiler": lambda: _gpu_compiler("cuda"),
+        "HIP compiler": lambda: _gpu_compiler("hip"),
+        "GPU emulator": _emulator,
+        "Ray": _ray,
+    }
+    findings = []
+    for name, probe in (required | optional).items():
+        try:
+            works, detail = True, probe()
+        except AutotuneError as error:
+            works, detail = False, str(error)
+        findings.append({"name": name, "ok": works, "required": name in required, "detail": detail})
+    if json:
+        print_json(findings)
+    else:
+        for found in findings:
+            verdict = "ok" if found["ok"] else "BROKEN" if found["required"] else "absent"
+            print(f"{found['name']:<15}{verdict:<8}{found['detail']}")
+    raise typer.Exit(any(found["required"] and not found["ok"] for found in findings))
+
+
+def _compiler() -> str:
+    threads = ctypes.CDLL(str(compile_c(_THREADS, host().cpu).path())).threads()
+    return f"{c_compiler().command[0]} runs {threads} threads on {host().device}; binaries in {cache_folder()}"
+
+
+def _database(db: str | None) -> str:
+    from autotune.results.database import Database
+
+    database = Database(db)
+    return f"{database.label} holds {database.count_trials()} trials"
+
+
+def _gpu() -> str:
+    if card := cupy_device.find_card():
+        return f"{card.name} ({card.limits.arch})"
+    raise SetupError(cupy_device.why_missing("cuda"))
+
+
+def _gpu_compiler(dialect: str) -> str:
+    arch = architecture(dialect).arch
+    compile_kernels(DIALECTS[dialect].preamble + _KERNEL, dialect, arch, strict_fp=False)
+    return f"compiles for {arch}"
+
+
+def _emulator() -> str:
+    compile_emulated(_KERNEL, ["probe"], architecture("cuda").warp)
+    return f"builds with {cpp_compiler().command[0]}"
+
+
+def _ray() -> str:
+    require_ray()
+    return f"version {importlib.metadata.version('ray')}"

@@ -1,0 +1,119 @@
+from __future__ import annotations
+
+from collections.abc import Iterator
+from itertools import pairwise
+from typing import Any
+
+from autotune.cli.loading import load_kernel
+from autotune.cli.options import Arch, Db, Inputs, Json, KernelSpec, Sizes, TargetName
+from autotune.cli.output import indented, print_json
+from autotune.ir.dependences import classify, context, dependences, whole
+from autotune.ir.errors import IllegalScheduleError
+from autotune.ir.nodes import Loop, Program
+from autotune.ir.printer import show
+from autotune.ir.tree import Path, loops_of, siblings, walk_paths
+from autotune.kernels.api import lookup, prepare
+from autotune.kernels.variants import default_schedule
+from autotune.targets.machine import Target
+from autotune.transformations import (
+    GpuOffload,
+    LibraryOffload,
+    LoopDistribution,
+    LoopFusion,
+    LoopInterchange,
+    LoopTiling,
+    LoopUnrolling,
+    Multithreading,
+    NestedParallelization,
+    Normalization,
+    Transformation,
+    Vectorization,
+)
+from autotune.transformations.bands import only_child
+
+
+def explain(
+    kernel: KernelSpec,
+    size: Sizes = None,
+    inputs: Inputs = None,
+    target: TargetName = None,
+    arch: Arch = None,
+    db: Db = None,
+    json: Json = False,
+) -> None:
+    """Show a kernel's loops and dependences, what applies to them, and why the rest does not."""
+    function, arguments = load_kernel(kernel, size, inputs)
+    _, call = prepare(function, arguments)
+    machine = call.target(target or function.target, arch)
+    program = Normalization().apply(call.program)
+    loops = [
+        _describe(program, s, path, machine)
+        for s, path in walk_paths(program.body)
+        if isinstance(s, Loop)
+    ]
+    default = default_schedule(call.program, machine)
+    if json:
+        steps = [step.to_dict() for step in default.steps]
+        print_json(
+            {"kernel": program.name, "program": show(program), "loops": loops, "default": steps}
+        )
+        return
+    print(f"In normal form:\n{indented(show(program))}")
+    for loop in loops:
+        print(f"\nLoop {loop['name']}: {_KINDS[loop['kind']]}")
+        for dependence in loop["dependences"]:
+            print(f"  carries  {dependence}")
+        for step in loop["transformations"]:
+            print(
+                f"  {'yes' if step['applies'] else 'no ':<9}{step['step']}{': ' * (not step['applies'])}{step['reason']}"
+            )
+    print(f"\nDefault schedule for {machine.name}:\n{indented(default)}")
+    if stored := lookup(function, arguments, target=target, db=db):
+        print(f"\nStored schedule:\n{indented(stored.schedule.in_terms_of(call.program))}")
+
+
+_KINDS = {"map": "parallel map", "reduce": "reduction", "for": "sequential"}
+
+
+def _describe(program: Program, loop: Loop, path: Path, target: Target) -> dict[str, Any]:
+    carried = dependences([whole([loop])], context(program, path))
+    outcomes = []
+    for *before, step in _candidates(program, loop, path, target):
+        try:
+            state = program
+            for each in (*before, step):
+                state = each.apply(state)
+            reason = ""
+        except IllegalScheduleError as refusal:
+            reason = str(refusal)
+        outcomes.append({"step": str(step), "applies": not reason, "reason": reason})
+    return {
+        "name": loop.name,
+        "kind": classify(program, loop, path).kind.value,
+        "dependences": list(dict.fromkeys(map(str, carried))),
+        "transformations": outcomes,
+    }
+
+
+def _candidates(
+    program: Program, loop: Loop, path: Path, target: Target
+) -> Iterator[list[Transformation]]:
+    """One instance of each transformation that could concern the loop, after those it needs."""
+    name = loop.name
+    if child := only_child(loop):
+        yield [LoopInterchange((child.name, name))]
+    yield [LoopTiling((name, child.name), (32, 32)) if child else LoopTiling((name,), (32,))]
+    if len(loop.body) > 1:
+        yield [LoopDistribution(name)]
+    for first, second in pairwise(siblings(program, path)):
+        if first is loop and isinstance(second, Loop):
+            yield [LoopFusion(name, second.name)]
+    yield [LoopUnrolling(name, 4)]
+    if not target.gpu:
+        yield [Vectorization(name, 8)]
+        yield [Multithreading(name)]
+        return
+    yield [GpuOffload(name)]
+    for parent in loops_of(path)[-1:]:
+        yield [GpuOffload(parent.name), NestedParallelization(name)]
+    yield [LibraryOffload(name)]

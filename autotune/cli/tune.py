@@ -1,0 +1,112 @@
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, TextColumn, TimeElapsedColumn
+from rich.progress import Progress as ProgressBar
+
+from autotune.cli.loading import load_kernel
+from autotune.cli.options import Db, Inputs, Json, KernelSpec, Seed, Sizes, TargetName
+from autotune.cli.output import duration, print_json, record_json, record_text
+
+if TYPE_CHECKING:
+    from autotune.search.loop import Progress
+
+
+def tune(
+    kernel: KernelSpec,
+    size: Sizes = None,
+    inputs: Inputs = None,
+    target: TargetName = None,
+    trials: Annotated[
+        int | None,
+        typer.Option(
+            metavar="N", help="Trials in all, stored ones included; 60 without --timeout."
+        ),
+    ] = None,
+    timeout: Annotated[
+        float | None, typer.Option(metavar="S", help="Seconds of wall clock.")
+    ] = None,
+    sampler: Annotated[
+        str, typer.Option(metavar="NAME", help="neighbour, tpe or random.")
+    ] = "neighbour",
+    seed: Seed = None,
+    db: Db = None,
+    ray: Annotated[
+        str | None, typer.Option(metavar="local|ADDRESS", help="Compile and time through Ray.")
+    ] = None,
+    blas: Annotated[bool, typer.Option(help="Let a matmul go to the GPU vendor's library.")] = True,
+    json: Json = False,
+) -> None:
+    """Search for a kernel's fastest schedule, and store it. Running again resumes."""
+    from autotune.search import api  # the other commands start faster without Optuna
+
+    function, arguments = load_kernel(kernel, size, inputs)
+    name = function.python_function.__name__
+    try:
+        with _display(name, api.trial_budget(trials, timeout)) as progress:
+            result = api.tune(
+                function,
+                arguments,
+                target=target,
+                trials=trials,
+                timeout=timeout,
+                sampler=sampler,
+                seed=seed,
+                db=db,
+                ray=ray,
+                blas=blas,
+                progress=progress,
+            )
+    except KeyboardInterrupt:
+        print("Interrupted. Every finished trial is stored: run again to resume.", file=sys.stderr)
+        raise typer.Exit(130) from None
+    statuses = {
+        str(status): int(count) for status, count in result.trials["status"].value_counts().items()
+    }
+    if json:
+        print_json(
+            {**record_json(name, result.best), "trials": len(result.trials), "statuses": statuses}
+        )
+    else:
+        print(record_text(name, result.best))
+        print(
+            f"Trials: {', '.join(f'{count} {status}' for status, count in statuses.items()) or 'none'}"
+        )
+
+
+@contextmanager
+def _display(name: str, total: int | None) -> Iterator[Callable[[Progress], None]]:
+    """A live bar on a terminal; elsewhere a line for each improvement."""
+    console = Console(stderr=True, markup=False, highlight=False, soft_wrap=True)
+    columns = (
+        TextColumn(name),
+        BarColumn(),
+        MofNCompleteColumn(),
+        TimeElapsedColumn(),
+        TextColumn("{task.description}"),
+    )
+    # Redrawn between timings only: a thread of our own would disturb them.
+    with ProgressBar(
+        *columns,
+        console=console,
+        auto_refresh=False,
+        transient=True,
+        disable=not console.is_terminal,
+    ) as bar:
+        task = bar.add_task("starting", total=total)
+
+        def show(state: Progress) -> None:
+            text = "running the baseline"
+            if state.best_seconds and state.baseline_seconds:
+                text = f"best {duration(state.best_seconds)}, {state.baseline_seconds / state.best_seconds:.2f}x"
+            if not console.is_terminal and text != bar.tasks[0].description:
+                console.print(f"{name}: {state.trials} trials, {text}")
+            bar.update(task, completed=state.trials, description=text, refresh=True)
+
+        yield show

@@ -1,0 +1,54 @@
+"""Verify sampled schedules against the loops as written. GPU ones need no GPU."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from autotune.ir.errors import BuildError
+from autotune.kernels.api import Function, prepare, sample
+from autotune.kernels.variants import default_schedule
+from autotune.measure.pools import local_pool
+from autotune.measure.workload import Measurement, Status
+from autotune.search.workloads import binary_for, load
+from autotune.targets.artifact import generate
+from autotune.targets.executable import compile_artifact
+from autotune.transformations import Schedule
+
+_DEADLINE_SECONDS = 300
+
+
+@dataclass(frozen=True)
+class Checked:
+    schedule: Schedule
+    status: Status
+    reason: str
+    # What the code ran on, such as `emulated sm_90`.
+    device: str
+
+
+def check(
+    k: Function,
+    args: Sequence[Any],
+    *,
+    target: str | None,
+    count: int,
+    seed: int | None,
+    arch: str | None,
+) -> Iterator[Checked]:
+    """The default schedule and then sampled ones. GPU code is compiled for real, then emulated."""
+    made, call = prepare(k, args)
+    real = call.target(target or made.target, arch)
+    schedules = [default_schedule(call.program, real)]
+    schedules += sample(k, args, target=real.name, count=count, seed=seed, arch=arch)
+    with local_pool(real.name, arch, emulate=real.gpu is not None) as pool:
+        call.require_usable(pool.target)
+        load(call, binary_for(call, Schedule(), pool), pool, _DEADLINE_SECONDS)
+        for schedule in list(dict.fromkeys(schedules))[:count]:
+            try:
+                compile_artifact(generate(schedule.apply(call.program, real.gpu), real))
+                outcome = pool.timer.check(binary_for(call, schedule, pool), _DEADLINE_SECONDS)
+            except BuildError as error:
+                outcome = Measurement(Status.BUILD_FAILED, reason=str(error))
+            yield Checked(schedule, outcome.status, outcome.reason, pool.target.device)

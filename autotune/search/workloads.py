@@ -1,0 +1,59 @@
+"""What a worker needs in order to judge candidates for one call."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from autotune.ir.errors import AutotuneError, BuildError
+from autotune.ir.expr import MATH_FUNCTIONS, Op
+from autotune.ir.footprints import reads_old_content
+from autotune.ir.tree import all_expressions, written_names
+from autotune.ir.work import rounding_depth
+from autotune.kernels.source import Call
+from autotune.measure.pools import Pool
+from autotune.measure.worker import ChildLost
+from autotune.measure.workload import Workload
+from autotune.targets.artifact import generate
+from autotune.targets.executable import Binary
+from autotune.transformations import Schedule
+
+
+def binary_for(call: Call, schedule: Schedule, pool: Pool) -> Binary:
+    program = schedule.apply(call.program, pool.target.gpu)
+    compiled = pool.compile(generate(program, pool.target)).result()
+    if compiled.binary is None:
+        raise BuildError(compiled.problem)
+    return compiled.binary
+
+
+def make_workload(call: Call, baseline: Binary) -> Workload:
+    program = call.program
+    written = written_names(program.body)
+    call.arguments.check_access(written)
+    arrays = {
+        name: np.asarray(
+            array if isinstance(array, np.ndarray) else array.get(), array.dtype.name, "C"
+        )
+        for name, array in call.arguments.arrays.items()
+    }
+    outputs = tuple(name for name in program.containers if name in program.visible & written)
+    # Right answers left over from an earlier call would hide a candidate's missing stores.
+    poisoned = {name for name in outputs if not reads_old_content(program, program.body, name)}
+    # A GPU's exp and sin round differently from the host's, however strict the arithmetic.
+    calls_math = any(
+        isinstance(e, Op) and e.op in (*MATH_FUNCTIONS, "pow")
+        for e in all_expressions(program.body)
+    )
+    exact = program.strict_fp and not (calls_math and baseline.artifact.target.gpu)
+    depth = 0 if exact else rounding_depth(program)
+    return Workload(arrays, call.arguments.sizes, outputs, frozenset(poisoned), depth, baseline)
+
+
+def load(call: Call, baseline: Binary, pool: Pool, deadline: float) -> float:
+    """Hand the call to the pool's timer. Gives the baseline's seconds."""
+    try:
+        return pool.timer.load(make_workload(call, baseline), deadline)
+    except ChildLost as lost:
+        raise AutotuneError(
+            f"the baseline of `{call.program.name}` did not finish: {lost}. Try smaller sizes."
+        ) from None

@@ -1,0 +1,78 @@
+"""Is a candidate's result the baseline's, up to the rounding that reordering may change?"""
+
+from __future__ import annotations
+
+import ctypes
+import ctypes.util
+import math
+import platform
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+# C's FE_DOWNWARD and FE_UPWARD.
+DIRECTED_ROUNDING = (0x400, 0x800) if platform.machine() == "x86_64" else (0x800000, 0x400000)
+
+
+@contextmanager
+def rounding(mode: int) -> Iterator[None]:
+    set_rounding = ctypes.CDLL(ctypes.util.find_library("m")).fesetround
+    set_rounding(mode)
+    try:
+        yield
+    finally:
+        set_rounding(0)
+
+
+def poison(array: Any) -> None:
+    """Fill with a value that no kernel computes by accident. NaN would pass for a real NaN."""
+    array.fill(
+        -7.7e33 if array.dtype.kind == "f" else np.array(0x5A5A5A5A5A5A5A5B).astype(array.dtype)
+    )
+
+
+class Expectation:
+    """The right content of one array, and how far each element may be from it."""
+
+    def __init__(self, name: str, expected: Any, depth: int, computed: Any = True) -> None:
+        """`computed` marks the elements that the kernel changed: they alone set the scale."""
+        self.name = name
+        self.expected = expected
+        self.tolerance: Any = None
+        if expected.dtype.kind == "f" and depth:
+            size = np.where(np.isfinite(expected), np.abs(expected), 0)
+            changed = size[np.broadcast_to(computed, size.shape)]
+            # An element near zero may be the difference of terms as large as a typical one.
+            typical = np.median(changed) if changed.size else 0
+            limits = np.finfo(expected.dtype)
+            self.tolerance = (size + typical) * limits.eps * (
+                8 + 2 * math.sqrt(depth)
+            ) + limits.tiny
+
+    def allow_for(self, rounded: Any) -> None:
+        """Widen by what the baseline itself does when every operation rounds in one direction.
+
+        That measures cancellation and ill-conditioning, which no formula can foresee.
+        """
+        if self.tolerance is not None:
+            with np.errstate(all="ignore"):
+                drift = np.abs(rounded - self.expected)
+            self.tolerance = self.tolerance + 2 * np.where(np.isfinite(drift), drift, 0)
+
+    def mismatch(self, found: Any) -> str:
+        """What is wrong with an array, or nothing."""
+        if np.array_equal(found, self.expected):
+            return ""
+        with np.errstate(all="ignore"):
+            right = (found == self.expected) | ((found != found) & (self.expected != self.expected))
+            if self.tolerance is not None:
+                right |= np.abs(found - self.expected) <= self.tolerance
+        if np.all(right):
+            return ""
+        place = tuple(int(n) for n in np.argwhere(~np.asarray(right))[0])
+        return (
+            f"{self.name}{list(place) if place else ''} is {found[place]} where the baseline has "
+            f"{self.expected[place]} ({np.size(right) - np.count_nonzero(right)} elements differ)"
+        )

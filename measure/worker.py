@@ -1,0 +1,158 @@
+"""The worker: it owns a child process, and replaces it after a crash, a hang or a device error."""
+
+from __future__ import annotations
+
+import os
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable, Sequence
+from multiprocessing.connection import Connection
+from typing import Any
+
+from autotune.ir.errors import AutotuneError, DeviceError
+from autotune.measure.workload import Measurement, Reference, Status, Workload
+from autotune.targets.executable import Binary
+from autotune.targets.machine import Target
+
+# For the child's own work between runs: starting, copying and comparing arrays.
+_HOUSEKEEPING_SECONDS = 600
+
+
+class ChildLost(AutotuneError):
+    def __init__(self, status: Status, reason: str) -> None:
+        super().__init__(status, reason)
+        self.measurement = Measurement(status, reason=reason)
+
+    def __str__(self) -> str:
+        return self.measurement.reason
+
+
+class _Child:
+    def __init__(self, threads: str | None) -> None:
+        ours, theirs = socket.socketpair()
+        lifeline, self._lifeline = os.pipe()
+        environment = {
+            name: value for name, value in os.environ.items() if name != "OMP_NUM_THREADS"
+        }
+        # The child never calls BLAS on the CPU, and idle BLAS threads would spin beside a timing.
+        environment |= {"OPENBLAS_NUM_THREADS": "1"} | (
+            {"OMP_NUM_THREADS": threads} if threads else {}
+        )
+        start = (
+            f"import sys; sys.path[:] = {list(map(str, sys.path))!r}; "
+            f"from autotune.measure.child import serve; serve({theirs.fileno()}, {lifeline})"
+        )
+        self._log = tempfile.TemporaryFile()  # noqa: SIM115
+        self.process = subprocess.Popen(
+            [sys.executable, "-c", start],
+            stdin=subprocess.DEVNULL,
+            stdout=self._log,
+            stderr=self._log,
+            env=environment,
+            pass_fds=(theirs.fileno(), lifeline),
+            start_new_session=True,  # Ctrl-C is the driver's to handle
+        )
+        theirs.close()
+        os.close(lifeline)
+        self._connection = Connection(ours.detach())
+
+    def ask(self, request: str, *arguments: Any) -> Any:
+        patience: float | None = None
+        try:
+            self._connection.send((request, arguments))
+            while self._connection.poll(patience or _HOUSEKEEPING_SECONDS):
+                kind, content = self._connection.recv()
+                if kind == "answer":
+                    return content
+                if kind == "error":
+                    raise content
+                patience = content
+        except (EOFError, OSError):
+            raise ChildLost(Status.CRASHED, self._cause_of_death()) from None
+        raise ChildLost(
+            Status.TIMED_OUT,
+            f"it ran past its deadline of {patience or _HOUSEKEEPING_SECONDS:.3g} s",
+        )
+
+    def _cause_of_death(self) -> str:
+        code = self.process.wait()
+        self._log.seek(0)
+        last_words = self._log.read().decode(errors="replace").strip().rpartition("\n")[2]
+        how = (
+            f"was killed by {signal.Signals(-code).name}"
+            if code < 0
+            else f"ended with status {code}"
+        )
+        return f"the process {how}{': ' * bool(last_words)}{last_words}"
+
+    def kill(self) -> None:
+        self.process.kill()
+        self.process.wait()
+        self._connection.close()
+        self._log.close()
+        os.close(self._lifeline)
+
+
+class Worker:
+    """The one timer of a device. `threads` is the user's OMP_NUM_THREADS, which Ray overrides."""
+
+    def __init__(self, threads: str | None) -> None:
+        self._threads = threads
+        self._child: _Child | None = None
+        self._setup: list[tuple[str, Any]] = []
+
+    def _ask(self, request: str, *arguments: Any) -> Any:
+        try:
+            if self._child is None:
+                self._child = _Child(self._threads)
+                for step in self._setup:
+                    self._child.ask(*step)
+            return self._child.ask(request, *arguments)
+        except BaseException:
+            # After a device error every later call in that process fails too.
+            self.close()
+            raise
+
+    def find_target(self, name: str, arch: str | None, emulate: bool) -> Target:
+        target: Target = self._ask("find_target", name, arch, emulate)
+        return target
+
+    def load(self, workload: Workload, deadline: float) -> float:
+        """Take the arguments, and run the baseline on them. Gives its time."""
+        self._setup = []
+        self._ask("load", workload)
+        reference: Reference = self._ask("run_baseline", deadline)
+        self._ask("expect", reference)
+        self._setup = [("load", workload), ("expect", reference)]
+        return reference.seconds
+
+    def check(self, binary: Binary, deadline: float) -> Measurement:
+        return self._guarded(lambda: [self._ask("check", binary, deadline)])[0]
+
+    def measure(self, binary: Binary, best: float, deadline: float) -> Measurement:
+        return self._guarded(lambda: [self._ask("measure", binary, best, deadline)])[0]
+
+    def retime(
+        self, binaries: Sequence[Binary], budget: float, deadline: float
+    ) -> list[Measurement]:
+        together = self._guarded(lambda: self._ask("retime", binaries, budget, deadline))
+        if len(together) == len(binaries):
+            return together
+        # One of them brought the child down: alone, each shows whether it was the one.
+        return [self.retime([binary], 0, deadline)[0] for binary in binaries]
+
+    def _guarded(self, request: Callable[[], list[Measurement]]) -> list[Measurement]:
+        try:
+            return request()
+        except ChildLost as lost:
+            return [lost.measurement]
+        except DeviceError as error:
+            return [Measurement(Status.CRASHED, reason=str(error))]
+
+    def close(self) -> None:
+        if self._child:
+            child, self._child = self._child, None
+            child.kill()

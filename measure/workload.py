@@ -1,0 +1,56 @@
+"""What a worker is given, and what it reports."""
+
+from __future__ import annotations
+
+import statistics
+from collections.abc import Mapping
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Any
+
+from autotune.targets.executable import Binary
+
+
+class Status(StrEnum):
+    OK = "ok"
+    PRUNED = "pruned"
+    ILLEGAL = "illegal"
+    BUILD_FAILED = "build_failed"
+    CRASHED = "crashed"
+    TIMED_OUT = "timed_out"
+    WRONG = "wrong"
+
+
+@dataclass(frozen=True)
+class Measurement:
+    status: Status
+    samples: tuple[float, ...] = ()
+    reason: str = ""
+
+    @property
+    def seconds(self) -> float | None:
+        return statistics.median(self.samples) if self.samples else None
+
+
+@dataclass(frozen=True)
+class Workload:
+    """Host copies of a call's arguments, and the program that says what is right for them.
+
+    The kernel never reads the old content of the `poisoned` arrays. `depth` is the length of its
+    longest floating-point reduction, or 0 if results must match to the last bit.
+    """
+
+    arrays: Mapping[str, Any]
+    sizes: Mapping[str, int]
+    outputs: tuple[str, ...]
+    poisoned: frozenset[str]
+    depth: int
+    baseline: Binary
+
+
+@dataclass(frozen=True)
+class Reference:
+    """The baseline's results, and its time."""
+
+    outputs: Mapping[str, Any]
+    seconds: float
