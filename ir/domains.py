@@ -101,14 +101,14 @@ def derive(
         bounds = [form for form in beyond(shadow, known) if Sym(name) in form.terms]
         if shadow.intersect(known).is_empty():
             bounds = [linear(Sym(name)), linear(Sym(name)) * -1 - 1]
-        loops.append(_bounded_by(name, bounds))
+        loops.append(bounded_by(name, bounds))
         known = known.intersect(convex_set(bounds))
     irregular = [f for f in forms if not is_convex(f) and symbols(f.expr()).isdisjoint(dropped)]
     rest = [] if known.is_empty() else beyond(domain, known)
     return Nest(tuple(loops), tuple(non_negative(form) for form in rest + irregular))
 
 
-def _bounded_by(name: str, forms: Sequence[Linear]) -> Loop:
+def bounded_by(name: str, forms: Sequence[Linear]) -> Loop:
     starts: list[Expr] = []
     stops: list[Expr] = []
     for form in forms:

@@ -20,7 +20,7 @@ from autotune.ir.nodes import (
     Region,
     While,
 )
-from autotune.ir.polyhedra import Formula, IslSet, at_sizes, without_parameters
+from autotune.ir.polyhedra import Formula, IslSet, at_sizes, points, without_parameters
 from autotune.ir.simplify import simplify
 from autotune.ir.tree import Path, else_arm, loops_of, size_ranges, touched_names, written_names
 
@@ -116,9 +116,11 @@ def _flow(body: Body, array: str, path: Path) -> tuple[list[IslSet], list[IslSet
     return exposed, written
 
 
-def reads_old_content(program: Program, body: Body, array: str) -> bool:
+def reads_old_content(program: Program, body: Body, array: str, path: Path = ()) -> bool:
     sizes = dict(program.sizes)
-    return not all(at_sizes(cells, sizes).is_empty() for cells in _flow(body, array, ())[0])
+    reached = points(path, *program.assumptions)
+    exposed = (cells.intersect_params(reached) for cells in _flow(body, array, ())[0])
+    return not all(at_sizes(cells, sizes).is_empty() for cells in exposed)
 
 
 def overwrites(program: Program, body: Body, region: Region, path: Path = ()) -> bool:

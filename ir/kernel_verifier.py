@@ -186,9 +186,9 @@ class _Races:
             return
         threads = [_names(a.path, Mode.GPU_THREADS, Mode.GPU_TEAM) for a in (first, second)]
         if name in self.shared:
-            if not (first.writes and second.writes) and self.meet(
-                first, second, moved | threads[0]
-            ):
+            alike = first.writes and second.writes and first.combine == second.combine
+            harmless = alike and (first.combine is not None or first.load == second.load)
+            if not harmless and self.meet(first, second, moved | threads[0]):
                 raise IllegalScheduleError(f"a barrier is missing between two uses of `{name}`")
         elif (moved or threads[0] != threads[1]) and self.meet(first, second, moved):
             raise IllegalScheduleError(

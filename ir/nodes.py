@@ -163,7 +163,7 @@ class Launch:
 
     With a `routine` the library does the work, and `body` only says what that means. Such a node
     may do its `own_transfers`, which no analysis can then see or remove. Blocks start in groups
-    of `block_rows` rows of the grid.
+    of `block_rows` rows of the grid, and `resident_blocks` should fit on one multiprocessor.
     """
 
     name: str
@@ -173,6 +173,7 @@ class Launch:
     routine: Routine | None = None
     own_transfers: bool = False
     block_rows: int = 1
+    resident_blocks: int = 1
 
 
 Transfer: TypeAlias = Alloc | Free | CopyIn | CopyOut

@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 import islpy as isl
 
 from autotune.ir.dtypes import INDEX
-from autotune.ir.expr import Const, Expr, Op, Sym, op, symbols
+from autotune.ir.expr import Check, Const, Expr, Op, Sym, op, symbols
 from autotune.ir.linear import Linear, inequalities, is_affine, linear
 from autotune.ir.nodes import If, Loop, Statement, While
 
@@ -101,6 +101,11 @@ class Formula:
         if isinstance(atom, Sym):
             self._names[isl_name(atom.name)] = None
             return isl_name(atom.name)
+        if isinstance(atom, Check) and atom.op == "index" and all(map(is_affine, atom.args)):
+            # Where it is not this, the call raises, and what it computed no longer matters.
+            value, size = atom.args
+            self.exact = False
+            return self._atom(op("select", op("lt", value, 0), op("add", value, size), value))
         if atom.dtype == INDEX and is_affine(atom):
             match atom:
                 case Op("floordiv", (value, Const(divisor))):

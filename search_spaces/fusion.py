@@ -6,10 +6,10 @@ from collections.abc import Collection
 
 from autotune.ir.dependences import Kind
 from autotune.ir.nodes import Body, Loop
-from autotune.ir.tree import find_all, touched_names
+from autotune.ir.tree import find_all, local_names, read_names, touched_names, written_names
 from autotune.search_spaces.contractions import find_contraction
 from autotune.search_spaces.draft import Draft, outermost_loops
-from autotune.transformations import LoopFusion
+from autotune.transformations import ArrayPrivatization, LoopFusion
 
 
 def fuse_neighbours(draft: Draft, body: Body, welcome: Collection[Kind]) -> list[str]:
@@ -20,7 +20,21 @@ def fuse_neighbours(draft: Draft, body: Body, welcome: Collection[Kind]) -> list
             fuse_neighbours(draft, draft.loop(names[-1]).body, welcome)
         else:
             names.append(name)
+    for name in names:
+        shrink_temporaries(draft, name)
     return names
+
+
+def shrink_temporaries(draft: Draft, name: str) -> None:
+    """What one iteration writes and then reads needs no array, or only a small one."""
+    loop = draft.loop(name)
+    temporaries = (written_names(loop.body) & read_names(loop.body)) - draft.program.visible
+    for array, container in draft.program.containers.items():
+        if array in temporaries and container.shape and array not in local_names(loop.body):
+            step = ArrayPrivatization(name, array)
+            after = draft.preview(step)
+            if after and len(after.program.containers[array].shape) < len(container.shape):
+                draft.add(step)
 
 
 def _fuses(draft: Draft, first: str, second: str, welcome: Collection[Kind]) -> bool:

@@ -10,10 +10,13 @@ from autotune.transformations.gpu.coarsening import ThreadCoarsening
 from autotune.transformations.gpu.collapse import LoopCollapse
 from autotune.transformations.gpu.cooperation import BlockCooperation
 from autotune.transformations.gpu.double_buffering import DoubleBuffering
+from autotune.transformations.gpu.idle_blocks import IdleBlockSkipping
 from autotune.transformations.gpu.library_offload import LibraryOffload
 from autotune.transformations.gpu.nested_parallelization import NestedParallelization
+from autotune.transformations.gpu.occupancy import MinimumOccupancy
 from autotune.transformations.gpu.offload import GpuOffload
 from autotune.transformations.gpu.serial_offload import SerialOffload
+from autotune.transformations.gpu.shared_accumulation import SharedAccumulation
 from autotune.transformations.gpu.staging import SharedMemoryStaging
 from autotune.transformations.gpu.transfer_extraction import TransferExtraction
 from autotune.transformations.gpu.transfer_minimization import TransferMinimization
@@ -23,17 +26,20 @@ from autotune.transformations.multithreading import Multithreading
 from autotune.transformations.normalization import Normalization
 from autotune.transformations.packing import Packing
 from autotune.transformations.padding import TilePadding
+from autotune.transformations.privatization import ArrayPrivatization
 from autotune.transformations.schedule import Schedule
 from autotune.transformations.tiling import LoopTiling
 from autotune.transformations.unrolling import LoopUnrolling
 from autotune.transformations.vectorization import Vectorization
 
 __all__ = [
+    "ArrayPrivatization",
     "BlockCooperation",
     "BlockGrouping",
     "BoundsPropagation",
     "DoubleBuffering",
     "GpuOffload",
+    "IdleBlockSkipping",
     "LibraryOffload",
     "LocalAccumulation",
     "LoopCollapse",
@@ -43,12 +49,14 @@ __all__ = [
     "LoopTiling",
     "LoopUnrolling",
     "LoopWidening",
+    "MinimumOccupancy",
     "Multithreading",
     "NestedParallelization",
     "Normalization",
     "Packing",
     "Schedule",
     "SerialOffload",
+    "SharedAccumulation",
     "SharedMemoryStaging",
     "ThreadCoarsening",
     "TilePadding",

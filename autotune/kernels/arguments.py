@@ -23,9 +23,8 @@ from autotune.frontends.signature import (
 from autotune.ir.dtypes import DTYPES
 from autotune.ir.errors import UsageError
 from autotune.ir.linear import SIZE_LIMIT
+from autotune.targets.codegen.wide_accesses import WIDEST_BYTES
 from autotune.targets.device_arrays import as_device_array, is_device_array
-
-_DEVICE_ALIGNMENT = 16
 
 
 class Arguments:
@@ -117,7 +116,7 @@ def _dtype_of(name: str, array: Any) -> str:
 
 def _contiguous(array: Any) -> Any:
     if not isinstance(array, np.ndarray):
-        usable = array.flags.c_contiguous and array.data.ptr % _DEVICE_ALIGNMENT == 0
+        usable = array.flags.c_contiguous and array.data.ptr % WIDEST_BYTES == 0
         return array if usable else array.copy(order="C")
     if array.flags.c_contiguous and array.flags.aligned and array.dtype.isnative:
         return array

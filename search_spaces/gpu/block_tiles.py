@@ -14,10 +14,12 @@ from autotune.transformations import (
     BlockGrouping,
     BoundsPropagation,
     DoubleBuffering,
+    IdleBlockSkipping,
     LocalAccumulation,
     LoopInterchange,
     LoopTiling,
     LoopUnrolling,
+    MinimumOccupancy,
     SharedMemoryStaging,
     ThreadCoarsening,
     TilePadding,
@@ -74,6 +76,11 @@ def block_tiles(draft: Draft, nest: Contraction, gpu: GpuLimits) -> None:
         if staged and draft.wants(f"{k}:tiles:double buffer", True):
             stage(draft, DoubleBuffering(f"{k}.o"), gpu)
         draft.add(BoundsPropagation(kernel))
+    draft.attempt(IdleBlockSkipping(kernel))
+    # Two blocks of 256 threads leave each thread 128 registers, which an 8x8 tile just fits in.
+    fits_two = math.prod(threads.values()) <= 256 and vector == 4
+    if fits_two and draft.wants(f"{i}:tiles:two blocks", True):
+        draft.add(MinimumOccupancy(kernel, 2))
     if (
         rows := draft.choose(f"{i}:tiles:block rows", (1, 4, 8, 16), 8 if results > 1 << 22 else 1)
     ) > 1:

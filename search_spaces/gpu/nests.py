@@ -17,6 +17,7 @@ from autotune.search_spaces.contractions import find_contraction
 from autotune.search_spaces.cpu.nests import cpu_nest
 from autotune.search_spaces.draft import Draft, outermost_loops
 from autotune.search_spaces.fusion import fuse_neighbours
+from autotune.search_spaces.gpu.bins import bins
 from autotune.search_spaces.gpu.block_tiles import block_tiles
 from autotune.search_spaces.gpu.grids import grid
 from autotune.search_spaces.gpu.rows import rows
@@ -90,6 +91,8 @@ class GpuRules:
             if inner
             else [as_grid]
         )
+        if scatters:
+            found.insert(0, ("bins", after_interchange(partial(bins, name=maps[0], gpu=self.gpu))))
         if nest := find_contraction(band, draft.trips):
             found.insert(0, ("tiles", partial(block_tiles, nest=nest, gpu=self.gpu)))
         if self.blas or not any(access.combine for access in accesses(body)):

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass, replace
 
 from autotune.ir.dtypes import FLOATS, itemsize
 from autotune.ir.expr import ONE, ZERO, Check, Const, Expr, Load, Op, Sym, fold, op
@@ -24,24 +25,31 @@ from autotune.ir.nodes import (
     Statement,
     Storage,
 )
-from autotune.ir.simplify import simplify
-from autotune.ir.tree import checks_in, find_all, walk, walk_paths, written_names
+from autotune.ir.simplify import simplify, substitute
+from autotune.ir.tree import checks_in, find_all, own_reads, walk, walk_paths, written_names
 from autotune.targets.codegen.expressions import bare
 from autotune.targets.codegen.helpers import C_TYPES, wrapping_type
 from autotune.targets.codegen.lowering import tile_span
 from autotune.targets.codegen.statements import StatementWriter
+from autotune.targets.codegen.wide_accesses import wide_accesses, wide_type
 from autotune.targets.plan import Kernel
+
+_MOST_UNROLLED_TURNS = 16
 
 
 @dataclass(frozen=True)
 class Dialect:
     preamble: str
     shuffle: str
+    occupancy: str
 
 
 DIALECTS = {
-    "cuda": Dialect("", "__shfl_xor_sync(0xffffffffu, {value}, {distance}, {width})"),
-    "hip": Dialect("#include <hip/hip_runtime.h>\n", "__shfl_xor({value}, {distance}, {width})"),
+    "cuda": Dialect("", "__shfl_xor_sync(0xffffffffu, {value}, {distance}, {width})", ", {}"),
+    # HIP reads a second launch bound as wavefronts, not blocks, so it gets none.
+    "hip": Dialect(
+        "#include <hip/hip_runtime.h>\n", "__shfl_xor({value}, {distance}, {width})", ""
+    ),
 }
 
 
@@ -70,10 +78,15 @@ class DeviceWriter(StatementWriter):
         # For each axis whose grid is as large as its one loop: the text of the block's index.
         self.block_index: dict[str, str] = {}
         self.count = 0
+        self.buffers: dict[str, Container] = {}
+        # The accesses that stand for a lane of a wide load or store, with that lane's text.
+        self.lanes: dict[Load, str] = {}
 
     def source(self) -> str:
         helpers = (f"static __device__ __forceinline__ {text}" for text in self.helpers.values())
-        return self.dialect.preamble + "\n".join([*helpers, *self.lines]) + "\n"
+        return (
+            self.dialect.preamble + "\n".join([*self.types.values(), *helpers, *self.lines]) + "\n"
+        )
 
     def kernel(self, launch: Launch, ranges: Ranges) -> WrittenKernel:
         self.ranges, self.shape = dict(ranges), block_shape(launch)
@@ -85,19 +98,19 @@ class DeviceWriter(StatementWriter):
         scalars = [c for c in containers if c.name not in buffered]
         can_fail = bool(checks_in(launch.body))
         self.indirect = {c.name for c in buffers if not c.shape}
+        self.buffers = {c.name: c for c in buffers if c.shape}
         parameters = [
             *(self._pointer(c, launch) for c in buffers),
             *(f"{C_TYPES[c.dtype]} {self.name(c.name)}" for c in scalars),
             *(f"{self.index_type(index)} {self.name(index)}" for index in indices),
             *["int *faults"] * can_fail,
         ]
-        bounds = f"__launch_bounds__({math.prod(self.shape)})"
+        occupancy = self.dialect.occupancy.format(launch.resident_blocks) * (
+            launch.resident_blocks > 1
+        )
+        bounds = f"__launch_bounds__({math.prod(self.shape)}{occupancy})"
         self.line("")
         with self.braces(f'extern "C" __global__ void {bounds} {name}({", ".join(parameters)})'):
-            for container in (c for c in buffers if c.shape):
-                variable = self.name(container.name)
-                pointer = self._pointer(container, launch).partition("*")[0]
-                self.line(f"{variable} = ({pointer}*)__builtin_assume_aligned({variable}, 16);")
             if self.faults:
                 self.line("int fault = 0;")
             grid = self._grid(launch)
@@ -166,36 +179,74 @@ class DeviceWriter(StatementWriter):
         terms = ["threadIdx.x"] * (x > 1) + [f"{x} * threadIdx.y"] * (y > 1)
         return " + ".join(terms + [f"{x * y} * threadIdx.z"] * (z > 1)) or "0"
 
+    def element(self, load: Load) -> str:
+        return self.lanes.get(load) or super().element(load)
+
     def loop(self, loop: Loop) -> None:
-        kind = self.index_type(loop.name)
-        if not loop.mode.on_gpu:
+        if loop.mode.on_gpu:
+            self._spread(loop)
+            return
+        wide = wide_accesses(loop, self.buffers)
+        with self._in_registers(loop, wide) if wide else nullcontext():
             if loop.mode is Mode.UNROLLED:
                 self.line(
                     "#pragma unroll" + ("" if tile_span(loop, self.ranges) else f" {loop.width}")
                 )
             super().loop(loop)
-            return
+
+    @contextmanager
+    def _in_registers(self, loop: Loop, accesses: list[Load]) -> Iterator[None]:
+        stores = find_all(loop.body, Assign)
+        read = {x for s in stores for x in (*own_reads(s), *[s.target] * bool(s.combine))}
+        write_back = []
+        with self.braces(""):
+            for number, load in enumerate(accesses):
+                kind, self.types[kind] = wide_type(load.dtype, loop.width)
+                first = self.element(
+                    replace(
+                        load,
+                        args=tuple(simplify(substitute(e, {loop.name: ZERO})) for e in load.args),
+                    )
+                )
+                self.line(f"{kind} wide{number}{f' = *(const {kind} *)&{first}' * (load in read)};")
+                if any(store.target == load for store in stores):
+                    write_back.append(f"*({kind} *)&{first} = wide{number};")
+            self.lanes = {
+                x: f"wide{n}.lane[{self.name(loop.name)}]" for n, x in enumerate(accesses)
+            }
+            yield
+            self.lanes = {}
+            for text in write_back:
+                self.line(text)
+
+    def _spread(self, loop: Loop) -> None:
+        kind, index = self.index_type(loop.name), self.name(loop.name)
         if loop.mode is Mode.GPU_BLOCKS:
-            once = loop.axis in self.block_index
-            first, step = (
-                self.block_index.get(loop.axis, f"blockIdx.{loop.axis}"),
-                f"gridDim.{loop.axis}",
-            )
+            first = self.block_index.get(loop.axis, f"blockIdx.{loop.axis}")
+            step, turns = f"gridDim.{loop.axis}", int(loop.axis in self.block_index)
         else:
-            once = (loop.start, loop.stop) == (ZERO, Const(loop.width))
             first = (
                 self._thread_number() if loop.mode is Mode.GPU_TEAM else f"threadIdx.{loop.axis}"
             )
-            step = str(loop.width)
-        if once:
-            with self.braces(""):
-                self.line(f"const {kind} {self.name(loop.name)} = {first};")
-                self.block(loop.body, loop.locals)
-            return
-        # A 32-bit index has room for one more block of threads, but not for one more grid.
-        header = self.header(loop, f"({kind})({first})", step)
-        wide = loop.mode is Mode.GPU_BLOCKS and self.ranges[loop.name][1] >= 2**30
-        with self.braces(header.replace("for (int", "for (long long") if wide else header):
+            count = (
+                int(loop.stop.value) if isinstance(loop.stop, Const) and loop.start == ZERO else 0
+            )
+            step, turns = str(loop.width), 0 if count % loop.width else count // loop.width
+        if turns == 1:
+            header, definition = "", f"const {kind} {index} = {first};"
+        elif 1 < turns <= _MOST_UNROLLED_TURNS:
+            # With a known count the loads go out together, and later passes find them in registers.
+            self.line("#pragma unroll")
+            header = f"for (int turn = 0; turn < {turns}; turn++)"
+            definition = f"const {kind} {index} = {step} * turn + {first};"
+        else:
+            # A 32-bit index has room for one more block of threads, but not for one more grid.
+            wide = loop.mode is Mode.GPU_BLOCKS and self.ranges[loop.name][1] >= 2**30
+            header, definition = self.header(loop, f"({kind})({first})", step), ""
+            header = header.replace("for (int", "for (long long") if wide else header
+        with self.braces(header):
+            if definition:
+                self.line(definition)
             self.block(loop.body, loop.locals)
 
     def assign(self, store: Assign) -> None:

@@ -43,6 +43,7 @@ class ExpressionWriter:
         self.containers = dict(program.containers)
         self.faults = faults
         self.ranges: dict[str, Interval] = size_ranges(program)
+        self.types: dict[str, str] = {}
         self.helpers: dict[str, str] = {}
         self.math_calls: dict[str, Op] = {}
         # Scalars that the function being written reaches through a pointer.

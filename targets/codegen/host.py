@@ -61,7 +61,6 @@ class HostWriter(StatementWriter):
         super().__init__(program, faults)
         self.cpu = cpu
         self.device_calls: DeviceCallWriter | None = None
-        self.types: dict[str, str] = {}
         self.functions: list[str] = []
         # The accumulators of the thread being written, which it has its own copies of.
         self.partials: set[str] = set()

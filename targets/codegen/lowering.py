@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 from functools import partial
 
+from autotune.ir.domains import bounded_by, constraints
 from autotune.ir.expr import (
     TRUE,
     Const,
@@ -19,7 +20,7 @@ from autotune.ir.expr import (
     symbols,
 )
 from autotune.ir.kernels import synchronises
-from autotune.ir.linear import Interval, Ranges, inequalities, linear
+from autotune.ir.linear import Interval, Ranges, coefficient, inequalities, linear
 from autotune.ir.nodes import Body, If, Launch, Loop, Mode, Statement
 from autotune.ir.simplify import non_negative, simplify
 from autotune.ir.tree import (
@@ -35,6 +36,7 @@ from autotune.ir.tree import (
 
 
 def lowered(body: Body, ranges: Ranges) -> Body:
+    body = map_statements(map_statements(simplified(body, ranges), _unswitched), _guard_as_bounds)
     body = _with_full_tiles(simplified(body, ranges), ranges, frozenset())
     return map_statements(simplified(body, ranges), _unswitched)
 
@@ -48,6 +50,22 @@ def tile_span(loop: Loop, ranges: Ranges) -> Interval | None:
 
 def _is_pure(expr: Expr) -> bool:
     return not loads(expr) and not can_fail(expr)
+
+
+def _guard_as_bounds(statement: Statement) -> Iterable[Statement]:
+    """A coarsened thread's guard is the edge of a tile too."""
+    match statement:
+        case Loop(name, Const(), Const(), [If(condition, body, ())], _, Mode.UNROLLED) if _is_pure(
+            condition
+        ):
+            tests = operands_of("and", condition)
+            forms = [constraints([If(test, ())]) for test in tests]
+            if all(f and all(coefficient(form.expr(), name) for form in f) for f in forms):
+                bounds = bounded_by(
+                    name, constraints([statement]) + [form for f in forms for form in f]
+                )
+                return [replace(statement, start=bounds.start, stop=bounds.stop, body=body)]
+    return [statement]
 
 
 def _is_full(loop: Loop, span: Interval, ranges: Ranges) -> list[Expr]:

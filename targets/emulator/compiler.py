@@ -32,7 +32,7 @@ def compile_emulated(source: str, kernels: Iterable[str], warp: int) -> CachedFi
         *_COMMON,
         "-O1",
         "-c",
-        "-fsanitize=thread",
+        "-fsanitize=thread,alignment",
         "-ffp-contract=off",
         "-fno-strict-aliasing",
     ]

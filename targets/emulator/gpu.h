@@ -6,7 +6,7 @@
 
 #include <utility>
 
-#define UNWATCHED __attribute__((no_sanitize("thread"), noinline))
+#define UNWATCHED __attribute__((no_sanitize("thread", "alignment"), noinline))
 
 struct Triple { unsigned x, y, z; };
 extern "C" {
@@ -24,7 +24,7 @@ void emulator_atomic(void *address, int size);
 #define __device__
 #define __restrict__
 #define __forceinline__ inline
-#define __launch_bounds__(threads)
+#define __launch_bounds__(...)
 // The alignment leaves a gap after each array, so that running off its end does not hit the next.
 #define __shared__ static __attribute__((section("emulator_shared"), aligned(8192)))
 #define __syncthreads() emulator_barrier(__LINE__)

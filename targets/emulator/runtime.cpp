@@ -1,4 +1,6 @@
 // Runs a kernel with one fiber for each thread of a block, and checks every access that it makes.
+#undef _FORTIFY_SOURCE  // it forbids a longjmp to another stack
+#include <setjmp.h>
 #include <stdarg.h>
 #include <stdint.h>
 #include <stdio.h>
@@ -19,12 +21,13 @@ extern "C" __attribute__((weak, visibility("hidden"))) char __start_emulator_sha
 namespace {
 
 const size_t STACK_BYTES = 256 << 10;
-const int RUNNING = 0, FINISHED = -1;
+const int FINISHED = -1;
 
 // Who touched an element last. Threads are numbered through the whole grid, from 1.
 struct Touch { uint64_t thread; uint32_t epoch; bool several; };
 struct History { Touch write, read; };
-struct Fiber { ucontext_t context; char *stack; int line; bool started; uint64_t offered[2]; };
+// Fibers switch by _setjmp, which unlike swapcontext makes no system call.
+struct Fiber { jmp_buf resume; int line; bool started; uint64_t offered[2]; };
 
 struct Launch {
   void (*kernel)(void **);
@@ -34,9 +37,9 @@ struct Launch {
   std::vector<Buffer> buffers;
   std::vector<History *> histories;
   std::vector<Fiber> fibers;
-  ucontext_t scheduler;
+  jmp_buf scheduler;
   bool backwards, at_barrier;
-  uint64_t current, turn;
+  uint64_t current;
   uint32_t epoch, round;
   char *problem;
 } run;
@@ -58,7 +61,7 @@ void describe(const char *format, ...) {
   va_end(values);
 }
 
-#define FAIL(...) (describe(__VA_ARGS__), setcontext(&run.scheduler))
+#define FAIL(...) (describe(__VA_ARGS__), _longjmp(run.scheduler, 1))
 
 // Whether no barrier stands between that touch and the present thread.
 bool unordered(const Touch &touch) {
@@ -70,68 +73,67 @@ bool unordered(const Touch &touch) {
 
 enum Kind { READ, WRITE, ATOMIC };
 
+void watch_element(size_t n, long long element, Kind kind) {
+  const Buffer &buffer = run.buffers[n];
+  if (kind != WRITE && !buffer.written[element])
+    FAIL("reads element %lld of %s, which nothing wrote", element, buffer.name);
+  History &history = run.histories[n][element];
+  const char *verb = kind == READ ? "reads" : "writes";
+  bool after_write = kind != WRITE && unordered(history.write);
+  bool after_read = kind == WRITE && unordered(history.read);
+  if (after_write || after_read)
+    FAIL("%s element %lld of %s in a race with another thread", verb, element, buffer.name);
+  Touch now = {run.first_thread + run.current, run.epoch, false};
+  if (kind == WRITE) history.write = now, buffer.written[element] = 1;
+  else if (unordered(history.read)) history.read.several = true;
+  else history.read = now;
+}
+
 void watch(void *pointer, long long size, Kind kind) {
   char *address = static_cast<char *>(pointer);
-  if (size_t(address - run.fibers[run.current].stack) < STACK_BYTES) return;
-  const char *verb = kind == READ ? "reads" : "writes";
+  if (size_t(address - stacks - run.current * STACK_BYTES) < STACK_BYTES) return;
   for (size_t n = 0; n < run.buffers.size(); n++) {
     const Buffer &buffer = run.buffers[n];
     long long offset = address - buffer.data;
     if (offset < 0 || offset + size > buffer.bytes) continue;
-    long long element = offset / buffer.itemsize;
-    if (kind != WRITE && !buffer.written[element])
-      FAIL("reads element %lld of %s, which nothing wrote", element, buffer.name);
-    if (kind == ATOMIC) return;
-    History &history = run.histories[n][element];
-    if (unordered(kind == READ ? history.write : history.read))
-      FAIL("%s element %lld of %s in a race with another thread", verb, element, buffer.name);
-    Touch now = {run.first_thread + run.current, run.epoch, false};
-    if (kind == WRITE) history.write = now, buffer.written[element] = 1;
-    else if (unordered(history.read)) history.read.several = true;
-    else history.read = now;
+    for (long long byte = offset; byte < offset + size; byte += buffer.itemsize)
+      watch_element(n, byte / buffer.itemsize, kind);
     return;
   }
-  FAIL("%s out of bounds", verb);
-}
-
-// Threads that finish without waiting share one fiber, which saves the switch between them.
-void fiber_main() {
-  for (;;) {
-    run.kernel(run.arguments);
-    Fiber &done = run.fibers[run.current];
-    done.line = FINISHED;
-    if (run.round || run.turn + 1 == run.threads) setcontext(&run.scheduler);
-    run.current = in_order(++run.turn, run.threads);
-    run.fibers[run.current].stack = done.stack;
-    run.fibers[run.current].started = true;
-  }
+  FAIL("%s out of bounds", kind == READ ? "reads" : "writes");
 }
 
 void wait_for_block(int line) {
-  Fiber &fiber = run.fibers[run.current];
-  fiber.line = line;
-  swapcontext(&fiber.context, &run.scheduler);
+  run.fibers[run.current].line = line;
+  if (!_setjmp(run.fibers[run.current].resume)) _longjmp(run.scheduler, 1);
+}
+
+// A fiber serves the same thread of one block after another.
+void fiber_main() {
+  for (;;) {
+    run.kernel(run.arguments);
+    wait_for_block(FINISHED);
+  }
 }
 
 void resume(uint64_t thread) {
-  Fiber &fiber = run.fibers[run.current = thread];
-  if (!fiber.started) {
-    fiber.started = true;
-    fiber.stack = stacks + thread * STACK_BYTES;
-    getcontext(&fiber.context);
-    fiber.context.uc_stack.ss_sp = fiber.stack;
-    fiber.context.uc_stack.ss_size = STACK_BYTES;
-    makecontext(&fiber.context, fiber_main, 0);
-  }
-  swapcontext(&run.scheduler, &fiber.context);
+  run.current = thread;
+  if (_setjmp(run.scheduler)) return;
+  Fiber &fiber = run.fibers[thread];
+  if (fiber.started) _longjmp(fiber.resume, 1);
+  fiber.started = true;
+  static ucontext_t start;
+  getcontext(&start);
+  start.uc_stack.ss_sp = stacks + thread * STACK_BYTES;
+  start.uc_stack.ss_size = STACK_BYTES;
+  makecontext(&start, fiber_main, 0);
+  setcontext(&start);
 }
 
 void run_block() {
-  for (Fiber &fiber : run.fibers) fiber.started = false, fiber.line = RUNNING;
   for (run.round = 0;; run.round++) {
     run.at_barrier = false;
-    for (run.turn = 0; run.turn < run.threads && !*run.problem; run.turn++)
-      resume(in_order(run.turn, run.threads));
+    for (uint64_t turn = 0; turn < run.threads && !*run.problem; turn++) resume(in_order(turn, run.threads));
     for (uint64_t thread = 1; thread < run.threads && !*run.problem; thread++)
       if (run.fibers[thread].line != run.fibers[0].line) {
         run.current = thread;
@@ -177,7 +179,7 @@ void emulator_launch(void (*kernel)(void **), void **arguments, const Triple *sh
   run.kernel = kernel, run.arguments = arguments, run.backwards = backwards, run.problem = problem;
   run.grid = shapes[0], run.block = shapes[1];
   run.threads = run.block.x * run.block.y * run.block.z;
-  run.fibers.resize(run.threads);
+  run.fibers.assign(run.threads, Fiber());
   long long shared_bytes = __stop_emulator_shared - __start_emulator_shared;
   std::vector<unsigned char> shared_written(shared_bytes);
   run.buffers.assign(buffers, buffers + count);
@@ -207,6 +209,7 @@ void __tsan_read_range(void *address, long size) { watch(address, size, READ); }
 void __tsan_write_range(void *address, long size) { watch(address, size, WRITE); }
 void *__tsan_memcpy(void *to, const void *from, size_t size) { return memcpy(to, from, size); }
 void *__tsan_memset(void *to, int value, size_t size) { return memset(to, value, size); }
+void __ubsan_handle_type_mismatch_v1(void *, void *) { FAIL("makes a misaligned access"); }
 void __tsan_init() {}
 void __tsan_func_entry(void *) {}
 void __tsan_func_exit() {}

@@ -9,7 +9,7 @@ from typing import TypeAlias, TypeVar
 from autotune.ir.dependences import accesses
 from autotune.ir.expr import ZERO, Const, Expr, Load, Sym, all_of, const, op, symbols
 from autotune.ir.kernels import block_shape, mapped
-from autotune.ir.linear import Interval, Linear, is_affine, linear
+from autotune.ir.linear import SIZE_LIMIT, Interval, Linear, is_affine, linear
 from autotune.ir.nodes import (
     Assign,
     Barrier,
@@ -32,6 +32,7 @@ from autotune.ir.tree import (
     loops_of,
     ranges_at,
     replace_loads,
+    size_ranges,
     splice,
     walk,
     with_replaced,
@@ -125,7 +126,10 @@ class SharedMemoryStaging(Transformation):
             if load.array != self.array or not load.args or not all(map(is_affine, load.args)):
                 continue
             varying = threads | {loop.name for loop in loops_of(access.path)}
-            ranges = ranges_at(outer + access.path, exact_ranges(program))
+            # A tile keeps its size whatever the arrays', unless an untiled loop runs through it.
+            ranges = ranges_at(outer + access.path, size_ranges(program))
+            if any(ranges[name][1] >= SIZE_LIMIT // 2**16 for name in varying & symbols(load)):
+                ranges = ranges_at(outer + access.path, exact_ranges(program))
             corner, reach = [], []
             for form in map(linear, load.args):
                 fixed = Linear({a: c for a, c in form.terms.items() if not symbols(a) & varying})

@@ -1,0 +1,60 @@
+"""Which accesses of a thread's unrolled loop can be one aligned load or store of up to 16 bytes."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from autotune.ir.dtypes import itemsize
+from autotune.ir.expr import ZERO, Const, Expr, Load, op
+from autotune.ir.linear import coefficient, is_affine, linear
+from autotune.ir.nodes import Assign, Container, Loop, Mode
+from autotune.ir.simplify import simplify, substitute
+from autotune.ir.tree import guarded_loads, own_expressions, written_names
+from autotune.targets.codegen.helpers import C_TYPES
+
+# The driver hands kernels buffers that are aligned to this.
+WIDEST_BYTES = 16
+
+
+def wide_type(dtype: str, lanes: int) -> tuple[str, str]:
+    name, alignment = f"{dtype}x{lanes}", min(itemsize(dtype) * lanes, WIDEST_BYTES)
+    return (
+        name,
+        f"struct __attribute__((aligned({alignment}))) {name} {{ {C_TYPES[dtype]} lane[{lanes}]; }};",
+    )
+
+
+def wide_accesses(loop: Loop, buffers: Mapping[str, Container]) -> list[Load]:
+    stores = [s for s in loop.body if isinstance(s, Assign)]
+    whole = loop.mode is Mode.UNROLLED and (loop.start, loop.stop) == (ZERO, Const(loop.width))
+    if not whole or loop.width not in (2, 4, 8, 16) or len(stores) < len(loop.body):
+        return []
+    found = [pair for s in stores for e in own_expressions(s) for pair in guarded_loads(e, ())]
+    atomic = {store.target.array for store in stores if store.atomic}
+    written = written_names(loop.body)
+
+    def stands_alone(load: Load) -> bool:
+        """A copy in registers must not miss a store through another subscript."""
+        return load.array not in written or all(
+            x == load for x, _ in found if x.array == load.array
+        )
+
+    return [
+        load
+        for load in dict.fromkeys(load for load, guards in found if not guards)
+        if load.array in buffers.keys() - atomic
+        and _is_aligned_run(load, loop, buffers[load.array])
+        and stands_alone(load)
+    ]
+
+
+def _is_aligned_run(load: Load, loop: Loop, container: Container) -> bool:
+    steps = [coefficient(e, loop.name) if is_affine(e) else None for e in load.args]
+    if steps != [0] * (len(steps) - 1) + [1]:
+        return False
+    offset: Expr = ZERO
+    for subscript, size in zip(load.args, container.shape, strict=True):
+        offset = op("add", op("mul", offset, size), subscript)
+    first = linear(simplify(substitute(offset, {loop.name: ZERO})))
+    multiple = min(loop.width, WIDEST_BYTES // itemsize(load.dtype))
+    return all(n % multiple == 0 for n in (first.constant, *first.terms.values()))

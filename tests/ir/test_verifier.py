@@ -1,0 +1,84 @@
+"""Faults planted behind the transformations' backs."""
+
+from dataclasses import replace
+
+import pytest
+
+from autotune.ir.errors import IllegalScheduleError
+from autotune.ir.expr import op
+from autotune.ir.limits import architecture
+from autotune.ir.nodes import Alloc, Assign, Barrier, Free, Mode
+from autotune.ir.tree import find_all, locate, map_statements, specialise, with_replaced
+from autotune.ir.verifier import verify
+from autotune.transformations import (
+    BoundsPropagation,
+    GpuOffload,
+    NestedParallelization,
+    Normalization,
+    SharedMemoryStaging,
+)
+from tests import kernels
+from tests.support import program_of, random
+
+
+def rejected(program, reason):
+    with pytest.raises(IllegalScheduleError, match=reason):
+        verify(specialise(program, dict(program.sizes)), architecture("cuda"))
+
+
+def with_loop(program, name, **changes):
+    loop, _ = locate(program, name)
+    return with_replaced(program, loop, replace(loop, **changes))
+
+
+@pytest.mark.parametrize("mode", [Mode.THREADS, Mode.VECTOR])
+def test_a_race(mode):
+    program = program_of(kernels.prefix_sum, (random(9),))
+    rejected(with_loop(program, "i", mode=mode, width=4), "would race")
+
+
+def test_an_access_out_of_bounds():
+    program = program_of(kernels.scale, kernels.pair())
+    longer = op("add", locate(program, "j")[0].stop, 1)
+    rejected(with_loop(program, "j", stop=longer), "out of bounds")
+
+
+def test_an_index_outside_its_loop():
+    program = program_of(kernels.scale, kernels.pair())
+    loop, _ = locate(program, "j")
+    rejected(with_replaced(program, loop, *loop.body), "`j` is used outside its loop")
+
+
+def test_a_forgotten_atomic():
+    program = program_of(kernels.total, (random(99),), Normalization(), GpuOffload("i"))
+    (update,) = (store for store in find_all(program.body, Assign) if store.atomic)
+    rejected(with_replaced(program, update, replace(update, atomic=False)), "needs an atomic")
+
+
+@pytest.mark.parametrize("position", [0, 1])
+def test_a_missing_barrier(position):
+    steps = (
+        GpuOffload("i", "y", 4),
+        NestedParallelization("j", "x", 8),
+        SharedMemoryStaging("j.t", "A"),
+        BoundsPropagation("i.kernel"),
+    )
+    program = program_of(kernels.scale, kernels.pair(), *steps)
+    rejected(
+        with_replaced(program, find_all(program.body, Barrier)[position]), "barrier is missing"
+    )
+
+
+@pytest.mark.parametrize(
+    ("kind", "times", "reason"),
+    [
+        (Free, 0, "never freed"),
+        (Free, 2, "no device buffer"),
+        (Alloc, 0, "no device buffer"),
+        (Alloc, 2, "allocated twice"),
+    ],
+)
+def test_the_life_of_device_buffers(kind, times, reason):
+    program = program_of(kernels.scale, kernels.pair(), GpuOffload("i"))
+    body = map_statements(program.body, lambda s: [s] * (times if isinstance(s, kind) else 1))
+    rejected(replace(program, body=body), reason)

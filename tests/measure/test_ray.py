@@ -1,0 +1,64 @@
+import json
+import re
+import shutil
+import socket
+import subprocess
+import sys
+
+import pytest
+
+import autotune
+from tests import kernels
+
+pytest.importorskip("ray")
+
+
+def test_tuning_through_a_local_ray_stays_on_loopback(tmp_path, monkeypatch):
+    home, trace = tmp_path / "home", tmp_path / "trace"
+    home.mkdir()
+    monkeypatch.setenv("HOME", str(home))
+    command = [
+        sys.executable,
+        "-m",
+        "autotune",
+        "tune",
+        "examples/matmul.py",
+        "--size",
+        "N=40",
+        "--target",
+        "cpu",
+    ]
+    command += ["--trials", "4", "--ray", "local", "--json"]
+    if strace := shutil.which("strace"):
+        command = [
+            strace,
+            "-f",
+            "--seccomp-bpf",
+            "-e",
+            "trace=connect,sendto,bind",
+            "-o",
+            str(trace),
+            *command,
+        ]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=300)
+    assert done.returncode == 0, done.stderr
+    summary = json.loads(done.stdout)
+    assert summary["trials"] == 4
+    assert set(summary["statuses"]) <= {"ok", "pruned"}
+    assert summary["device"].endswith("2 threads")
+    assert not (home / ".ray").exists()
+    if strace:
+        contacts = [line for line in trace.read_text().splitlines() if " bind(" not in line]
+        addresses = set(re.findall(r'(?:inet_addr\(|AF_INET6, )"([^"]+)"', "\n".join(contacts)))
+        assert addresses
+        assert addresses <= {"127.0.0.1", "::ffff:127.0.0.1", "::1"}
+
+
+def test_an_address_with_no_cluster_fails_at_once():
+    with socket.socket() as unused:
+        unused.bind(("127.0.0.1", 0))
+        address = f"127.0.0.1:{unused.getsockname()[1]}"
+        with pytest.raises(autotune.AutotuneError, match="no Ray cluster answers"):
+            autotune.tune(kernels.scale, kernels.pair(), ray=address)
+    with pytest.raises(autotune.AutotuneError, match="HOST:PORT"):
+        autotune.tune(kernels.scale, kernels.pair(), ray="locl")

@@ -1,0 +1,121 @@
+"""Candidates that lie, crash or hang, made by editing generated code."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from autotune.kernels.api import prepare
+from autotune.measure.comparison import Expectation
+from autotune.measure.pools import local_pool
+from autotune.measure.workload import Status
+from autotune.search.workloads import binary_for, load
+from autotune.targets.executable import compile_artifact
+from autotune.transformations import GpuOffload, Normalization, Schedule, Vectorization
+from tests import kernels
+from tests.support import random
+
+
+@pytest.fixture
+def pool():
+    with local_pool("cpu") as opened:
+        yield opened
+
+
+def loaded(pool, function, args):
+    _, call = prepare(function, args)
+    baseline = binary_for(call, Schedule(), pool)
+    load(call, baseline, pool, 60)
+    return call, baseline
+
+
+def edited(binary, old, new, part="host_source"):
+    text = getattr(binary.artifact, part)
+    assert old in text
+    return compile_artifact(replace(binary.artifact, **{part: text.replace(old, new, 1)}))
+
+
+def test_a_crash_or_a_hang_costs_one_candidate(pool):
+    _, good = loaded(pool, kernels.scale, kernels.pair())
+    crashing = edited(good, "int fault = 0;", "int fault = *(volatile int *)0;")
+    hanging = edited(good, "int fault = 0;", "volatile int fault = 0; while (!fault);")
+    crash, hang, after = (
+        pool.timer.measure(b, 1.0, 0.5 if b is hanging else 60) for b in (crashing, hanging, good)
+    )
+    assert (crash.status, hang.status, after.status) == (
+        Status.CRASHED,
+        Status.TIMED_OUT,
+        Status.OK,
+    )
+    assert "SIGSEGV" in crash.reason
+    assert [m.status for m in pool.timer.retime([good, crashing], 0, 60)] == [
+        Status.OK,
+        Status.CRASHED,
+    ]
+
+
+def test_right_answers_left_in_the_output_do_not_hide_missing_stores(pool):
+    B, A = kernels.pair()
+    kernels.scale(B, A)
+    _, good = loaded(pool, kernels.scale, (B, A))
+    assert pool.timer.measure(good, 1.0, 60).status is Status.OK
+    lazy = pool.timer.measure(edited(good, "j_ < 37LL", "j_ < 36LL"), 1.0, 60)
+    assert lazy.status is Status.WRONG
+    assert lazy.reason.startswith("B[0, 36] is")
+
+
+def test_every_run_starts_from_the_callers_data(pool):
+    def explode(x):
+        for i in range(x.shape[0]):
+            x[i] *= 1e200
+
+    _, good = loaded(pool, explode, (random(9),))
+    for _ in range(2):
+        measured = pool.timer.measure(good, 1.0, 60)
+        assert measured.status is Status.OK
+        assert len(measured.samples) >= 3
+
+
+def test_a_reordered_sum_passes_even_when_it_cancels_but_a_short_one_does_not(pool):
+    x = np.random.default_rng(0).standard_normal(2000).astype(np.float32)
+    call, good = loaded(pool, kernels.total, (x - x.mean(),))
+    reordered = binary_for(call, Schedule((Normalization(), Vectorization("i", 16))), pool)
+    assert pool.timer.check(reordered, 60).status is Status.OK
+    assert pool.timer.check(edited(good, "i_ = 0LL", "i_ = 1LL"), 60).status is Status.WRONG
+
+
+def test_a_hopeless_candidate_is_cut_short(pool):
+    _, good = loaded(pool, kernels.scale, kernels.pair())
+    slow = edited(good, "int fault = 0;", "int usleep(unsigned); int fault = usleep(100000);")
+    measured = pool.timer.measure(slow, 1e-6, 60)
+    assert (measured.status, len(measured.samples)) == (Status.PRUNED, 1)
+
+
+def test_a_device_error_gets_a_new_process():
+    with local_pool("cuda", emulate=True) as pool:
+        call, _ = loaded(pool, kernels.scale, kernels.pair())
+        good = binary_for(call, Schedule((GpuOffload("i"),)), pool)
+        before = pool.timer._child.process.pid
+        faulty = pool.timer.measure(edited(good, "j_ < 37", "j_ < 38", "device_source"), 1.0, 60)
+        assert faulty.status is Status.CRASHED
+        assert pool.timer.measure(good, 1.0, 60).status is Status.OK
+        assert pool.timer._child.process.pid != before
+
+
+@pytest.mark.parametrize(
+    ("expected", "found", "depth", "agrees"),
+    [
+        (np.array([2**60]), np.array([2**60 + 1]), 9, False),
+        (np.array([np.nan, 1]), np.array([np.nan, 1]), 1, True),
+        (np.array([np.nan, 1]), np.array([1, np.nan]), 1, False),
+        (np.array([np.inf]), np.array([-np.inf]), 1, False),
+        (np.array([np.inf]), np.array([1e308]), 1, False),
+        (np.float32([1]), np.float32([1.00001]), 1, False),
+        (np.float32([1]), np.float32([1.00001]), 10000, True),
+        (np.float64([1]), np.float64([1.00001]), 10000, False),
+        (np.array([1e-30]), np.array([2e-30]), 10000, False),
+        (np.array([1.0]), np.array([np.nextafter(1, 2)]), 0, False),
+    ],
+)
+def test_tolerance_follows_dtype_length_and_magnitude(expected, found, depth, agrees):
+    assert (Expectation("A", expected, depth).mismatch(found) == "") == agrees

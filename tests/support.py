@@ -1,0 +1,91 @@
+"""Run a kernel beside its undecorated function."""
+
+import copy
+import importlib.util
+import textwrap
+
+import numpy as np
+import pytest
+
+import autotune
+from autotune.ir.errors import IllegalScheduleError
+from autotune.ir.printer import show
+from autotune.kernels.api import prepare
+from autotune.transformations import Normalization, Schedule
+
+
+def random(*shape, dtype="float64", seed=0):
+    rng = np.random.default_rng([seed, *shape])
+    if np.dtype(dtype).kind == "f":
+        return rng.random(shape).astype(dtype) + 0.5
+    return rng.integers(0, 2 if dtype == "bool" else 100, shape).astype(dtype)
+
+
+def assert_same(found, expected):
+    if isinstance(expected, tuple | list):
+        assert len(found) == len(expected)
+        for pair in zip(found, expected, strict=True):
+            assert_same(*pair)
+    elif isinstance(expected, np.ndarray | np.generic | float | int | complex):
+        found, expected = np.asarray(found), np.asarray(expected)
+        assert (found.dtype, found.shape) == (expected.dtype, expected.shape)
+        if expected.dtype.kind in "fc":
+            tolerance = 500 * np.finfo(expected.dtype).eps
+            np.testing.assert_allclose(found, expected, rtol=tolerance, atol=tolerance / 10)
+        else:
+            np.testing.assert_array_equal(found, expected)
+    else:
+        assert found == expected
+
+
+def assert_agrees(compiled, function, args):
+    """Both the results and the arguments afterwards."""
+    ours, theirs = copy.deepcopy(args), copy.deepcopy(args)
+    with np.errstate(all="ignore"):
+        expected = getattr(function, "python_function", function)(*theirs)
+    assert_same(compiled(*ours), expected)
+    assert_same(ours, theirs)
+
+
+def agrees(function, *args):
+    assert_agrees(autotune.kernel(function, target="cpu"), function, args)
+
+
+def scheduled(function, args, *steps, target="cpu"):
+    """Build with these steps after normalisation, and compare with Python."""
+    schedule = Schedule.from_json(Schedule((Normalization(), *steps)).to_json())
+    built = autotune.build(
+        function, args, target=target, schedule=schedule, emulate=target != "cpu"
+    )
+    assert_agrees(built, function, args)
+    return built
+
+
+def refused(function, args, *steps, reason, target="cpu"):
+    schedule = Schedule((Normalization(), *steps))
+    with pytest.raises(IllegalScheduleError, match=reason):
+        autotune.build(function, args, target=target, schedule=schedule, emulate=target != "cpu")
+
+
+def program_of(function, args, *steps):
+    program = prepare(function, args)[1].program
+    for step in steps:
+        program = step.apply(program)
+    return program
+
+
+def text_of(function, args, *steps):
+    """The body of the printed program."""
+    return textwrap.dedent(show(program_of(function, args, *steps)).partition("\n")[2]) + "\n"
+
+
+def module_from(path, source):
+    path.write_bytes(source if isinstance(source, bytes) else textwrap.dedent(source).encode())
+    spec = importlib.util.spec_from_file_location(path.stem, path)
+    module = importlib.util.module_from_spec(spec)
+    exec(compile(path.read_bytes(), str(path), "exec"), vars(module))
+    return module
+
+
+def copies(built):
+    return sorted((transfer.array, transfer.direction) for transfer in built.transfers)
