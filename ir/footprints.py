@@ -5,7 +5,22 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 
 from autotune.ir.dependences import accesses, own_accesses
-from autotune.ir.expr import ONE, ZERO, Const, Expr, Op, Sym, can_fail, fold, loads, op, symbols
+from autotune.ir.errors import IllegalScheduleError
+from autotune.ir.expr import (
+    ONE,
+    ZERO,
+    Const,
+    Expr,
+    Load,
+    Op,
+    Sym,
+    can_fail,
+    fold,
+    loads,
+    op,
+    subexpressions,
+    symbols,
+)
 from autotune.ir.linear import Linear, linear
 from autotune.ir.nodes import (
     Alloc,
@@ -20,9 +35,12 @@ from autotune.ir.nodes import (
     Region,
     While,
 )
-from autotune.ir.polyhedra import Formula, IslSet, at_sizes, points, without_parameters
+from autotune.ir.polyhedra import Formula, IslSet, at_sizes, effort, points, without_parameters
 from autotune.ir.simplify import simplify
 from autotune.ir.tree import Path, else_arm, loops_of, size_ranges, touched_names, written_names
+
+# A fraction of a second. Giving up costs one needless copy.
+_COVERAGE_EFFORT = 200_000
 
 
 def extreme(expr: Expr, loops: Sequence[Loop], largest: bool) -> Expr | None:
@@ -80,6 +98,11 @@ def touched_rows(program: Program, body: Body, array: str, only_written: bool = 
     return hull(program, array, [(row, op("add", row, 1), path) for row, path in rows])
 
 
+def _divides(load: Load) -> bool:
+    """Subtracting a set with divisions in it can take isl minutes."""
+    return any(isinstance(e, Op) and e.op in ("floordiv", "mod") for e in subexpressions(load))
+
+
 def _flow(body: Body, array: str, path: Path) -> tuple[list[IslSet], list[IslSet]]:
     """The elements that a body may read before it writes them, and those it surely writes."""
     exposed: list[IslSet] = []
@@ -101,7 +124,7 @@ def _flow(body: Body, array: str, path: Path) -> tuple[list[IslSet], list[IslSet
                 cells = formula.set(access.load.args)
                 if access.combine or not access.writes:
                     note([cells])
-                elif formula.exact:
+                elif formula.exact and not _divides(access.load):
                     written.append(cells)
         arms: list[tuple[Body, Path]] = []
         if isinstance(statement, Loop | If | While | Launch):
@@ -125,6 +148,14 @@ def reads_old_content(program: Program, body: Body, array: str, path: Path = ())
 
 def overwrites(program: Program, body: Body, region: Region, path: Path = ()) -> bool:
     """Whether the body surely writes the whole region, and reads nothing that it did not write."""
+    try:
+        with effort(_COVERAGE_EFFORT):
+            return _overwrites(program, body, region, path)
+    except IllegalScheduleError:
+        return False
+
+
+def _overwrites(program: Program, body: Body, region: Region, path: Path) -> bool:
     exposed, written = _flow(body, region.array, ())
     shape = program.containers[region.array].shape
     indices = [Sym(f"?{axis}") for axis in range(len(shape))]

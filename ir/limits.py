@@ -23,8 +23,8 @@ class GpuLimits:
     l2_bytes: int
     warp: int = 32
     threads_per_block: int = 1024
-    block: tuple[int, int, int] = (1024, 1024, 64)
-    grid: tuple[int, int, int] = (2**31 - 1, 65535, 65535)
+    block: tuple[int, ...] = (1024, 1024, 64)
+    grid: tuple[int, ...] = (2**31 - 1, 65535, 65535)
     shared_bytes: int = 48 * 1024
 
 

@@ -2,19 +2,39 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import lru_cache
 from typing import Any, TypeAlias
 
 import islpy as isl
 
 from autotune.ir.dtypes import INDEX
+from autotune.ir.errors import IllegalScheduleError
 from autotune.ir.expr import Check, Const, Expr, Op, Sym, op, symbols
 from autotune.ir.linear import Linear, inequalities, is_affine, linear
 from autotune.ir.nodes import If, Loop, Statement, While
 
 IslSet: TypeAlias = Any
 IslMap: TypeAlias = Any
+
+
+@contextmanager
+def effort(operations: int) -> Iterator[None]:
+    """Bound isl's work, which can grow exponentially with the divisions in a subscript."""
+    context = isl.DEFAULT_CONTEXT
+    outer = context.get_max_operations()
+    context.set_max_operations(operations)
+    context.reset_operations()
+    try:
+        yield
+    except isl.Error as error:
+        if "maximal number of operations" not in str(error):
+            raise
+        raise IllegalScheduleError("the subscripts are too intricate to analyse") from None
+    finally:
+        context.set_max_operations(outer)
+        context.reset_operations()
 
 
 def isl_name(name: str) -> str:

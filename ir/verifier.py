@@ -73,7 +73,7 @@ def _verify_expressions(program: Program, statement: Statement, path: Path) -> N
 
 
 def _inside(program: Program, subscript: Expr, size: Expr, path: Path) -> bool:
-    outside = op("or", op("lt", subscript, 0), op("le", size, subscript))
+    outside: Expr = op("or", op("lt", subscript, 0), op("le", size, subscript))
     outside = simplify(outside, ranges_at(path, size_ranges(program)))
     return outside == FALSE or points(path, outside, *program.assumptions).is_empty()
 

@@ -45,7 +45,7 @@ class _Child:
             f"import sys; sys.path[:] = {list(map(str, sys.path))!r}; "
             f"from autotune.measure.child import serve; serve({theirs.fileno()}, {lifeline})"
         )
-        self._log = tempfile.TemporaryFile()
+        self._log = tempfile.TemporaryFile()  # noqa: SIM115 (closed by `kill`)
         self.process = subprocess.Popen(
             [sys.executable, "-c", start],
             stdin=subprocess.DEVNULL,

@@ -96,7 +96,7 @@ class CupyDevice:
         self.cupy = cupy_module()
         self.l2_bytes = l2_bytes
         with device_errors():
-            self.module = module and self.cupy.RawModule(path=str(module))
+            self.module: Any = module and self.cupy.RawModule(path=str(module))
         self.functions: dict[str, Any] = {}
 
     def allocate(self, name: str, elements: int, dtype: str) -> Buffer:

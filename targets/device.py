@@ -68,9 +68,8 @@ def run_library(xp: Any, function: str, operands: Sequence[Any], scalar: Any) ->
 
 def _host_array(address: int, dtype: str, first: int = 0, count: int = 1) -> Any:
     size = itemsize(dtype)
-    return np.frombuffer(
-        (ctypes.c_char * (count * size)).from_address(address + first * size), dtype
-    )
+    memory: Any = (ctypes.c_char * (count * size)).from_address(address + first * size)
+    return np.frombuffer(memory, dtype)
 
 
 class Driver:

@@ -17,6 +17,8 @@ def private_cache(tmp_path_factory):
     os.environ["AUTOTUNE_CACHE"] = str(tmp_path_factory.mktemp("binaries"))
     # Two threads show every race, and a many-core machine would only make tests slower.
     os.environ["OMP_NUM_THREADS"] = "2"
+    # Tests run side by side, and a thread that spins would starve the one that it waits for.
+    os.environ["OMP_WAIT_POLICY"] = "passive"
 
 
 @pytest.fixture(autouse=True)

@@ -63,8 +63,10 @@ def _within(loop: Loop, index: Sym, start: Expr, stop: Expr) -> Body:
     tests += [op("lt", index, loop.stop)] * (loop.stop != stop)
 
     def sunk(body: Body) -> Body:
-        if len(body) == 1 and isinstance(inner := body[0], Loop):
-            if not any(loads(e) or can_fail(e) for e in (inner.start, inner.stop)):
+        match body:
+            case [Loop(_, low, high) as inner] if not any(
+                loads(e) or can_fail(e) for e in (low, high)
+            ):
                 return (replace(inner, body=sunk(inner.body)),)
         return guarded(tests, body)
 

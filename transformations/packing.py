@@ -104,7 +104,7 @@ def _copy(buffer: Buffer, operand: Expr) -> Body:
     *outer, row = nest.loops
     body = Nest((row,), nest.conditions).around((Assign(cell, buffer.moved(operand, "copy")),))
     first, last = buffer.spans[-1]
-    margins = {
+    margins: dict[str, tuple[Expr, Expr]] = {
         "head": (Const(first), op("min", row.start, last + 1)),
         "tail": (op("max", row.stop, first), Const(last + 1)),
     }

@@ -9,19 +9,23 @@ from functools import lru_cache
 from autotune.ir.errors import IllegalScheduleError, UsageError, unknown
 from autotune.ir.limits import GpuLimits
 from autotune.ir.nodes import Program, Storage
+from autotune.ir.polyhedra import effort
 from autotune.ir.tree import element_names, specialise
 from autotune.ir.verifier import verify
 from autotune.transformations.base import Transformation, expect
 from autotune.transformations.gpu.transfer_minimization import TransferMinimization
 
 FORMAT_VERSION = 1
+# In isl's operations: some tens of seconds.
+_PROOF_EFFORT = 50_000_000
 _KEYS = ("version", "names", "steps")
 
 
 @lru_cache(maxsize=1024)
 def _outcome(step: Transformation, program: Program) -> Program | str:
     try:
-        return step.apply(program)
+        with effort(_PROOF_EFFORT):
+            return step.apply(program)
     except IllegalScheduleError as refusal:
         return str(refusal)
 
@@ -72,7 +76,8 @@ class Schedule:
             # Whatever stayed on the host needs copies of the arrays that live on the device.
             program = applied(TransferMinimization(), program)
         program = specialise(program, dict(program.sizes))
-        verify(program, gpu)
+        with effort(_PROOF_EFFORT):
+            verify(program, gpu)
         return program
 
     def to_json(self) -> str:

@@ -40,7 +40,6 @@ def check(
     else:
         for result in failed:
             print(f"{result.status}: {result.reason}\n{indented(result.schedule)}")
-        print(
-            f"{len(results) - len(failed)} of {len(results)} schedules agree with the loops as written, on {results[0].device}"
-        )
+        agreeing = f"{len(results) - len(failed)} of {len(results)} schedules"
+        print(f"{agreeing} agree with the loops as written, on {results[0].device}")
     raise typer.Exit(bool(failed))

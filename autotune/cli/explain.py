@@ -64,9 +64,8 @@ def explain(
         for dependence in loop["dependences"]:
             print(f"  carries  {dependence}")
         for step in loop["transformations"]:
-            print(
-                f"  {'yes' if step['applies'] else 'no ':<9}{step['step']}{': ' * (not step['applies'])}{step['reason']}"
-            )
+            verdict = "yes" if step["applies"] else "no"
+            print(f"  {verdict:<9}{step['step']}{': ' * (not step['applies'])}{step['reason']}")
     print(f"\nDefault schedule for {machine.name}:\n{indented(default)}")
     if stored := lookup(function, arguments, target=target, db=db):
         print(f"\nStored schedule:\n{indented(stored.schedule.in_terms_of(call.program))}")

@@ -9,7 +9,7 @@ from numbers import Integral
 from typing import Any, overload
 
 from autotune.ir.errors import IllegalScheduleError, UsageError
-from autotune.ir.nodes import Launch
+from autotune.ir.nodes import Launch, Program
 from autotune.ir.tree import find_all
 from autotune.kernels.kernel import COMPILING, Built, Kernel
 from autotune.kernels.source import Call
@@ -66,6 +66,10 @@ def lookup(
         return next(stored_records(call, call.target(target or made.target), db or made.db), None)
 
 
+def _has_kernels(program: Program, or_libraries: bool) -> bool:
+    return any(or_libraries or not launch.routine for launch in find_all(program.body, Launch))
+
+
 def sample(
     k: Function,
     args: Sequence[Any],
@@ -83,7 +87,7 @@ def sample(
     found: dict[str, Schedule] = {}
     with COMPILING:
         space = Space(call.program, machine.cpu, machine.gpu, blas)
-        offloads = bool(find_all(space.draw(FixedChooser()).program.body, Launch))
+        offloads = _has_kernels(space.draw(FixedChooser()).program, blas)
         draws = space.random(seed)
 
         def is_new(schedule: Schedule) -> bool:
@@ -91,7 +95,7 @@ def sample(
                 program = schedule.apply(call.program, machine.gpu)
             except IllegalScheduleError:
                 return False
-            if offloads and not find_all(program.body, Launch):
+            if offloads and not _has_kernels(program, blas):
                 return False
             known = len(found)
             found.setdefault(generate(program, machine).digest, schedule)

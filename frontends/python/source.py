@@ -79,7 +79,7 @@ def _essence(code: CodeType) -> list[str]:
 
 def _body_if_defines(node: ast.AST, code: CodeType) -> list[ast.stmt] | None:
     if isinstance(node, ast.FunctionDef) and node.name == code.co_name:
-        first = min(item.lineno for item in (node, *node.decorator_list))
+        first = min([node.lineno, *(item.lineno for item in node.decorator_list)])
         return node.body if first == code.co_firstlineno else None
     if isinstance(node, ast.Lambda) and (code.co_name, code.co_firstlineno) == (
         "<lambda>",

@@ -38,9 +38,9 @@ def cpu_nest(draft: Draft, name: str, cpu: CpuLimits, may_thread: bool = True) -
     if nest := find_contraction(band, draft.trips):
         rule = partial(register_tiles, nest=nest, cpu=cpu, may_thread=may_thread)
         roomy = min(map(draft.trips, (nest.rows, nest.columns))) >= 4 and draft.work(name) > 20_000
-        if draft.allows(rule) and draft.wants(f"{name}:register tiles", roomy, cautious=roomy):
-            if draft.attempt_rule(rule):
-                return
+        wanted = draft.allows(rule) and draft.wants(f"{name}:register tiles", roomy, cautious=roomy)
+        if wanted and draft.attempt_rule(rule):
+            return
     order = _tiled(draft, _ordered(draft, [loop.name for loop in band]))
     is_leaf = not find_all(band[-1].body, Loop)
     threaded = _thread_loop(draft, order, cpu) if may_thread else None

@@ -73,7 +73,11 @@ class GpuRules:
         body = band[-1].body
 
         def after_interchange(rule: Rule) -> Rule:
-            return lambda draft: (draft.add(LoopInterchange((*maps, *rest))), rule(draft))
+            def both(draft: Draft) -> None:
+                draft.add(LoopInterchange((*maps, *rest)))
+                rule(draft)
+
+            return both
 
         as_grid = ("grid", after_interchange(partial(grid, maps=maps, rest=rest, gpu=self.gpu)))
         as_rows = ("rows", after_interchange(partial(rows, maps=maps, gpu=self.gpu)))

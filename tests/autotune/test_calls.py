@@ -55,7 +55,7 @@ def test_overlap_is_checked_at_every_call():
     compiled, A = autotune.kernel(kernels.multiply), random(8, 8)
     assert_agrees(compiled, kernels.multiply, (random(8, 8, seed=1), A, A))
     assert_agrees(compiled, kernels.multiply, (A / 9, A / 9, A / 9))
-    assert_agrees(compiled, kernels.multiply, (small := A / 9, small, small))
+    assert_agrees(compiled, kernels.multiply, (small := A / 99, small, small))
     before = A.copy()
     with pytest.raises(autotune.AutotuneError, match="`C` and `B` overlap"):
         compiled(A, before, A.T)

@@ -135,7 +135,7 @@ def test_a_users_file_with_inputs_from_another(run, tmp_path):
         (["examples/matmul.py", "--size", "N=1,024"], "NAME=NUMBER"),
         (["examples/matmul.py", "--size", "N=3", "--size", "N=4"], "given twice"),
         (["examples/matmul.py", "--target", "gpu"], "unknown target"),
-        (["README.md"], "SyntaxError"),
+        (["pyproject.toml"], "SyntaxError"),
     ],
 )
 def test_wrong_calls_end_with_status_2(run, arguments, message):

@@ -93,8 +93,8 @@ def test_values_carried_between_iterations():
         a, b = 0, 1
         for i in range(x.shape[0]):
             if i > 0:
-                out[i] = x[i] - previous + a
-            previous = x[i]
+                out[i] = x[i] - previous + a  # noqa: F821
+            previous = x[i]  # noqa: F841
             a, b = b, a + b
             x[i], out[i] = out[i], x[i]
 

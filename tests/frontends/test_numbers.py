@@ -78,7 +78,8 @@ def test_operators_on_every_pair_of_awkward_values(left, right, tmp_path):
     stores = "".join(
         f"        {name}[i] = {text}\n" for name, text in zip(names, expected, strict=True)
     )
-    source = f"import numpy as np\ndef f(x, y, {', '.join(names)}):\n    for i in range(len(x)):\n        a, b = x[i], y[i]\n"
+    source = f"import numpy as np\ndef f(x, y, {', '.join(names)}):\n"
+    source += "    for i in range(len(x)):\n        a, b = x[i], y[i]\n"
     outputs = [np.zeros_like(values) for values in expected.values()]
     autotune.kernel(module_from(tmp_path / "generated.py", source + stores).f)(x, y, *outputs)
     for text, found in zip(expected, outputs, strict=True):

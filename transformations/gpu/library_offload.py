@@ -56,6 +56,8 @@ def recognise(program: Program, loop: Loop, path: Path) -> Routine:
     if not store.combine and is_fixed(value):
         return Routine("memset", (_view(program, target, band, band),), value)
     if not store.combine and isinstance(value, Load):
+        lasts = [symbols(x.args[-1]) & indices if x.args else None for x in (target, value)]
+        require(lasts[0] == lasts[1], f"{problem}: it transposes or broadcasts")
         return Routine(
             "memcpy", tuple(_view(program, x, band, band) for x in (target, value)), ZERO
         )

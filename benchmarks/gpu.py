@@ -1,0 +1,138 @@
+"""Tuned GPU code beside CuPy and cuBLAS, the copy bandwidth, and fixed 32/8/8 blocks.
+
+Run from the repository's root, on a machine with a GPU: python -m benchmarks.gpu
+"""
+
+import argparse
+import os
+import statistics
+import sys
+import tempfile
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from types import ModuleType
+
+import numpy as np
+
+import autotune
+from autotune.ir.dependences import Kind
+from autotune.kernels.api import prepare
+from autotune.search_spaces.choosers import FixedChooser
+from autotune.search_spaces.draft import Draft, outermost_loops
+from autotune.targets.cupy_device import CupyDevice, cupy_module
+from autotune.targets.machine import find_target
+from autotune.transformations import (
+    GpuOffload,
+    NestedParallelization,
+    Normalization,
+    TransferMinimization,
+)
+from benchmarks.gpu_kernels import CASES
+
+HEADER = (
+    "| Kernel | Tuned (ms) | Trials | Over the default | Over 32/8/8 | Over CuPy or cuBLAS "
+    "| Of copy bandwidth |\n|---|--:|--:|--:|--:|--:|--:|"
+)
+
+
+def fixed_blocks(function, args):
+    """Outermost loop on X with 32 threads, the next on Y with 8, the next on Z with what is left."""
+    draft = Draft(prepare(function, args)[1].program, FixedChooser())
+
+    def offload(body):
+        for name in outermost_loops(body):
+            if draft.verdict(name).kind is Kind.FOR:
+                offload(draft.loop(name).body)
+                continue
+            inner = [loop.name for loop in draft.band(name)[1:]]
+            draft.add(GpuOffload(name, "x", 32))
+            # 32 x 8 x 8 is more than a block holds.
+            for loop, axis, size in zip(inner, "yz", (8, 4), strict=False):
+                if draft.verdict(loop).kind is Kind.MAP:
+                    draft.attempt(NestedParallelization(loop, axis, size))
+
+    draft.add(Normalization())
+    offload(draft.program.body)
+    draft.add(TransferMinimization())
+    return draft.schedule
+
+
+@dataclass(frozen=True)
+class Machine:
+    """How to make arrays, build and time. A test puts NumPy and the emulator in a GPU's place."""
+
+    xp: ModuleType
+    build: Callable
+    time: Callable
+    tune: Callable
+
+
+def medians(machine, runs, rounds):
+    samples = [[machine.time(run) for run in runs] for _ in range(rounds + 1)]
+    return [statistics.median(column) for column in zip(*samples[1:], strict=True)]
+
+
+def row(machine, case, sizes, rounds):
+    xp, host = machine.xp, case.inputs(*sizes)
+
+    def fresh():
+        return tuple(xp.array(a) if isinstance(a, np.ndarray) else a for a in host)
+
+    args, expected = fresh(), fresh()
+    fixed = fixed_blocks(case.function, args)
+    # At full size the plain loops would take the CPU minutes, so the default schedule is the
+    # baseline. Every contestant is then checked against the peer.
+    best, trials = machine.tune(case.function, args, machine.build(case.function, args).schedule)
+    ours = [machine.build(case.function, args, schedule=s) for s in (best, None, fixed)]
+    case.peer(xp, *expected)
+    for built in ours[:2]:
+        built(*(found := fresh()))
+        if not all(
+            xp.allclose(a, b, rtol=2e-3, atol=1e-4) for a, b in zip(found, expected, strict=True)
+        ):
+            raise AssertionError(f"{case.name} disagrees with its peer")
+    runs = [*(partial(built, *args) for built in ours), partial(case.peer, xp, *args)]
+    if case.passes:
+        # A copy that moves as many bytes, half of them read and half written.
+        source, target = xp.zeros((2, case.passes(*host) // 2), "uint8")
+        runs.append(partial(xp.copyto, target, source))
+    tuned, *others = medians(machine, runs, rounds)
+    ratios = [f"{seconds / tuned:.2f}x" for seconds in others] + ["-"] * (not case.passes)
+    return f"| {case.name} | {1000 * tuned:.3f} | {trials} | {' | '.join(ratios)} |"
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--seconds", type=float, default=22, help="of tuning for each kernel")
+    parser.add_argument("kernels", nargs="*", help="all of them by default")
+    options = parser.parse_args()
+    os.environ["CUPY_TF32"] = "0"
+    target = find_target("auto")
+    if not target.gpu:
+        sys.exit("this benchmark needs a GPU: see `autotune doctor`")
+    with tempfile.TemporaryDirectory() as folder:
+
+        def tune(function, args, baseline):
+            result = autotune.tune(
+                function,
+                args,
+                timeout=options.seconds,
+                seed=0,
+                db=f"{folder}/db",
+                blas=False,
+                baseline=baseline,
+            )
+            return result.best.schedule, len(result.trials)
+
+        machine = Machine(
+            cupy_module(), autotune.build, CupyDevice(None, target.gpu.l2_bytes).time, tune
+        )
+        print(f"{target.device}, float32, arrays on the device, cold L2\n\n{HEADER}")
+        for case in CASES:
+            if case.name in options.kernels or not options.kernels:
+                print(row(machine, case, case.full, rounds=9), flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,46 @@
+"""The benchmarks' logic, at tiny sizes. No time is asserted."""
+
+import re
+from dataclasses import replace
+from functools import partial
+from itertools import cycle
+
+import numpy as np
+import pytest
+
+import autotune
+from benchmarks import cpu_examples, gpu
+from benchmarks.gpu_kernels import CASES
+from tests.support import assert_agrees
+
+
+def stand_in(seconds):
+    """The emulator for the GPU, NumPy for CuPy, and made-up times."""
+    clock = cycle(seconds)
+    build = partial(autotune.build, target="cuda", emulate=True)
+    return gpu.Machine(np, build, lambda run: next(clock), lambda f, args, baseline: (baseline, 0))
+
+
+@pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
+def test_a_row_of_the_gpu_table(case):
+    machine = stand_in([0.002, 0.003, 0.008, 0.001] + [0.0015] * bool(case.passes))
+    last = "0.75x" if case.passes else "-"
+    assert (
+        gpu.row(machine, case, case.awkward, rounds=1)
+        == f"| {case.name} | 2.000 | 0 | 1.50x | 4.00x | 0.50x | {last} |"
+    )
+    args = case.inputs(*case.awkward)
+    fixed = machine.build(case.function, args, schedule=gpu.fixed_blocks(case.function, args))
+    assert "__global__" in fixed.source
+    assert_agrees(fixed, case.function, args)
+
+
+def test_a_wrong_result_stops_the_gpu_benchmark():
+    case = replace(CASES[0], peer=lambda xp, C, A, B: C.fill(1))
+    with pytest.raises(AssertionError, match="disagrees"):
+        gpu.row(stand_in([1]), case, case.awkward, rounds=1)
+
+
+def test_the_cpu_benchmark_runs(capsys):
+    cpu_examples.main(["--size", "21", "--trials", "1", "--rounds", "1"])
+    assert len(re.findall(r"\dx \|", capsys.readouterr().out)) == 4
