@@ -10,7 +10,7 @@ if (Path(__file__).parent.parent / "pyproject.toml").exists():
     __path__.append(str(Path(__file__).parent.parent))
 
 from autotune.ir.errors import AutotuneError
-from autotune.kernels.api import build, kernel, lookup, sample
+from autotune.kernels.api import build, kernel, load_c, lookup, sample
 from autotune.kernels.kernel import Built, Kernel
 from autotune.results.records import Record
 from autotune.transformations import Schedule
@@ -27,6 +27,7 @@ __all__ = [
     "TuningResult",
     "build",
     "kernel",
+    "load_c",
     "lookup",
     "sample",
     "trials",

@@ -2,28 +2,51 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 
+from autotune.ir.assumptions import Assumptions
+from autotune.ir.dead_code import without_dead_code
 from autotune.ir.dtypes import Number
 from autotune.ir.errors import UnsupportedError
-from autotune.ir.expr import Check, Expr, Load, Site, Sym, can_fail, const, loads
-from autotune.ir.linear import Interval
-from autotune.ir.nodes import Assign, Container, Loop, Statement
-from autotune.ir.simplify import simplify
-from autotune.ir.tree import fresh_name, loop_range
+from autotune.ir.expr import (
+    FALSE,
+    Check,
+    Const,
+    Expr,
+    Load,
+    Site,
+    Sym,
+    can_fail,
+    const,
+    loads,
+    op,
+    symbols,
+)
+from autotune.ir.linear import Interval, Linear, linear
+from autotune.ir.nodes import Assign, Container, If, Loop, Program, Statement
+from autotune.ir.simplify import simplify, substitute
+from autotune.ir.tree import Path, fresh_name, loop_range, map_shapes, size_ranges, substitute_in
 
 
 class Builder:
-    def __init__(self, site: Site) -> None:
+    def __init__(self, site: Site, sizes: Mapping[str, int]) -> None:
         self.site = site
         self.ranges: dict[str, Interval] = {}
+        # Shapes are settled for the sizes at hand, and a call with others may be lifted anew.
+        self.assumptions = Assumptions(sizes, self.ranges)
+        self.path: Path = ()
         self.statements: list[Statement] = []
         self.locals: list[Container] = []
+        self.containers: dict[str, Container] = {}
         # Scalars that are assigned once, so that reading them later gives the same value.
         self.settled: set[str] = set()
-        self.indices: set[str] = set()
+        # Every store that the user wrote, and the arrays that must take none: see `edges`.
+        self.stores: list[tuple[str, Site]] = []
+        self.frozen: dict[str, str] = {}
+        # The arrays that NumPy would surely lay out in C order.
+        self.contiguous: set[str] = set()
         # What a new array should be called: the variable that it is being assigned to.
         self.naming = "array"
         self._names: set[str] = set()
@@ -39,8 +62,10 @@ class Builder:
         return name
 
     def declare(self, wanted: str, dtype: str, shape: tuple[Expr, ...] = ()) -> Container:
-        self.locals.append(Container(self.name(wanted), dtype, shape))
-        return self.locals[-1]
+        container = Container(self.name(wanted), dtype, shape)
+        self.locals.append(container)
+        self.containers[container.name] = container
+        return container
 
     def simplify(self, expr: Expr) -> Expr:
         return simplify(expr, self.ranges)
@@ -67,33 +92,106 @@ class Builder:
         # Arithmetic on indices stays in the open for the analyses; the store keeps its checks.
         return value if stable else variable.at()
 
+    def decide(self, condition: Expr) -> bool | None:
+        """What a condition is at this point for these sizes; None if that varies."""
+        return self.assumptions.decide(self.simplify(condition), self.path)
+
+    def require(self, condition: Expr, problem: str) -> None:
+        if (condition := self.simplify(op("not", condition))) != FALSE:
+            # As a branch, a condition on sizes alone is decided before the call runs.
+            with self.nested() as failing:
+                self.hold("failed", self.bounded("outside", Const(0), 0, 0, problem))
+            self.statements.append(If(condition, tuple(failing)))
+
+    def note_store(self, array: str) -> None:
+        self.stores.append((array, self.site))
+        self.require_unwritten(len(self.stores) - 1)
+
+    def require_unwritten(self, since: int) -> None:
+        for array, site in self.stores[since:]:
+            if array in self.frozen:
+                self.site = site
+                raise self.refuse(
+                    f"this changes an array that may share memory with `{self.frozen[array]}`",
+                    f"Give `{self.frozen[array]}` a copy of its own with `.copy()`",
+                )
+
     @contextmanager
-    def nested(self) -> Iterator[list[Statement]]:
-        outer, self.statements = self.statements, []
+    def nested(self, condition: Expr | None = None) -> Iterator[list[Statement]]:
+        outer = self.statements, self.path
+        self.statements = []
+        self.path += (If(condition, ()),) if condition else ()
         try:
             yield self.statements
         finally:
-            self.statements = outer
+            self.statements, self.path = outer
 
     @contextmanager
     def loop(self, wanted: str, start: Expr, stop: Expr) -> Iterator[Sym]:
         loop = Loop(self.name(wanted), self.simplify(start), self.simplify(stop), ())
         self.ranges[loop.name] = loop_range(loop, self.ranges)
-        self.indices.add(loop.name)
         outer, self.locals = self.locals, []
-        with self.nested() as body:
-            yield Sym(loop.name)
-        self.statements.append(replace(loop, body=tuple(body), locals=tuple(self.locals)))
-        self.locals = outer
+        try:
+            with self.nested() as body:
+                self.path += (loop,)
+                yield Sym(loop.name)
+            self.statements.append(replace(loop, body=tuple(body), locals=tuple(self.locals)))
+        finally:
+            self.locals = outer
 
     def checkpoint(self) -> Callable[[], None]:
         """A function that takes back everything emitted from now on."""
-        statements, declared, names = len(self.statements), len(self.locals), set(self._names)
+        statements, declared, stores = len(self.statements), len(self.locals), len(self.stores)
+        names, frozen, site = set(self._names), dict(self.frozen), self.site
 
         def roll_back() -> None:
-            del self.statements[statements:], self.locals[declared:]
+            del self.statements[statements:], self.locals[declared:], self.stores[stores:]
             self._names &= names
             self.settled &= names
-            self.indices &= names
+            self.contiguous &= names | self._lasting
+            self.frozen, self.site = dict(frozen), site
 
         return roll_back
+
+    def program(
+        self,
+        name: str,
+        arguments: Iterable[Container],
+        symbols: Iterable[str],
+        results: Iterable[str],
+        strict_fp: bool,
+    ) -> Program:
+        program = Program(
+            name,
+            tuple(arguments),
+            tuple(symbols),
+            tuple(self.statements),
+            tuple(self.locals),
+            tuple(results),
+            strict_fp=strict_fp,
+        )
+        program = _with_sizes_merged(without_dead_code(program), self.assumptions.equalities)
+        return replace(program, assumptions=tuple(self.assumptions.inequalities))
+
+
+def _with_sizes_merged(program: Program, equalities: Iterable[Linear]) -> Program:
+    """Spell sizes that must be equal alike, so that loops over them have the same bounds."""
+    extents = size_ranges(program)
+    order = sorted(program.symbols, key=lambda name: name not in extents)
+    merged: dict[str, Expr] = {}
+    for equality in equalities:
+        form = linear(simplify(substitute(equality.expr(), merged)))
+        last = max(symbols(form.expr()), key=order.index, default=None)
+        if last and len(form.terms) > 1 and abs(factor := form.terms[Sym(last)]) == 1:
+            value = {last: (form.without(Sym(last)) * -factor).expr()}
+            merged = {name: simplify(substitute(e, value)) for name, e in merged.items()} | value
+
+    def change(expr: Expr) -> Expr:
+        return simplify(substitute(expr, merged))
+
+    return replace(
+        program,
+        arguments=map_shapes(program.arguments, change),
+        locals=map_shapes(program.locals, change),
+        body=substitute_in(program.body, merged),
+    )

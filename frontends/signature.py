@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias
 
+from autotune.ir.expr import Expr
 from autotune.ir.nodes import Program
 
 
@@ -13,6 +14,7 @@ class ArrayType(NamedTuple):
     dtype: str
     rank: int
     on_device: bool = False
+    contiguous: bool = True
 
 
 class ScalarType(NamedTuple):
@@ -48,6 +50,7 @@ class Returned(NamedTuple):
     name: str
     weak: bool = False
     scalar: bool = True
+    is_complex: bool = False
 
 
 ReturnShape: TypeAlias = Returned | Fixed | tuple["ReturnShape", ...]
@@ -72,12 +75,18 @@ class Watch:
 
 @dataclass(frozen=True)
 class Lifted:
-    """A program, with the module-level arrays that it takes after the call's own arguments."""
+    """A program, with the module-level arrays that it takes after the call's own arguments.
+
+    It holds for the sizes that meet the `guards`. C's arrays are seen with the `row_shapes`.
+    """
 
     program: Program
     returns: ReturnShape
     captured: dict[str, Any]
     watches: tuple[Watch, ...]
+    guards: tuple[Expr, ...]
+    row_shapes: dict[str, tuple[Expr, ...]] = field(default_factory=dict)
+    declared_rows: dict[str, Expr] = field(default_factory=dict)
 
 
 def extent_name(array: str, axis: int) -> str:

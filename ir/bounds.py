@@ -5,14 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
+from autotune.ir.assumptions import Assumptions, non_affine_symbols
 from autotune.ir.dtypes import INDEX
-from autotune.ir.errors import KernelFault, OutOfRangeError
+from autotune.ir.errors import OutOfRangeError
 from autotune.ir.expr import (
     Check,
-    Const,
     Expr,
     Load,
-    Op,
     Sym,
     all_of,
     loads,
@@ -21,10 +20,9 @@ from autotune.ir.expr import (
     symbols,
     with_args,
 )
-from autotune.ir.linear import SIZE_LIMIT, Linear, interval, is_affine, linear
+from autotune.ir.linear import SIZE_LIMIT, interval, is_affine
 from autotune.ir.nodes import Body, If, Loop, Program, Statement, While
-from autotune.ir.polyhedra import Formula, at_sizes, parameter_inequalities
-from autotune.ir.simplify import evaluate, non_negative, simplify
+from autotune.ir.simplify import evaluate, simplify
 from autotune.ir.tree import (
     Path,
     all_expressions,
@@ -59,30 +57,15 @@ def size_symbols(program: Program) -> list[str]:
     return [name for name in program.symbols if name in used]
 
 
-def _non_affine_symbols(program: Program) -> set[str]:
-    """The sizes whose values must be known for `i * n + j` or `i % n` to be affine."""
-    found: set[str] = set()
-    for root in _index_expressions(program):
-        for expr in subexpressions(root):
-            if not isinstance(expr, Op | Check) or loads(expr):
-                continue
-            if expr.op == "mul" and not any(isinstance(arg, Const) for arg in expr.args):
-                found |= symbols(expr)
-            elif expr.op in ("floordiv", "mod"):
-                found |= symbols(expr.args[1])
-            elif expr.op in ("cast", "pow", "shl", "shr", "abs", "bitand", "bitor", "bitxor"):
-                found |= symbols(expr)
-    return found & set(program.symbols)
-
-
 def resolve(program: Program, sizes: Mapping[str, int]) -> Program:
     """Drop the checks that pass at these sizes, and record what that assumes of the sizes.
 
     Raises if a check is sure to fail. Checks that depend on data stay for the run.
     """
-    pinned = {name: sizes[name] for name in sorted(_non_affine_symbols(program))}
+    awkward = {name for expr in _index_expressions(program) for name in non_affine_symbols(expr)}
+    pinned = {name: sizes[name] for name in program.symbols if name in awkward}
     program = specialise(program, pinned)
-    resolver = _Resolver(program, sizes)
+    resolver = _Resolver(sizes, size_ranges(program))
     private = map_shapes(program.locals, lambda extent: resolver.expr(extent, ()))
     body = resolver.body(program.body, ())
     pins = [op("eq", Sym(name), size) for name, size in pinned.items()]
@@ -90,16 +73,11 @@ def resolve(program: Program, sizes: Mapping[str, int]) -> Program:
         program,
         body=body,
         locals=private,
-        assumptions=(*program.assumptions, *pins, *map(non_negative, resolver.assumed.values())),
+        assumptions=tuple(dict.fromkeys([*program.assumptions, *pins, *resolver.conditions])),
     )
 
 
-class _Resolver:
-    def __init__(self, program: Program, sizes: Mapping[str, int]) -> None:
-        self.sizes = sizes
-        self.ranges = size_ranges(program)
-        self.assumed: dict[frozenset[tuple[Expr, int]], Linear] = {}
-
+class _Resolver(Assumptions):
     def body(self, body: Body, path: Path) -> Body:
         return tuple(self.statement(statement, path) for statement in body)
 
@@ -140,7 +118,7 @@ class _Resolver:
         if not is_affine(value):
             return self.bounded(check, path)
         negative, wrapped = op("lt", value, 0), simplify(op("add", value, extent))
-        size = f" for an axis of size {evaluate(extent, self.sizes)}" if self.known(extent) else ""
+        size = f" for an axis of size {evaluate(extent, self.sizes)}" if self.knows(extent) else ""
         error = OutOfRangeError(f"{check.site}: {check.problem}{size}")
         outside = op("or", op("le", extent, value), op("lt", wrapped, 0))
         if not self.never(outside, path, otherwise=error):
@@ -157,39 +135,3 @@ class _Resolver:
         low, high = interval(value, ranges_at(path, self.ranges))
         fits = low >= 0 and high < SIZE_LIMIT and self.never(op("le", extent, high), path)
         return value if fits else check
-
-    def known(self, expr: Expr) -> bool:
-        return symbols(expr) <= self.sizes.keys()
-
-    def never(self, condition: Expr, path: Path, otherwise: KernelFault | None = None) -> bool:
-        """Whether the condition is false wherever the path is reached; raises if surely not."""
-        formula = Formula()
-        formula.enter(path, hide=True)
-        formula.require(condition)
-        failing = formula.set().params()
-        if not at_sizes(failing, self.sizes).is_empty():
-            if otherwise and formula.exact:
-                raise otherwise
-            return False
-        for piece in failing.get_basic_sets():
-            forms = parameter_inequalities(piece)
-            unmet = [form for form in forms if evaluate(form.expr(), self.sizes) < 0]
-            # A relation between sizes holds for more calls than a bound on one of them.
-            unmet.sort(key=lambda form: -len(form.terms))
-            if unmet:
-                self.assume(unmet[0] * -1 - 1)
-            elif not piece.is_empty():
-                for name in sorted(formula.parameters):
-                    gap = linear(Sym(name)) - self.sizes[name]
-                    self.assume(gap)
-                    self.assume(gap * -1)
-        return True
-
-    def assume(self, form: Linear) -> None:
-        """Rely on `form >= 0`. Of forms that differ by a constant, the tightest is enough."""
-        terms = frozenset(form.terms.items())
-        if (
-            form.interval(self.ranges)[0] < 0
-            and form.constant <= self.assumed.get(terms, form).constant
-        ):
-            self.assumed[terms] = form

@@ -16,6 +16,9 @@ SIGNED = ("int8", "int16", "int32", "int64")
 UNSIGNED = ("uint8", "uint16", "uint32", "uint64")
 INTEGERS = SIGNED + UNSIGNED
 DTYPES = (BOOL, *INTEGERS, *FLOATS)
+# The IR has no complex numbers: front ends make each a pair of these floats.
+COMPLEX_PARTS = {"complex64": "float32", "complex128": "float64"}
+ARGUMENT_DTYPES = (*DTYPES, *COMPLEX_PARTS)
 
 
 @cache

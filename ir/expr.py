@@ -12,6 +12,8 @@ from autotune.ir.errors import KernelFault, OutOfRangeError
 
 T = TypeVar("T")
 
+OUT_OF_RANGE = "index out of range"
+
 
 @dataclass_transform(frozen_default=True, field_specifiers=(field,))
 def node(cls: type[T]) -> type[T]:
@@ -112,7 +114,7 @@ class Check:
     site: Site
 
     def error(self) -> KernelFault:
-        kind = OutOfRangeError if self.op == "index" else KernelFault
+        kind = OutOfRangeError if self.problem == OUT_OF_RANGE else KernelFault
         return kind(f"{self.site}: {self.problem}")
 
 

@@ -17,6 +17,7 @@ from autotune.ir.expr import (
     Op,
     Sym,
     can_fail,
+    cast,
     const,
     fold,
     op,
@@ -92,8 +93,8 @@ def _simplify_op(expr: Op, ranges: Ranges) -> Expr:
             return other if known == (expr.op == "and") else expr.args[1]
         case Op("not", (Op("not", (inner,)),)):
             return inner
-        case Op("cast", (Op("cast", (inner,), "float64"),), "float32") if inner.dtype == "float32":
-            return inner
+        case Op("cast", (Op("cast", (inner,), wide),)) if _holds(wide, inner.dtype):
+            return simplify(cast(inner, expr.dtype), ranges)
     if can_fail(expr) or any(arg.dtype != INDEX for arg in expr.args):
         return expr
     match expr:
@@ -118,6 +119,13 @@ def _fold(expr: Op, values: list[Number]) -> Number | None:
     if expr.op == "neg":
         return -values[0]
     return _COMPARE[expr.op](*values) if expr.op in _COMPARE else None
+
+
+def _holds(wide: str, dtype: str) -> bool:
+    """Whether a conversion keeps every value, and its being an integer or a float."""
+    if wide in FLOATS or dtype in FLOATS:
+        return (wide, dtype) == ("float64", "float32")
+    return all(_fits(end, wide) for end in integer_range(dtype))
 
 
 def _fits(value: Number, dtype: str) -> bool:

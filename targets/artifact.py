@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from autotune.ir.expr import Check, Expr
 from autotune.ir.kernels import launch_of
-from autotune.ir.nodes import Assign, Container, Program
+from autotune.ir.nodes import Assign, Body, Container, Program
 from autotune.ir.tree import checks_in, size_ranges, walk_paths, written_names
 from autotune.targets.codegen.device import DeviceWriter
 from autotune.targets.codegen.device_calls import DeviceCallWriter
@@ -44,14 +44,18 @@ class Artifact:
         return hashlib.sha256(text.encode()).hexdigest()[:32]
 
 
-def generate(program: Program, target: Target) -> Artifact:
+def host_writer(program: Program, target: Target) -> tuple[HostWriter, Body]:
+    """A writer, and the body that it is to write."""
     body = lowered(program.body, size_ranges(program))
-    checks = checks_in(body)
-    faults = {check: number for number, check in enumerate(checks, start=1)}
-    host = HostWriter(program, faults, target.cpu)
+    faults = {check: number for number, check in enumerate(checks_in(body), start=1)}
+    return HostWriter(program, faults, target.cpu), body
+
+
+def generate(program: Program, target: Target) -> Artifact:
+    host, body = host_writer(program, target)
     if target.gpu:
         host.device_calls = DeviceCallWriter(
-            host, DeviceWriter(program, faults, target.name, target.gpu)
+            host, DeviceWriter(program, host.faults, target.name, target.gpu)
         )
     host_source = host.source(body)
     return Artifact(
@@ -63,7 +67,7 @@ def generate(program: Program, target: Target) -> Artifact:
         program.symbols,
         program.assumptions,
         written_names(program.body),
-        tuple(checks),
+        tuple(host.faults),
         program.strict_fp,
         any(
             isinstance(s, Assign) and s.target.args and not launch_of(path)

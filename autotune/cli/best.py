@@ -5,11 +5,13 @@ from typing import Annotated
 
 import typer
 
-from autotune.cli.loading import load_kernel
-from autotune.cli.options import Db, Inputs, Json, KernelSpec, Sizes, TargetName
+from autotune.cli.options import Db, Defines, Includes, Inputs, Json, KernelSpec, Sizes, TargetName
 from autotune.cli.output import print_json, record_json, record_text
 from autotune.ir.errors import AutotuneError
 from autotune.kernels.api import lookup, prepare
+from autotune.kernels.c_source import CSource
+from autotune.kernels.drop_in import drop_in
+from autotune.kernels.loading import load_kernel
 from autotune.targets.artifact import generate
 
 
@@ -17,13 +19,15 @@ def best(
     kernel: KernelSpec,
     size: Sizes = None,
     inputs: Inputs = None,
+    define: Defines = None,
+    include: Includes = None,
     target: TargetName = None,
     db: Db = None,
     source: Annotated[bool, typer.Option("--source", help="Print the generated code.")] = False,
     json: Json = False,
 ) -> None:
     """Show the stored schedule for these sizes."""
-    function, arguments = load_kernel(kernel, size, inputs)
+    function, arguments = load_kernel(kernel, size, inputs, define, include)
     _, call = prepare(function, arguments)
     machine, name = call.target(target or function.target), call.program.name
     record = lookup(function, arguments, target=target, db=db)
@@ -32,9 +36,11 @@ def best(
             f"nothing is stored for `{name}` on {machine.device or machine.name}: run `autotune tune` first"
         )
     record = replace(record, schedule=record.schedule.in_terms_of(call.program))
-    code = (
-        generate(record.schedule.apply(call.program, machine.gpu), machine).source if source else ""
-    )
+    code = ""
+    if source and isinstance(function.definition, CSource) and not machine.gpu:
+        code = drop_in(function.definition, call, record.schedule, machine)
+    elif source:
+        code = generate(record.schedule.apply(call.program, machine.gpu), machine).source
     if json:
         print_json(record_json(name, record) | ({"source": code} if source else {}))
     else:

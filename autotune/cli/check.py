@@ -6,9 +6,19 @@ from typing import Annotated
 
 import typer
 
-from autotune.cli.loading import load_kernel
-from autotune.cli.options import Arch, Inputs, Json, KernelSpec, Seed, Sizes, TargetName
+from autotune.cli.options import (
+    Arch,
+    Defines,
+    Includes,
+    Inputs,
+    Json,
+    KernelSpec,
+    Seed,
+    Sizes,
+    TargetName,
+)
 from autotune.cli.output import indented, print_json
+from autotune.kernels.loading import load_kernel
 from autotune.measure.workload import Status
 from autotune.search import checks
 
@@ -17,6 +27,8 @@ def check(
     kernel: KernelSpec,
     size: Sizes = None,
     inputs: Inputs = None,
+    define: Defines = None,
+    include: Includes = None,
     target: TargetName = None,
     arch: Arch = None,
     count: Annotated[
@@ -26,7 +38,7 @@ def check(
     json: Json = False,
 ) -> None:
     """Build and verify sampled schedules. GPU ones run on the emulator: use small sizes."""
-    function, arguments = load_kernel(kernel, size, inputs)
+    function, arguments = load_kernel(kernel, size, inputs, define, include)
     results = []
     for result in checks.check(
         function, arguments, target=target, count=count, seed=seed, arch=arch

@@ -4,8 +4,17 @@ from collections.abc import Iterator
 from itertools import pairwise
 from typing import Any
 
-from autotune.cli.loading import load_kernel
-from autotune.cli.options import Arch, Db, Inputs, Json, KernelSpec, Sizes, TargetName
+from autotune.cli.options import (
+    Arch,
+    Db,
+    Defines,
+    Includes,
+    Inputs,
+    Json,
+    KernelSpec,
+    Sizes,
+    TargetName,
+)
 from autotune.cli.output import indented, print_json
 from autotune.ir.dependences import classify, context, dependences, whole
 from autotune.ir.errors import IllegalScheduleError
@@ -13,6 +22,7 @@ from autotune.ir.nodes import Loop, Program
 from autotune.ir.printer import show
 from autotune.ir.tree import Path, loops_of, siblings, walk_paths
 from autotune.kernels.api import lookup, prepare
+from autotune.kernels.loading import load_kernel
 from autotune.kernels.variants import default_schedule
 from autotune.targets.machine import Target
 from autotune.transformations import (
@@ -36,13 +46,15 @@ def explain(
     kernel: KernelSpec,
     size: Sizes = None,
     inputs: Inputs = None,
+    define: Defines = None,
+    include: Includes = None,
     target: TargetName = None,
     arch: Arch = None,
     db: Db = None,
     json: Json = False,
 ) -> None:
     """Show a kernel's loops and dependences, what applies to them, and why the rest does not."""
-    function, arguments = load_kernel(kernel, size, inputs)
+    function, arguments = load_kernel(kernel, size, inputs, define, include)
     _, call = prepare(function, arguments)
     machine = call.target(target or function.target, arch)
     program = Normalization().apply(call.program)

@@ -26,3 +26,12 @@ Db = Annotated[
 ]
 Seed = Annotated[int | None, Option(metavar="N", help="Makes the draws repeatable.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON value.")]
+
+
+Defines = Annotated[
+    list[str] | None, Option("-D", "--define", metavar="NAME[=VALUE]", help="A macro for a C file.")
+]
+Includes = Annotated[
+    list[str] | None,
+    Option("-I", "--include", metavar="FOLDER", help="Where a C file's headers are."),
+]

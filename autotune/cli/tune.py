@@ -10,9 +10,19 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, TextColumn, TimeElapsedColumn
 from rich.progress import Progress as ProgressBar
 
-from autotune.cli.loading import load_kernel
-from autotune.cli.options import Db, Inputs, Json, KernelSpec, Seed, Sizes, TargetName
+from autotune.cli.options import (
+    Db,
+    Defines,
+    Includes,
+    Inputs,
+    Json,
+    KernelSpec,
+    Seed,
+    Sizes,
+    TargetName,
+)
 from autotune.cli.output import duration, print_json, record_json, record_text
+from autotune.kernels.loading import load_kernel
 
 if TYPE_CHECKING:
     from autotune.search.loop import Progress
@@ -22,6 +32,8 @@ def tune(
     kernel: KernelSpec,
     size: Sizes = None,
     inputs: Inputs = None,
+    define: Defines = None,
+    include: Includes = None,
     target: TargetName = None,
     trials: Annotated[
         int | None,
@@ -46,8 +58,8 @@ def tune(
     """Search for a kernel's fastest schedule, and store it. Running again resumes."""
     from autotune.search import api  # the other commands start faster without Optuna
 
-    function, arguments = load_kernel(kernel, size, inputs)
-    name = function.python_function.__name__
+    function, arguments = load_kernel(kernel, size, inputs, define, include)
+    name = function.definition.name
     try:
         with _display(name, api.trial_budget(trials, timeout)) as progress:
             result = api.tune(

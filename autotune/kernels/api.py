@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import os
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from itertools import islice
 from numbers import Integral
@@ -11,8 +12,8 @@ from typing import Any, overload
 from autotune.ir.errors import IllegalScheduleError, UsageError
 from autotune.ir.nodes import Launch, Program
 from autotune.ir.tree import find_all
-from autotune.kernels.kernel import COMPILING, Built, Kernel
-from autotune.kernels.source import Call
+from autotune.kernels.kernel import Built, Kernel
+from autotune.kernels.source import COMPILING, Call
 from autotune.kernels.variants import default_schedule, stored_records
 from autotune.results.location import Location
 from autotune.results.records import Record
@@ -40,7 +41,27 @@ def kernel(
     """Make a function run as compiled code, under the best schedule that is known for it."""
     if fn is None:
         return partial(Kernel, target=target, db=db, strict_fp=strict_fp)
-    return Kernel(fn.python_function if isinstance(fn, Kernel) else fn, target, db, strict_fp)
+    if not isinstance(fn, Kernel):
+        return Kernel(fn, target, db, strict_fp)
+    if hasattr(fn, "python_function"):
+        return Kernel(fn.python_function, target, db, strict_fp)
+    return Kernel(fn.definition.with_strictness(strict_fp), target, db)
+
+
+def load_c(
+    path: str | os.PathLike[str],
+    function: str | None = None,
+    *,
+    defines: Mapping[str, object] | Iterable[str] | None = None,
+    include_dirs: Iterable[str | os.PathLike[str]] = (),
+    target: str = "auto",
+    db: Location = None,
+    strict_fp: bool = False,
+) -> Kernel:
+    """A kernel from a C function. It takes NumPy arrays and numbers, in C's order."""
+    from autotune.kernels.c_source import CSource  # the parser is slow to import
+
+    return Kernel(CSource(path, function, defines, include_dirs, strict_fp), target, db)
 
 
 def prepare(k: Function, args: Sequence[Any]) -> tuple[Kernel, Call]:

@@ -20,7 +20,7 @@ from autotune.frontends.signature import (
     extent_name,
     item_name,
 )
-from autotune.ir.dtypes import DTYPES
+from autotune.ir.dtypes import ARGUMENT_DTYPES
 from autotune.ir.errors import UsageError
 from autotune.ir.linear import SIZE_LIMIT
 from autotune.targets.codegen.wide_accesses import WIDEST_BYTES
@@ -30,7 +30,9 @@ from autotune.targets.device_arrays import as_device_array, is_device_array
 class Arguments:
     """`arrays` holds every argument that has memory, scalars as arrays of rank 0."""
 
-    def __init__(self, given: Mapping[str, Any]) -> None:
+    def __init__(self, given: Mapping[str, Any], twins: bool = True) -> None:
+        """With `twins`, one array that is passed twice is one array in the program too."""
+        self.twins = twins
         self.arrays: dict[str, Any] = {}
         self.sizes: dict[str, int] = {}
         self.originals: dict[str, Any] = {}
@@ -40,8 +42,10 @@ class Arguments:
     def _take(self, name: str, value: Any) -> ArgumentType:
         if isinstance(value, np.ndarray) or is_device_array(value):
             twin = next((n for n, other in self.originals.items() if other is value), None)
-            return SameAs(twin) if twin else self.add_array(name, value)
-        if isinstance(value, np.generic | bool | int | float) and not isinstance(value, str):
+            return SameAs(twin) if twin and self.twins else self.add_array(name, value)
+        if isinstance(value, np.generic | bool | int | float | complex) and not isinstance(
+            value, str
+        ):
             return self._scalar(name, value)
         if type(value) is tuple:
             return TupleType(tuple(self._take(item_name(name, n), v) for n, v in enumerate(value)))
@@ -61,7 +65,7 @@ class Arguments:
         if array.dtype.kind in "iu" and abs(int(value)) < SIZE_LIMIT:
             self.sizes[name] = int(value)
             return ScalarType(dtype, weak, symbolic=True)
-        self.arrays[name] = array
+        self.arrays[name] = _as_real(array)
         return ScalarType(dtype, weak)
 
     def add_array(self, name: str, value: Any) -> ArrayType:
@@ -72,10 +76,12 @@ class Arguments:
                 "differently: pass np.asarray of it"
             )
         array = as_device_array(value) if on_device else value
-        self.originals[name], self.arrays[name] = value, array
+        self.originals[name], self.arrays[name] = value, _as_real(array)
         self.on_device |= on_device
         self.sizes.update({extent_name(name, axis): n for axis, n in enumerate(array.shape)})
-        return ArrayType(_dtype_of(name, array), array.ndim, on_device)
+        return ArrayType(
+            _dtype_of(name, array), array.ndim, on_device, bool(array.flags.c_contiguous)
+        )
 
     def check_access(self, written: Collection[str]) -> None:
         """Compiled code assumes that what it writes is writable and has one name only."""
@@ -93,7 +99,7 @@ class Arguments:
             ):
                 raise UsageError(
                     f"`{first}` and `{second}` overlap, and the kernel writes to one of them: "
-                    "pass a copy, or the very same array for both"
+                    "pass a copy" + ", or the very same array for both" * self.twins
                 )
 
     @contextmanager
@@ -107,11 +113,16 @@ class Arguments:
 
 
 def _dtype_of(name: str, array: Any) -> str:
-    if array.dtype.name not in DTYPES:
+    if array.dtype.name not in ARGUMENT_DTYPES:
         raise UsageError(
-            f"argument `{name}` has dtype {array.dtype}: use one of {', '.join(DTYPES)}"
+            f"argument `{name}` has dtype {array.dtype}: use one of {', '.join(ARGUMENT_DTYPES)}"
         )
     return str(array.dtype.name)
+
+
+def _as_real(array: Any) -> Any:
+    """Compiled code sees a complex array as floats, with a last axis of 2."""
+    return array[..., None].view(array.real.dtype) if array.dtype.kind == "c" else array
 
 
 def _contiguous(array: Any) -> Any:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import threading
 import warnings
 from collections.abc import Callable
 from contextlib import suppress
@@ -11,7 +10,7 @@ from typing import Any, ClassVar
 
 from autotune.ir.errors import DatabaseError, IllegalScheduleError, UsageError
 from autotune.ir.nodes import Program
-from autotune.kernels.source import Call, Source
+from autotune.kernels.source import COMPILING, Call, PythonSource, Source
 from autotune.kernels.variants import (
     compile_schedule,
     default_schedule,
@@ -30,8 +29,6 @@ from autotune.transformations import Schedule
 # Untuned sizes beyond this many share code that takes its sizes at run time.
 _MOST_SPECIALISED = 3
 _MOST_REMEMBERED = 1024
-# isl's context must not be used by two threads at once.
-COMPILING = threading.RLock()
 
 
 class Kernel:
@@ -42,14 +39,18 @@ class Kernel:
 
     def __init__(
         self,
-        function: Callable[..., Any],
+        function: Callable[..., Any] | Source,
         target: str = "auto",
         db: Location = None,
         strict_fp: bool = False,
     ) -> None:
-        self.definition = Source(function, strict_fp)
-        functools.update_wrapper(self, function)
-        self.python_function = function
+        if isinstance(function, Source):
+            self.definition, self.__signature__ = function, function.signature
+            self.__name__ = self.__qualname__ = function.name
+        else:
+            self.definition = PythonSource(function, strict_fp)
+            functools.update_wrapper(self, function)
+            self.python_function = function
         self.target = target_name(target)
         self.db = db
         self._generation = Kernel.generation
@@ -57,7 +58,7 @@ class Kernel:
         self._generic: dict[tuple[Program, Schedule], Executable] = {}
 
     def __reduce__(self) -> str:
-        return self.python_function.__qualname__
+        return self.__qualname__
 
     def __call__(self, *args: Any, **keywords: Any) -> Any:
         call = self.definition.bind(args, keywords)

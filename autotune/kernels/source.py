@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import copy
 import inspect
-from collections.abc import Iterable, Mapping, Sequence
-from contextlib import suppress
+import threading
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from types import FunctionType
@@ -23,6 +26,10 @@ from autotune.kernels.arguments import Arguments
 from autotune.results.records import StudyKey
 from autotune.targets.machine import Target, find_target
 
+# isl's context must not be used by two threads at once.
+COMPILING = threading.RLock()
+_MOST_LIFTED = 16
+
 
 @dataclass(frozen=True)
 class Call:
@@ -38,7 +45,8 @@ class Call:
     @cached_property
     def program(self) -> Program:
         """The program for these sizes. Raises if they put a subscript out of range."""
-        resolved = _resolved(self.lifted.program, tuple(self.arguments.sizes.items()))
+        with COMPILING, within_depth(self.lifted.program.name):
+            resolved = _resolved(self.lifted.program, tuple(self.arguments.sizes.items()))
         return replace(resolved, sizes=tuple(self.sizes.items()))
 
     def target(self, name: str, arch: str | None = None, emulate: bool = False) -> Target:
@@ -69,36 +77,83 @@ def _resolved(program: Program, sizes: tuple[tuple[str, int], ...]) -> Program:
     return resolve(program, dict(sizes))
 
 
-class Source:
-    """A Python function, lifted once for each combination of argument types."""
+@contextmanager
+def within_depth(name: str) -> Iterator[None]:
+    try:
+        yield
+    except RecursionError:
+        raise UnsupportedError(
+            f"`{name}` nests its expressions or blocks too deeply. Split them with variables."
+        ) from None
 
-    def __init__(self, function: Any, strict_fp: bool) -> None:
-        if not isinstance(function, FunctionType):
-            raise UsageError(
-                f"a kernel is a plain Python function, not a {type(function).__name__}: "
-                "options of `autotune.kernel` go by keyword"
-            )
-        self.function = function
+
+class Source(ABC):
+    """A function that is lifted once for each combination of argument types and kinds of shape."""
+
+    def __init__(self, name: str, signature: inspect.Signature, strict_fp: bool) -> None:
+        self.name = name
+        self.signature = signature
         self.strict_fp = strict_fp
-        self.signature = inspect.signature(function, follow_wrapped=False)
-        self._lifted: dict[object, Lifted] = {}
-        # Read it now, before the file can change. If that fails, the first call says why.
-        with suppress(UnsupportedError):
-            body_of(function)
+        self._lifted: dict[object, list[Lifted]] = {}
+
+    def with_strictness(self, strict_fp: bool) -> Source:
+        other = copy.copy(self)
+        other.strict_fp, other._lifted = strict_fp, {}
+        return other
+
+    def arguments(self, given: Mapping[str, Any]) -> Arguments:
+        return Arguments(given)
+
+    @abstractmethod
+    def lift(self, arguments: Arguments) -> Lifted: ...
+
+    @abstractmethod
+    def call(self, lifted: Lifted, arguments: Arguments) -> Call | None:
+        """The call, unless what was lifted is out of date or does not suit the arguments."""
 
     def bind(self, args: Sequence[Any], keywords: Mapping[str, Any] | None = None) -> Call:
         try:
             bound = self.signature.bind(*args, **keywords or {})
         except TypeError as error:
             raise UsageError(
-                f"wrong arguments for `{self.function.__name__}{self.signature}`: {error}"
+                f"wrong arguments for `{self.name}{self.signature}`: {error}"
             ) from None
         bound.apply_defaults()
-        arguments = Arguments(bound.arguments)
-        types = tuple(arguments.types.values())
-        lifted = self._lifted.get(types)
-        if lifted is None or not all(watch.holds() for watch in lifted.watches):
-            lifted = self._lifted[types] = lift(self.function, arguments.types, self.strict_fp)
+        arguments = self.arguments(bound.arguments)
+        known = self._lifted.setdefault(tuple(arguments.types.values()), [])
+        for lifted in known:
+            if (call := self.call(lifted, arguments)) and call.meets(lifted.guards):
+                return call
+            arguments = self.arguments(bound.arguments)
+        with COMPILING, within_depth(self.name):
+            lifted = self.lift(arguments)
+        known[:] = [lifted, *known[:_MOST_LIFTED]]
+        call = self.call(lifted, arguments)
+        assert call
+        return call
+
+
+class PythonSource(Source):
+    def __init__(self, function: Any, strict_fp: bool) -> None:
+        if not isinstance(function, FunctionType):
+            raise UsageError(
+                f"a kernel is a plain Python function, not a {type(function).__name__}: "
+                "options of `autotune.kernel` go by keyword"
+            )
+        super().__init__(
+            function.__name__, inspect.signature(function, follow_wrapped=False), strict_fp
+        )
+        self.function = function
+        # Read it now, before the file can change. If that fails, the first call says why.
+        with suppress(UnsupportedError):
+            body_of(function)
+
+    def lift(self, arguments: Arguments) -> Lifted:
+        return lift(self.function, arguments.types, arguments.sizes, self.strict_fp)
+
+    def call(self, lifted: Lifted, arguments: Arguments) -> Call | None:
+        if not all(watch.holds() for watch in lifted.watches):
+            return None
         for name, array in lifted.captured.items():
             arguments.add_array(name, array)
         return Call(lifted, arguments)

@@ -7,6 +7,8 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from autotune.frontends.signature import Fixed, Returned, ReturnShape
 from autotune.ir.errors import IllegalScheduleError
 from autotune.ir.nodes import Program
@@ -69,10 +71,13 @@ def _returned(shape: ReturnShape, made: Mapping[str, Any], call: Call) -> Any:
     match shape:
         case Fixed(value):
             return value
-        case Returned(name, weak, True):
-            return made[name].item() if weak else made[name][()]
-        case Returned(name) if name in made:
-            return cupy_module().asarray(made[name]) if call.arguments.on_device else made[name]
+        case Returned(name, weak, scalar, is_complex) if name in made:
+            array = made[name]
+            if is_complex:
+                array = array.view(np.result_type(array, 1j))[..., 0]
+            if scalar:
+                return array.item() if weak else array[()]
+            return cupy_module().asarray(array) if call.arguments.on_device else array
         case Returned(name):
             return call.arguments.originals[name]
     return tuple(_returned(item, made, call) for item in shape)

@@ -17,7 +17,8 @@ from optuna.samplers import BaseSampler
 from autotune.ir.errors import UsageError
 from autotune.ir.tree import written_names
 from autotune.kernels.api import Function, prepare, require_count
-from autotune.kernels.kernel import COMPILING, Kernel
+from autotune.kernels.kernel import Kernel
+from autotune.kernels.source import COMPILING
 from autotune.measure.pools import Pool, local_pool
 from autotune.measure.ray_pool import ray_pool
 from autotune.results.database import Database

@@ -13,8 +13,7 @@ from typing import TypeAlias
 from optuna.samplers import BaseSampler
 
 from autotune.ir.errors import IllegalScheduleError
-from autotune.kernels.kernel import COMPILING
-from autotune.kernels.source import Call
+from autotune.kernels.source import COMPILING, Call
 from autotune.measure.pools import Compiled, Pool
 from autotune.measure.workload import Measurement, Status
 from autotune.results.database import Study

@@ -9,6 +9,7 @@ from autotune.ir.expr import MATH_FUNCTIONS, Op
 from autotune.ir.footprints import reads_old_content
 from autotune.ir.tree import all_expressions, written_names
 from autotune.ir.work import rounding_depth
+from autotune.kernels.memory import require_memory
 from autotune.kernels.source import Call
 from autotune.measure.pools import Pool
 from autotune.measure.worker import ChildLost
@@ -30,6 +31,7 @@ def make_workload(call: Call, baseline: Binary) -> Workload:
     program = call.program
     written = written_names(program.body)
     call.arguments.check_access(written)
+    require_memory(sum(array.nbytes for array in call.arguments.arrays.values()))
     arrays = {
         name: np.asarray(
             array if isinstance(array, np.ndarray) else array.get(), array.dtype.name, "C"

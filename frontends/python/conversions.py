@@ -4,23 +4,53 @@ from __future__ import annotations
 
 import math
 
+import numpy as np
+
 from autotune.frontends.builder import Builder
-from autotune.frontends.python.values import Array, Kinds, Scalar, Value, describe, storage
-from autotune.ir.dtypes import BOOL, FLOATS, INDEX, INTEGERS, UNSIGNED, integer_range
-from autotune.ir.expr import Const, Expr, cast, const, op
+from autotune.frontends.python.values import (
+    NONE,
+    Array,
+    Complex,
+    Kinds,
+    Numeric,
+    Scalar,
+    Static,
+    Value,
+    describe,
+    parts_of,
+    storage,
+)
+from autotune.ir.dtypes import (
+    ARGUMENT_DTYPES,
+    BOOL,
+    COMPLEX_PARTS,
+    FLOATS,
+    INDEX,
+    INTEGERS,
+    UNSIGNED,
+    integer_range,
+)
+from autotune.ir.expr import ZERO, Const, Expr, cast, const, op
 
 _EXACT_IN_FLOAT64 = 2**53
 
 
-def scalar(builder: Builder, value: Value) -> Scalar:
+def numeric(builder: Builder, value: Value) -> Numeric:
     if isinstance(value, Array) and not value.shape:
-        return Scalar.typed(value.at(()))
-    if not isinstance(value, Scalar):
+        return value.element
+    if not isinstance(value, Scalar | Complex):
         raise builder.refuse(
             f"a number is needed here, not {describe(value)}",
-            "Write the operation as a loop over single elements",
+            "Pick one element, or use NumPy's function for whole arrays",
         )
     return value
+
+
+def scalar(builder: Builder, value: Value) -> Scalar:
+    number = numeric(builder, value)
+    if isinstance(number, Complex):
+        raise builder.refuse("a real number is needed here", "Take `.real` or `abs()` of it")
+    return number
 
 
 def truth(value: Scalar) -> Expr:
@@ -71,3 +101,43 @@ def index(builder: Builder, value: Value) -> Expr:
     if number.expr.dtype in FLOATS:
         raise builder.refuse("an integer is needed here, not a float", "Use `//` or `int()`")
     return narrowed(builder, number.expr, INDEX)
+
+
+def fixed_integer(builder: Builder, value: Value, what: str) -> int:
+    """An integer that the program's structure depends on, such as an axis."""
+    number = index(builder, value)
+    if not builder.assumptions.knows(number):
+        raise builder.refuse(f"{what} must be a constant or an argument", "Use a branch for each")
+    return builder.assumptions.value(number)
+
+
+def fixed_flag(builder: Builder, value: Value, what: str) -> bool:
+    flag = builder.simplify(truth(scalar(builder, value)))
+    if not isinstance(flag, Const):
+        raise builder.refuse(f"{what} must be a constant", "Write True or False")
+    return bool(flag.value)
+
+
+def converted(builder: Builder, number: Numeric, dtype: str) -> tuple[Expr, ...]:
+    """The parts of a number after `astype`: NumPy's integers wrap, and all else must fit."""
+    if dtype in COMPLEX_PARTS:
+        real, imag = (*parts_of(number), ZERO)[:2]
+        return tuple(builder.simplify(cast(part, COMPLEX_PARTS[dtype])) for part in (real, imag))
+    value = scalar(builder, number)
+    if value.weak or value.expr.dtype in FLOATS:
+        return (narrowed(builder, value.expr, dtype),)
+    return (builder.simplify(cast(value.expr, dtype)),)
+
+
+def dtype_named(builder: Builder, value: Value, default: str = "float64") -> str:
+    if value == NONE:
+        return default
+    try:
+        name = np.dtype(value.value).name if isinstance(value, Static) else ""
+    except TypeError:
+        name = ""
+    if name not in ARGUMENT_DTYPES:
+        raise builder.refuse(
+            "this dtype is not supported", f"Use one of {', '.join(ARGUMENT_DTYPES)}"
+        )
+    return name

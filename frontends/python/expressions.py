@@ -10,15 +10,29 @@ from contextlib import contextmanager
 from functools import partial
 from types import FunctionType
 
-from autotune.frontends.python import arrays
-from autotune.frontends.python.arithmetic import operate
+import numpy as np
+
+from autotune.frontends.python.arrays import elementwise, indexing, memory, products, views
 from autotune.frontends.python.conversions import index, scalar, truth, united
-from autotune.frontends.python.functions import FUNCTIONS
 from autotune.frontends.python.surroundings import Surroundings
-from autotune.frontends.python.values import NONE, Array, Scalar, Slice, Static, Value, describe
+from autotune.frontends.python.table import DEFINITIONS, FUNCTIONS
+from autotune.frontends.python.values import (
+    NONE,
+    Array,
+    Complex,
+    Listed,
+    Method,
+    Scalar,
+    Slice,
+    Static,
+    Value,
+    containers_in,
+    describe,
+)
 from autotune.ir.dtypes import BOOL
-from autotune.ir.expr import FALSE, TRUE, Const, Expr, Site, op
+from autotune.ir.expr import FALSE, OUT_OF_RANGE, TRUE, Const, Expr, Site, all_of, op
 from autotune.ir.nodes import Assign, If
+from autotune.ir.tree import written_names
 
 _UFUNC_OF: dict[type[ast.AST], str] = {
     ast.Add: "add",
@@ -45,33 +59,56 @@ _UFUNC_OF: dict[type[ast.AST], str] = {
 }
 
 
+class Apply(ast.expr):
+    """A function of the builder and some values: how another front end brings its own operations."""
+
+    _fields = ("operands",)
+
+    def __init__(self, function: Callable[..., Value], *operands: ast.expr) -> None:
+        super().__init__()
+        self.function = function
+        self.operands = list(operands)
+
+
 class Expressions(ABC):
     """One call of a function: its variables, and how its expressions are evaluated."""
 
-    def __init__(self, function: FunctionType, outside: Surroundings) -> None:
-        self.function = function
+    def __init__(self, outside: Surroundings) -> None:
         self.outside = outside
         self.builder = outside.builder
         self.variables: dict[str, Value] = {}
 
     @abstractmethod
+    def site_of(self, node: ast.expr | ast.stmt) -> Site:
+        """Where a node stands in the user's source."""
+
     def inline(self, helper: FunctionType, args: Sequence[Value], named: dict[str, Value]) -> Value:
         """Lift a call of one of the user's own functions."""
+        raise self.builder.refuse("Python functions cannot be called here", "Write it in place")
+
+    def outer_variable(self, name: str) -> Value:
+        label = name.partition("'")[0]
+        raise self.builder.refuse(f"`{label}` has no value here", "Assign it first")
 
     @contextmanager
     def at(self, node: ast.expr | ast.stmt) -> Iterator[None]:
-        outer = self.builder.site
-        text = ast.unparse(node).partition("\n")[0].replace("result' = ", "return ")
-        self.builder.site = Site(self.function.__code__.co_filename, node.lineno, text)
+        outer, self.builder.site = self.builder.site, self.site_of(node)
         yield
         self.builder.site = outer
 
     def held(self, name: str, value: Value) -> Value:
         """The value, safe from whatever is stored later."""
-        if isinstance(value, tuple):
-            return tuple(self.held(name, item) for item in value)
-        if isinstance(value, Scalar):
-            return Scalar(self.builder.hold(name, value.expr), value.kinds)
+        match value:
+            case tuple():
+                return type(value)(self.held(name, item) for item in value)
+            case Scalar() | Complex():
+                return memory.held_number(self.builder, name, value)
+            case Array():
+                return memory.kept(self.builder, value, name)
+            case Method(function, owner):
+                return Method(function, self.held(name, owner))
+            case Slice(start, stop, step):
+                return Slice(*(self.held(name, part) for part in (start, stop, step)))
         return value
 
     def values(self, nodes: Sequence[ast.expr]) -> list[Value]:
@@ -83,8 +120,8 @@ class Expressions(ABC):
         for step in steps:
             with self.builder.nested() as effects:
                 value = step()
-            if effects:
-                done = [self.held("operand", earlier) for earlier in done]
+            if changed := written_names(tuple(effects)):
+                done = [self.held("operand", v) if changed & containers_in(v) else v for v in done]
             self.builder.statements += effects
             done.append(value)
         return done
@@ -95,14 +132,16 @@ class Expressions(ABC):
 
     def _value(self, node: ast.expr) -> Value:
         match node:
-            case ast.Constant(complex()):
-                raise self.builder.refuse("complex numbers are not supported", "Use two arrays")
+            case Apply():
+                return node.function(self.builder, *self.values(node.operands))
             case ast.Constant(constant):
                 return self.outside.constant("constant", constant)
             case ast.Name(name):
                 return self.variable(name)
-            case ast.Tuple(items) | ast.List(items):
+            case ast.Tuple(items):
                 return tuple(self.values(items))
+            case ast.List(items):
+                return Listed(self.values(items))
             case ast.Slice(lower, upper, step):
                 return Slice(*self.values([n or _none_at(node) for n in (lower, upper, step)]))
             case ast.Attribute(owner, name):
@@ -133,23 +172,13 @@ class Expressions(ABC):
 
     def variable(self, name: str) -> Value:
         if name not in self.variables:
-            if name in self.function.__code__.co_varnames:
-                raise self.builder.refuse(f"`{name}` has no value here", "Assign it first")
-            return self.outside.free_variable(self.function, name)
+            return self.outer_variable(name)
         value = self.variables[name]
         if isinstance(value, Scalar) and value.bound:
-            self.require(value.bound, f"`{name}` is read before it is assigned")
+            label = name.partition("'")[0]
+            self.builder.require(value.bound, f"`{label}` is read before it is assigned")
             return Scalar(value.expr, value.kinds)
         return value
-
-    def require(self, condition: Expr, problem: str) -> None:
-        if (condition := self.builder.simplify(op("not", condition))) != FALSE:
-            # As a branch, a condition on sizes alone is decided before the call runs.
-            with self.builder.nested() as failing:
-                self.builder.hold(
-                    "failed", self.builder.bounded("outside", Const(0), 0, 0, problem)
-                )
-            self.builder.statements.append(If(condition, tuple(failing)))
 
     def test(self, node: ast.expr) -> Expr:
         """The truth of an expression."""
@@ -167,8 +196,10 @@ class Expressions(ABC):
         return self.builder.simplify(truth(scalar(self.builder, value)))
 
     def attribute(self, owner: Value, name: str) -> Value:
-        if isinstance(owner, Array):
-            return arrays.attribute(self.builder, owner, name)
+        if isinstance(owner, Array | Scalar | Complex):
+            return views.attribute(self.builder, owner, name)
+        if isinstance(owner, Static) and isinstance(owner.value, np.ufunc):
+            return Method(getattr(np.ufunc, name, None), owner)
         if isinstance(owner, Static):
             return self.outside.watched(name, partial(getattr, owner.value, name))
         raise self.builder.refuse(
@@ -177,13 +208,14 @@ class Expressions(ABC):
 
     def item(self, owner: Value, key: Value) -> Value:
         if isinstance(owner, Array):
-            return arrays.element_or_view(arrays.subscripted(self.builder, owner, key))
+            return indexing.selected(self.builder, owner, key)
         if isinstance(owner, Static) and isinstance(owner.value, dict) and isinstance(key, Static):
             return self.outside.watched(str(key.value), partial(owner.value.__getitem__, key.value))
         if not isinstance(owner, tuple):
             raise self.builder.refuse(f"cannot subscript {describe(owner)}", "Pass an array")
         if isinstance(key, Slice):
-            return owner[slice(*map(self.fixed_index, (key.start, key.stop, key.step)))]
+            bounds = map(self.fixed_index, (key.start, key.stop, key.step))
+            return type(owner)(owner[slice(*bounds)])
         position = index(self.builder, key)
         if isinstance(position, Const) or not owner:
             if not isinstance(position, Const) or not -len(owner) <= position.value < len(owner):
@@ -191,7 +223,7 @@ class Expressions(ABC):
                     f"there are only {len(owner)} items", "Check the rank of the argument"
                 )
             return owner[int(position.value)]
-        position = self.builder.check("index", (position, Const(len(owner))), "index out of range")
+        position = self.builder.check("index", (position, Const(len(owner))), OUT_OF_RANGE)
         position = self.builder.hold("position", position)
         (chosen, *others), kinds = united(self.builder, *(scalar(self.builder, v) for v in owner))
         for number, other in enumerate(others, start=1):
@@ -211,10 +243,20 @@ class Expressions(ABC):
             isinstance(o, Static) for o in operands
         ):
             return Scalar.of((operands[0] == operands[1]) == isinstance(operator, ast.Eq))
+        match operator, operands:
+            case ast.MatMult(), _:
+                return products.matmul(self.builder, *operands)
+            case ast.Add(), [tuple() as first, tuple() as second]:
+                return type(first)((*first, *second))
+            case ast.Eq() | ast.NotEq(), [tuple() as first, tuple() as second]:
+                pairs = zip(first, second, strict=False)
+                tests = [self.truth(self.operator(ast.Eq(), pair)) for pair in pairs]
+                same = all_of(tests) if len(first) == len(second) else FALSE
+                outcome = same if isinstance(operator, ast.Eq) else op("not", same)
+                return Scalar.typed(self.builder.simplify(outcome), weak=True)
         if type(operator) not in _UFUNC_OF:
             raise self.builder.refuse("this operator is not supported", "Write it out as loops")
-        numbers = [scalar(self.builder, operand) for operand in operands]
-        return operate(self.builder, _UFUNC_OF[type(operator)], numbers)
+        return elementwise.apply(self.builder, _UFUNC_OF[type(operator)], operands, python=True)
 
     def comparison(
         self, left: Callable[[], Value], operators: Sequence[ast.cmpop], rest: Sequence[ast.expr]
@@ -239,10 +281,18 @@ class Expressions(ABC):
     def choose(self, test: Expr, then: Callable[[], Value], orelse: Callable[[], Value]) -> Value:
         if isinstance(test, Const):
             return then() if test.value else orelse()
-        with self.builder.nested() as then_effects:
-            first = scalar(self.builder, then())
-        with self.builder.nested() as else_effects:
-            second = scalar(self.builder, orelse())
+        roll_back = self.builder.checkpoint()
+        with self.builder.nested(test) as then_effects:
+            first = then()
+        with self.builder.nested(op("not", test)) as else_effects:
+            second = orelse()
+        if not isinstance(first, Scalar) or not isinstance(second, Scalar):
+            roll_back()
+            if (taken := self.builder.decide(test)) is not None:
+                return then() if taken else orelse()
+            raise self.builder.refuse(
+                "the data can only choose between real numbers here", "Use `if` or np.where"
+            )
         (yes, no), kinds = united(self.builder, first, second)
         if then_effects or else_effects:
             chosen = self.builder.declare("chosen", yes.dtype).at()
@@ -255,16 +305,19 @@ class Expressions(ABC):
 
     def call(self, callee: Value, args: Sequence[Value], named: dict[str, Value]) -> Value:
         function = callee.value if isinstance(callee, Static) else None
-        handler = FUNCTIONS.get(function) if isinstance(function, Hashable) else None
-        if handler:
+        if isinstance(callee, Method):
+            function, args = callee.function, [callee.owner, *args]
+        key = function if isinstance(function, Hashable) else None
+        if handler := FUNCTIONS.get(key):
+            out = named.pop("out", NONE)
             try:
                 inspect.signature(handler).bind(self.builder, *args, **named)
             except TypeError as error:
                 raise self.builder.refuse(
                     f"this form of the call is not supported ({error})", "Use its plain form"
                 ) from None
-            return handler(self.builder, *args, **named)
-        helper = getattr(function, "python_function", function)
+            return elementwise.written_to(self.builder, out, handler(self.builder, *args, **named))
+        helper = DEFINITIONS.get(key) or getattr(function, "python_function", function)
         if isinstance(helper, FunctionType) and not str(helper.__module__).startswith("numpy"):
             return self.inline(helper, args, named)
         raise self.builder.refuse(

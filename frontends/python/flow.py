@@ -92,7 +92,7 @@ class _Structurer:
         return [statement]
 
     def loop(self, old: ast.For | ast.While, outer: tuple[str, ...]) -> list[ast.stmt]:
-        broke, skipped = (f"{word}'{old.lineno}" for word in ("broke", "skipped"))
+        broke, skipped = (f"{word}'{old.lineno}:{old.col_offset}" for word in ("broke", "skipped"))
         body = self.block(old.body, (broke, skipped))
         stops = assigned(body) & {broke, _RETURNED}
         body.insert(0, _set(skipped, False, old))

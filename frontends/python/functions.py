@@ -1,37 +1,38 @@
-"""The built-in, `math` and NumPy functions that a kernel may call.
-
-Each entry takes the builder and then the function's own parameters.
-"""
+"""The built-in and `math` functions that a kernel may call."""
 
 from __future__ import annotations
 
 import math
 import sys
-from collections.abc import Callable
 from functools import partial
-from typing import Any, TypeAlias
-
-import numpy as np
 
 from autotune.frontends.builder import Builder
-from autotune.frontends.python import arrays
-from autotune.frontends.python.arithmetic import UFUNCS, operate
-from autotune.frontends.python.conversions import index, narrowed, scalar, stored, truth, united
+from autotune.frontends.python.arithmetic import operate
+from autotune.frontends.python.arrays import elementwise, memory, reductions
+from autotune.frontends.python.conversions import (
+    converted,
+    index,
+    narrowed,
+    numeric,
+    scalar,
+    truth,
+    united,
+)
+from autotune.frontends.python.table import FUNCTIONS
 from autotune.frontends.python.values import (
     NONE,
     Array,
+    Complex,
     Scalar,
     Sequenced,
     Static,
     Value,
+    axes,
     describe,
-    storage,
 )
-from autotune.ir.dtypes import DTYPES, FLOATS, INDEX
+from autotune.ir.dtypes import FLOATS, INDEX
 from autotune.ir.expr import MATH_FUNCTIONS, ONE, ZERO, Const, Expr, cast, fold, op
 from autotune.ir.linear import SIZE_LIMIT, interval
-
-Handler: TypeAlias = Callable[..., Value]
 
 ZERO_VALUE = Scalar.of(0)
 
@@ -96,39 +97,36 @@ def _predicate(name: str, builder: Builder, x: Value, /) -> Scalar:
     return Scalar.typed(operate(builder, name, [_float(builder, x)], python=False).expr, weak=True)
 
 
-def _ufunc(ufunc: np.ufunc, builder: Builder, *values: Value) -> Scalar:
-    if len(values) != ufunc.nin:
-        raise builder.refuse(f"`{ufunc.__name__}` takes {ufunc.nin} operands", "Assign its result")
-    return operate(builder, ufunc.__name__, [scalar(builder, v) for v in values], python=False)
+def _operator(name: str, builder: Builder, *values: Value) -> Value:
+    return elementwise.apply(builder, name, values, python=True)
 
 
-def _operator(name: str, builder: Builder, *values: Value) -> Scalar:
-    return operate(builder, name, [scalar(builder, value) for value in values])
+def _complex(builder: Builder, real: Value = ZERO_VALUE, imag: Value = NONE) -> Complex:
+    first, second = converted(builder, numeric(builder, real), "complex128")
+    if imag != NONE:
+        first, second = _float(builder, real).expr, _float(builder, imag).expr
+    return Complex(first, second, weak=True)
+
+
+def _angle(name: str, builder: Builder, x: Value, /) -> Scalar:
+    return _float(builder, elementwise.apply(builder, name, [_float(builder, x)]))
+
+
+def _sum(builder: Builder, iterable: Value, /, start: Value = ZERO_VALUE) -> Value:
+    if isinstance(iterable, Array) and iterable.shape:
+        rows = memory.as_array(builder, _operator("add", builder, iterable, ZERO_VALUE))
+        iterable = (memory.result_of(reductions.folded(builder, "add", rows, [0])),)
+    if not isinstance(iterable, tuple):
+        raise builder.refuse(f"cannot sum {describe(iterable)}", "Write it as a loop")
+    for item in iterable:
+        start = _operator("add", builder, start, item)
+    return start
 
 
 def _extreme(name: str, builder: Builder, first: Value, *rest: Value) -> Scalar:
     items = first if isinstance(first, tuple) and first and not rest else (first, *rest)
     exprs, kinds = united(builder, *(scalar(builder, item) for item in items))
     return Scalar(builder.simplify(fold(name, exprs)), kinds)
-
-
-def _as_dtype(dtype: str, builder: Builder, x: Value = ZERO_VALUE, /) -> Scalar:
-    value = _float(builder, x) if isinstance(x, Static) else scalar(builder, x)
-    if value.weak or value.expr.dtype in FLOATS:
-        return Scalar.typed(narrowed(builder, value.expr, dtype))
-    return Scalar.typed(builder.simplify(cast(value.expr, dtype)))
-
-
-def _clip(builder: Builder, a: Value, a_min: Value, a_max: Value) -> Value:
-    for ufunc, limit in ((np.maximum, a_min), (np.minimum, a_max)):
-        a = a if limit == NONE else _ufunc(ufunc, builder, a, limit)
-    return a
-
-
-def _where(builder: Builder, condition: Value, x: Value, y: Value, /) -> Scalar:
-    dtype = _ufunc(np.maximum, builder, x, y).expr.dtype
-    arms = [cast(scalar(builder, arm).expr, dtype) for arm in (x, y)]
-    return Scalar.typed(op("select", truth(scalar(builder, condition)), *arms))
 
 
 def _range(builder: Builder, first: Value, second: Value = NONE, third: Value = NONE, /) -> Value:
@@ -150,10 +148,10 @@ def _range(builder: Builder, first: Value, second: Value = NONE, third: Value = 
 
 def sequenced(builder: Builder, value: Value) -> Sequenced:
     if isinstance(value, Array) and value.shape:
+        array = memory.kept(builder, memory.as_array(builder, value))
 
         def row(n: Expr) -> Value:
-            view = Array(value.container, value.shape[1:], lambda rest: value.place([n, *rest]))
-            return arrays.element_or_view(view)
+            return memory.result_of(array.remapped(array.shape[1:], [n, *axes(array.rank - 1)]))
 
         return Sequenced(ZERO, value.shape[0], row)
     if not isinstance(value, Sequenced):
@@ -203,32 +201,14 @@ def _reversed(builder: Builder, iterable: Value, /) -> Value:
 def _len(builder: Builder, value: Value, /) -> Scalar:
     if isinstance(value, tuple):
         return Scalar.of(len(value))
+    if isinstance(value, Array) and value.shape:
+        return Scalar.typed(memory.as_array(builder, value).shape[0], weak=True)
     items = sequenced(builder, value)
     count = builder.simplify(op("max", op("sub", items.stop, items.start), 0))
     return Scalar.typed(count, weak=True)
 
 
-def _new(content: Value, builder: Builder, shape: Value, dtype: Value = NONE) -> Array:
-    array = arrays.allocate(builder, shape, arrays.dtype_of(builder, dtype))
-    if content != NONE:
-        value = builder.hold("fill", stored(builder, scalar(builder, content), array.dtype))
-        arrays.fill(builder, array, lambda _: value)
-    return array
-
-
-def _new_like(content: Value, builder: Builder, a: Value, dtype: Value = NONE) -> Array:
-    if not isinstance(a, Array):
-        raise builder.refuse(f"an array is needed here, not {describe(a)}", "Give a shape instead")
-    dtype = Static(a.dtype) if dtype == NONE else dtype
-    return _new(content, builder, arrays.attribute(builder, a, "shape"), dtype)
-
-
-def _full(builder: Builder, shape: Value, fill_value: Value, dtype: Value = NONE) -> Array:
-    inferred = Static(storage(scalar(builder, fill_value).kinds))
-    return _new(fill_value, builder, shape, inferred if dtype == NONE else dtype)
-
-
-FUNCTIONS: dict[Any, Handler] = {
+FUNCTIONS |= {
     range: _range,
     len: _len,
     zip: _zip,
@@ -253,24 +233,8 @@ FUNCTIONS: dict[Any, Handler] = {
     math.pow: lambda builder, x, y: _operator(
         "power", builder, *(_float(builder, v) for v in (x, y))
     ),
-    math.radians: lambda builder, x: _float(
-        builder, _ufunc(np.radians, builder, _float(builder, x))
-    ),
-    math.degrees: lambda builder, x: _float(
-        builder, _ufunc(np.degrees, builder, _float(builder, x))
-    ),
-    **{getattr(np, name): partial(_ufunc, getattr(np, name)) for name in UFUNCS},
-    **{np.dtype(dtype).type: partial(_as_dtype, dtype) for dtype in DTYPES},
-    np.clip: _clip,
-    np.where: _where,
-    np.empty: partial(_new, NONE),
-    np.zeros: partial(_new, ZERO_VALUE),
-    np.ones: partial(_new, Scalar.of(1)),
-    np.full: _full,
-    np.empty_like: partial(_new_like, NONE),
-    np.zeros_like: partial(_new_like, ZERO_VALUE),
-    np.ones_like: partial(_new_like, Scalar.of(1)),
-    np.full_like: lambda builder, a, fill_value, dtype=NONE: _new_like(
-        fill_value, builder, a, dtype
-    ),
+    math.radians: partial(_angle, "radians"),
+    math.degrees: partial(_angle, "degrees"),
+    complex: _complex,
+    sum: _sum,
 }

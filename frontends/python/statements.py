@@ -1,89 +1,48 @@
-"""Python statements to IR.
-
-An assignment makes a new scalar, private to the innermost loop. Only a variable whose value
-crosses the edge of a loop or branch gets a slot: one container that all its assignments share.
-"""
+"""Statements to IR. An assignment makes a new value, private to the innermost loop."""
 
 from __future__ import annotations
 
 import ast
-import inspect
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
-from types import FunctionType
 
-from autotune.frontends.python import arrays
-from autotune.frontends.python.conversions import preserved, scalar, stored
-from autotune.frontends.python.expressions import Expressions
+from autotune.frontends.python.arrays import memory
+from autotune.frontends.python.arrays.indexing import subscripted
+from autotune.frontends.python.edges import Edge, Edges
 from autotune.frontends.python.flow import RESULT, assigned, live_before, structured
 from autotune.frontends.python.functions import sequenced
-from autotune.frontends.python.source import body_of
-from autotune.frontends.python.surroundings import Surroundings
 from autotune.frontends.python.values import (
     NONE,
     Array,
-    Kinds,
     Scalar,
+    Sequenced,
     Value,
+    containers_in,
     describe,
-    storage,
-    widened,
 )
 from autotune.ir.dtypes import BOOL
-from autotune.ir.expr import FALSE, TRUE, Const, Load, cast, loads
+from autotune.ir.expr import FALSE, TRUE, ZERO, Const, Expr, loads, op, with_args
 from autotune.ir.nodes import Assign, If, While
+from autotune.ir.tree import written_names
 
-_PLACEHOLDER = Scalar.of(False).kinds
-
-
-@dataclass
-class _Slot:
-    cell: Load
-    expected: Kinds
-    seen: Kinds
-    bound: Load | None
-
-    def value(self, kinds: Kinds, surely_bound: bool) -> Scalar:
-        kinds = kinds or _PLACEHOLDER
-        return Scalar(cast(self.cell, storage(kinds)), kinds, None if surely_bound else self.bound)
+_LONGEST_ROTATION = 4
 
 
-class Frame(Expressions):
-    def __init__(
-        self, function: FunctionType, outside: Surroundings, callers: tuple[FunctionType, ...] = ()
-    ) -> None:
-        super().__init__(function, outside)
-        self.callers = callers
-        self.slots: dict[str, _Slot] = {}
-
-    def run(self, parameters: dict[str, Value]) -> Value:
+class Frame(Edges):
+    def run(self, source: Sequence[ast.stmt], parameters: dict[str, Value]) -> Value:
         self.variables = dict(parameters)
-        body, items = structured(body_of(self.function))
+        self.slots = {}
+        self.borrowed = containers_in(tuple(parameters.values()))
+        self.borrowed |= {container.name for container in self.outside.arguments}
+        body, items = structured(source)
         self.block(body, set(items or [RESULT]))
         results = tuple(self.variables.get(name, NONE) for name in items or [RESULT])
         for value in results:
             if isinstance(value, Scalar) and value.bound:
-                self.require(value.bound, "the function ends without returning a value")
+                self.builder.require(value.bound, "the function ends without returning a value")
         results = tuple(Scalar(v.expr, v.kinds) if isinstance(v, Scalar) else v for v in results)
         return results[0] if items is None else results
-
-    def inline(self, helper: FunctionType, args: Sequence[Value], named: dict[str, Value]) -> Value:
-        callers = (*self.callers, self.function)
-        if helper in callers:
-            raise self.builder.refuse("recursion is not supported", "Use a loop")
-        signature = inspect.signature(helper, follow_wrapped=False)
-        try:
-            given = signature.bind(*args, **named).arguments
-        except TypeError as error:
-            raise self.builder.refuse(f"wrong arguments: {error}", "Mend the call") from None
-        parameters = {
-            name: self.held(name, given[name])
-            if name in given
-            else self.outside.constant(name, parameter.default)
-            for name, parameter in signature.parameters.items()
-        }
-        return Frame(helper, self.outside, callers).run(parameters)
 
     def block(self, body: Sequence[ast.stmt], live: set[str]) -> None:
         afterwards = [live]
@@ -106,9 +65,9 @@ class Frame(Expressions):
             case ast.AugAssign():
                 self.update(node)
             case ast.Assert(test):
-                self.require(self.test(test), "the assertion fails")
+                self.builder.require(self.test(test), "the assertion fails")
             case ast.Raise():
-                self.require(FALSE, "the kernel raises")
+                self.builder.require(FALSE, "the kernel raises")
             case ast.If():
                 self.branch(node, live)
             case ast.For():
@@ -122,8 +81,8 @@ class Frame(Expressions):
                 )
 
     def assign(self, targets: Sequence[ast.expr], source: ast.expr) -> None:
-        name = targets[0].id.strip("'") if isinstance(targets[0], ast.Name) else "value"
-        self.builder.naming = name
+        names = (node.id for node in ast.walk(targets[0]) if isinstance(node, ast.Name))
+        self.builder.naming = name = next(names, "value").partition("'")[0]
         value = self.value(source)
         if len(targets) > 1 or isinstance(value, tuple):
             value = self.held(name, value)
@@ -136,8 +95,11 @@ class Frame(Expressions):
                 self.bind_name(name, value)
             case ast.Subscript():
                 value, view = self.in_order([lambda: value, partial(self.view, target)])
-                self.store(view, value)
+                assert isinstance(view, Array)
+                memory.assign(self.builder, view, value)
             case ast.Tuple(names) | ast.List(names):
+                if isinstance(value, Array) and value.shape:
+                    value = self.unpacked(value, len(names))
                 if not isinstance(value, tuple) or len(value) != len(names):
                     found = f"{len(value)} values" if isinstance(value, tuple) else describe(value)
                     raise self.builder.refuse(
@@ -149,173 +111,167 @@ class Frame(Expressions):
             case _:
                 raise self.builder.refuse("cannot assign to this", "Use a variable or an element")
 
-    def bind_name(self, name: str, value: Value) -> None:
-        slot = self.slots.get(name)
-        if slot is None:
-            self.variables[name] = self.held(name.strip("'"), value)
-            return
-        if not isinstance(value, Scalar):
-            raise self.rebinding(name, value)
-        slot.seen |= value.kinds
-        self.builder.assign(slot.cell, preserved(self.builder, value.expr, slot.cell.dtype))
-        if slot.bound:
-            self.builder.assign(slot.bound, TRUE)
-        self.variables[name] = slot.value(value.kinds, True) if loads(value.expr) else value
+    def unpacked(self, array: Array, count: int) -> Value:
+        rows = sequenced(self.builder, array)
+        if not self.builder.decide(op("eq", rows.stop, count)):
+            return array
+        return self.held("item", tuple(rows.item(Const(n)) for n in range(count)))
 
-    def rebinding(self, name: str, value: Value) -> Exception:
-        what = "the result" if name.startswith(RESULT) else f"`{name}`"
-        return self.builder.refuse(
-            f"{what} is {describe(value)} that depends on a loop or branch",
-            "Only numbers may: copy the elements into one array instead",
-        )
-
-    def view(self, node: ast.Subscript) -> Value:
+    def view(self, node: ast.Subscript) -> Array:
         with self.at(node):
             owner, key = self.values([node.value, node.slice])
             if not isinstance(owner, Array):
                 raise self.builder.refuse(f"cannot store into {describe(owner)}", "Use an array")
-            return arrays.subscripted(self.builder, owner, key)
-
-    def store(self, view: Value, value: Value) -> None:
-        assert isinstance(view, Array)
-        if view.shape:
-            raise self.builder.refuse(
-                "only single elements can be assigned", "Give every subscript, in a loop"
-            )
-        self.builder.assign(
-            view.at(()), stored(self.builder, scalar(self.builder, value), view.dtype)
-        )
+            return subscripted(self.builder, owner, key)
 
     def update(self, node: ast.AugAssign) -> None:
         operand = partial(self.value, node.value)
         if isinstance(node.target, ast.Name):
-            operands = self.in_order([partial(self.variable, node.target.id), operand])
-            self.bind_name(node.target.id, self.operator(node.op, operands))
+            self.builder.naming = node.target.id.partition("'")[0]
+            old, change = self.in_order([partial(self.variable, node.target.id), operand])
+            new = self.operator(node.op, [old, change])
+            if isinstance(old, Array):
+                memory.assign(self.builder, old, new, same_kind=True)
+            else:
+                self.bind_name(node.target.id, new)
         elif isinstance(node.target, ast.Subscript):
             view = self.view(node.target)
-            assert isinstance(view, Array)
+            self.builder.naming = view.home if view.stored else "value"
             with self.builder.nested() as effects:
                 change = operand()
-            if effects and not view.shape:
-                place = [self.builder.hold("place", e) for e in view.at(()).args]
-                view = Array(view.container, (), lambda _: place)
-            old = arrays.element_or_view(view)
-            old = self.held("old", old) if effects else old
+            old = memory.result_of(view)
+            if written_names(tuple(effects)) & containers_in(view):
+                view = self.anchored(view)
+                old = self.held("old", old)
             self.builder.statements += effects
-            self.store(view, self.operator(node.op, [old, change]))
+            new = self.operator(node.op, [old, change])
+            memory.assign(self.builder, view, new, same_kind=bool(view.shape))
         else:
             self.bind(node.target, NONE)
 
-    def with_slots(self, names: Iterable[str], lift: Callable[[], None]) -> None:
-        """Lift a loop or branch, again and again until the types of its slots have settled."""
-        entry = dict(self.variables)
-        expected: dict[str, Kinds] = {}
-        for name in names:
-            if name not in self.slots:
-                before = entry.get(name)
-                if before is not None and not isinstance(before, Scalar):
-                    raise self.rebinding(name, before)
-                expected[name] = before.kinds if before else frozenset()
-        while True:
-            roll_back = self.builder.checkpoint()
-            self.variables = dict(entry)
-            for name, kinds in expected.items():
-                self.open_slot(name, kinds)
-            lift()
-            slots = {name: self.slots.pop(name) for name in expected}
-            grown = {name: widened(slot.expected | slot.seen) for name, slot in slots.items()}
-            if grown == expected:
-                return
-            expected = grown
-            roll_back()
-
-    def open_slot(self, name: str, kinds: Kinds) -> None:
-        before = self.variables.get(name)
-        label = name.partition("'")[0]
-        cell = self.builder.declare(label, storage(kinds or _PLACEHOLDER)).at()
-        bound = None
-        if not isinstance(before, Scalar) or before.bound:
-            bound = self.builder.declare(f"has_{label}", BOOL).at()
-            self.builder.assign(
-                bound, before.bound if isinstance(before, Scalar) and before.bound else FALSE
+    def anchored(self, view: Array) -> Array:
+        """The same elements, whatever a helper stores into the arrays that select them."""
+        if view.shape and (view.mask or any(loads(e) for e in view.parts[0].args)):
+            raise self.builder.refuse(
+                "the right side changes the array or its subscripts", "Compute it beforehand"
             )
-        self.slots[name] = slot = _Slot(cell, kinds, frozenset(), bound)
-        start = before.expr if isinstance(before, Scalar) else FALSE
-        self.builder.assign(cell, preserved(self.builder, start, cell.dtype))
-        if isinstance(before, Scalar) and loads(before.expr):
-            self.variables[name] = slot.value(before.kinds, bound is None)
-
-    def crossing(self, node: ast.stmt, live: set[str]) -> list[str]:
-        """The variables that a statement assigns and that are read across its edge, in order."""
-        stores = (n.id for n in ast.walk(node) if isinstance(n, ast.Name))
-        wanted = assigned([node]) & live
-        return list(dict.fromkeys(name for name in stores if name in wanted))
+        hold = partial(self.builder.hold, "place")
+        places = (with_args(part, map(hold, part.args)) for part in view.parts)
+        return view if view.shape else replace(view, parts=tuple(places))
 
     def branch(self, node: ast.If, live: set[str]) -> None:
         test = self.test(node.test)
-        if isinstance(test, Const):
-            self.block(node.body if test.value else node.orelse, live)
-            return
-        names = self.crossing(node, live)
 
-        def lift() -> None:
+        def take_one_arm(_: object = None) -> bool:
+            """An array that the sizes choose needs no copy."""
+            taken = self.builder.decide(test)
+            if taken is not None:
+                self.block(node.body if taken else node.orelse, live)
+            return taken is not None
+
+        def lift(edge: Edge) -> None:
             entry, arms, exits = self.variables, [], []
-            for arm in (node.body, node.orelse):
+            for arm, condition in ((node.body, test), (node.orelse, op("not", test))):
                 self.variables = dict(entry)
-                with self.builder.nested() as statements:
+                with self.builder.nested(condition) as statements:
                     self.block(arm, live)
+                    self.leave(edge)
                 arms.append(tuple(statements))
                 exits.append(self.variables)
             self.builder.statements.append(If(test, *arms))
-            self.variables = entry
-            for name in names:
+            self.variables = entry | {name: exits[0][name] for name in edge.homes}
+            for name in self.slots.keys() & edge.names:
                 values = [v for known in exits if isinstance(v := known.get(name), Scalar)]
                 kinds = frozenset(kind for value in values for kind in value.kinds)
                 surely = len(values) == 2 and not any(value.bound for value in values)
-                entry[name] = self.slots[name].value(kinds, surely)
+                self.variables[name] = self.slots[name].value(kinds, surely)
 
-        self.with_slots(names, lift)
+        if isinstance(test, Const):
+            take_one_arm()
+        else:
+            self.across(node, live, lift, take_one_arm)
 
-    def repeated(self, node: ast.stmt, live: set[str], lift_loop: Callable[[], None]) -> None:
-        names = self.crossing(node, live)
-
-        def lift() -> None:
-            for name in names:
-                before = self.variables.get(name)
-                surely = isinstance(before, Scalar) and not before.bound
-                self.variables[name] = self.slots[name].value(self.slots[name].expected, surely)
-            head = dict(self.variables)
-            lift_loop()
-            self.variables = head
-
-        self.with_slots(names, lift)
+    def repeated(self, edge: Edge, runs: Expr, lift_loop: Callable[[], None]) -> None:
+        """Lift a loop that has at least one iteration if `runs` holds."""
+        builder = self.builder
+        if edge.homes.keys() - self.variables.keys():
+            if runs == FALSE:
+                raise builder.refuse(
+                    "an array is first assigned in a `while` loop, and used after it",
+                    "Assign it before the loop too",
+                )
+            builder.require(runs, "an array is read that a loop without iterations assigns")
+        unshared = dict(builder.frozen)
+        self.leave(edge, may_be_unset=True)
+        on_entry = builder.frozen.keys() - unshared.keys()
+        for name in self.slots.keys() & edge.names:
+            before = self.variables.get(name)
+            surely = isinstance(before, Scalar) and not before.bound
+            self.variables[name] = self.slots[name].value(self.slots[name].expected, surely)
+        head, count = dict(self.variables), len(builder.frozen)
+        lift_loop()
+        self.variables = head
+        if builder.frozen.keys() - unshared.keys():
+            builder.require_unwritten(edge.first_store)
+        # After one iteration the homes hold new arrays.
+        if on_entry and len(builder.frozen) == count and edge.renewed and builder.decide(runs):
+            builder.frozen = unshared
 
     def for_loop(self, node: ast.For, live: set[str]) -> None:
         iterable = self.held("item", self.value(node.iter))
+        live = live | (live_before(node.body, set()) - assigned([node.target]))
         if isinstance(iterable, tuple):
             for item in iterable:
-                self.bind(node.target, item)
-                self.block(node.body, live | live_before(node.body, set()))
-            return
-        items = sequenced(self.builder, iterable)
-        live = live | (live_before(node.body, set()) - assigned([node.target]))
-        label = next(n.id for n in ast.walk(node.target) if isinstance(n, ast.Name))
+                self.iteration(node, item, live)
+        else:
+            self.counted(node, sequenced(self.builder, iterable), live)
 
-        def lift() -> None:
-            with self.builder.loop(_plain(label), items.start, items.stop) as position:
-                self.bind(node.target, self.held(_plain(label), items.item(position)))
-                self.block(node.body, live)
+    def iteration(self, node: ast.For, item: Value, live: set[str]) -> None:
+        self.bind(node.target, self.held(_label(node), item))
+        self.block(node.body, live)
 
-        self.repeated(node, live, lift)
+    def counted(self, node: ast.For, items: Sequenced, live: set[str], period: int = 1) -> None:
+        """With a `period`, each iteration of ours does that many of the user's."""
+        builder = self.builder
+        count = builder.simplify(op("sub", items.stop, items.start))
+        start, stop = (
+            (items.start, items.stop) if period == 1 else (ZERO, op("floordiv", count, period))
+        )
+
+        def body(edge: Edge) -> None:
+            with builder.loop(_label(node), start, stop) as position:
+                first = (
+                    position if period == 1 else op("add", items.start, op("mul", period, position))
+                )
+                for turn in range(period):
+                    self.iteration(node, items.item(builder.simplify(op("add", first, turn))), live)
+                self.leave(edge)
+
+        def rotate(rebound: Mapping[str, Value]) -> bool:
+            """Arrays that swap names, as in `old, new = new, old`, are back after a few turns."""
+            turns = _period(self.variables, rebound)
+            if period > 1 or not turns or not builder.assumptions.knows(count):
+                return False
+            if builder.decide(op("le", 0, count)):
+                self.counted(node, items, live, turns)
+                for left in range(builder.assumptions.value(op("mod", count, turns)), 0, -1):
+                    self.iteration(
+                        node, items.item(builder.simplify(op("sub", items.stop, left))), live
+                    )
+            return True
+
+        runs = op("lt", start, stop)
+        self.across(node, live, lambda edge: self.repeated(edge, runs, partial(body, edge)), rotate)
 
     def while_loop(self, node: ast.While, live: set[str]) -> None:
         live = live_before([node], live)
 
-        def lift() -> None:
+        def lift(edge: Edge) -> None:
             with self.builder.nested() as prelude:
                 test = self.test(node.test)
             with self.builder.nested() as body:
                 self.block(node.body, live)
+                self.leave(edge)
             if not prelude:
                 self.builder.statements.append(While(test, tuple(body)))
                 return
@@ -324,9 +280,23 @@ class Frame(Expressions):
             step = (*prelude, Assign(going, test), If(going, tuple(body)))
             self.builder.statements.append(While(going, step))
 
-        self.repeated(node, live, lift)
+        self.across(node, live, lambda edge: self.repeated(edge, FALSE, partial(lift, edge)))
 
 
-def _plain(label: str) -> str:
-    """The first identifier in the name that a loop with a jump gave its item."""
-    return label.strip("('").partition(",")[0]
+def _period(before: Mapping[str, Value], after: Mapping[str, Value]) -> int | None:
+    """After how many iterations variables that only pass their values around are back."""
+    owners = {before.get(name): name for name in after}
+    if len(owners) < len(after) or set(after.values()) != owners.keys():
+        return None
+    sources = {name: name for name in after}
+    for turns in range(1, _LONGEST_ROTATION + 1):
+        sources = {name: owners[after[source]] for name, source in sources.items()}
+        if all(name == source for name, source in sources.items()):
+            return turns
+    return None
+
+
+def _label(loop: ast.For) -> str:
+    """The first identifier in a loop's target, which a loop with a jump has put in quotes."""
+    name = next(node.id for node in ast.walk(loop.target) if isinstance(node, ast.Name))
+    return name.strip("('").partition(",")[0].partition("'")[0]

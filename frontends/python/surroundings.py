@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import builtins
 from collections.abc import Callable
 from functools import partial
 from types import FunctionType
@@ -10,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from autotune.frontends.builder import Builder
-from autotune.frontends.python.values import Array, Kind, Scalar, Static, Value
+from autotune.frontends.python.values import Array, Complex, Kind, Listed, Scalar, Static, Value
 from autotune.frontends.signature import (
     ArgumentType,
     ArrayType,
@@ -21,8 +22,8 @@ from autotune.frontends.signature import (
     extent_name,
     item_name,
 )
-from autotune.ir.dtypes import DTYPES
-from autotune.ir.expr import Sym, cast, const
+from autotune.ir.dtypes import ARGUMENT_DTYPES, COMPLEX_PARTS
+from autotune.ir.expr import Const, Expr, Sym, cast, const
 from autotune.ir.linear import SIZE_LIMIT
 from autotune.ir.nodes import Container, Storage
 
@@ -47,6 +48,9 @@ class Surroundings:
             case ScalarType(dtype, weak, True):
                 self.symbols.append(self.builder.name(name))
                 return Scalar(cast(Sym(name), dtype), frozenset([Kind(dtype, weak)]))
+            case ScalarType(dtype, weak) if dtype in COMPLEX_PARTS:
+                pair = self._array(self.builder.name(name), ArrayType(dtype, 0))
+                return Complex(pair.parts[0], pair.parts[1], weak)
             case ScalarType(dtype, weak):
                 self.arguments.append(Container(self.builder.name(name), dtype))
                 self.builder.settled.add(name)
@@ -58,15 +62,23 @@ class Surroundings:
         self.symbols += extents
         self.builder.ranges.update(dict.fromkeys(extents, (0, SIZE_LIMIT)))
         home = Storage.DEVICE if given.on_device else Storage.HOST
-        self.arguments.append(Container(name, given.dtype, tuple(map(Sym, extents)), home))
-        self._arrays[name] = Array(self.arguments[-1], self.arguments[-1].shape)
+        part = COMPLEX_PARTS.get(given.dtype)
+        shape: tuple[Expr, ...] = tuple(map(Sym, extents))
+        shape += (Const(2),) if part else ()
+        self.builder.containers[name] = container = Container(
+            name, part or given.dtype, shape, home
+        )
+        self.arguments.append(container)
+        if given.contiguous:
+            self.builder.contiguous.add(name)
+        self._arrays[name] = Array.whole(container, bool(part))
         return self._arrays[name]
 
     def free_variable(self, function: FunctionType, name: str) -> Value:
         cells = dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
         if name in cells:
             return self.watched(name, partial(getattr, cells[name], "cell_contents"))
-        for scope in (function.__globals__, function.__builtins__):
+        for scope in (function.__globals__, vars(builtins)):
             if name in scope:
                 return self.watched(name, partial(scope.__getitem__, name))
         raise self.builder.refuse(f"`{name}` is not defined", "Define it before the first call")
@@ -81,9 +93,15 @@ class Surroundings:
         return self.constant(name, value)
 
     def constant(self, name: str, value: Any) -> Value:
-        if isinstance(value, np.generic | np.ndarray) and value.dtype.name not in DTYPES:
-            raise self.builder.refuse(f"`{name}` is {value.dtype}", f"Use {', '.join(DTYPES)}")
+        if isinstance(value, np.generic | np.ndarray) and value.dtype.name not in ARGUMENT_DTYPES:
+            raise self.builder.refuse(
+                f"`{name}` is {value.dtype}", f"Use {', '.join(ARGUMENT_DTYPES)}"
+            )
         match value:
+            case complex() | np.complexfloating():
+                part = np.array(value).real.dtype.name
+                weak = not isinstance(value, np.generic)
+                return Complex(const(float(value.real), part), const(float(value.imag), part), weak)
             case np.generic():
                 return Scalar.typed(const(value.item(), value.dtype.name))
             case int() if not -(2**63) <= value < 2**64:
@@ -97,7 +115,7 @@ class Surroundings:
             case list():
                 self.watches.append(Watch(value.__len__, len(value)))
                 reads = (partial(value.__getitem__, n) for n in range(len(value)))
-                return tuple(self.watched(name, read) for read in reads)
+                return Listed(self.watched(name, read) for read in reads)
             case np.ndarray():
                 return self._capture(name, value)
         return Static(value)
@@ -108,4 +126,8 @@ class Surroundings:
                 return self._arrays[known]
         unique = self.builder.name(name, lasting=True)
         self.captured[unique] = array
-        return self._array(unique, ArrayType(array.dtype.name, array.ndim))
+        for axis, extent in enumerate(array.shape):
+            self.builder.assumptions.sizes[extent_name(unique, axis)] = extent
+        return self._array(
+            unique, ArrayType(array.dtype.name, array.ndim, False, array.flags.c_contiguous)
+        )

@@ -8,9 +8,10 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from autotune.ir.dtypes import BOOL, FLOATS, INDEX, Number, convert, integer_range
-from autotune.ir.expr import Const, Expr, Load
+from autotune.ir.dtypes import BOOL, COMPLEX_PARTS, FLOATS, INDEX, Number, convert, integer_range
+from autotune.ir.expr import ONE, ZERO, Const, Expr, Load, Sym, loads
 from autotune.ir.nodes import Container
+from autotune.ir.simplify import substitute
 
 
 @dataclass(frozen=True)
@@ -86,19 +87,78 @@ class Scalar:
 
 
 @dataclass(frozen=True)
-class Array:
-    """A view of a container: `place` turns the view's subscripts into the container's."""
+class Complex:
+    real: Expr
+    imag: Expr
+    weak: bool = False
 
-    container: Container
+
+Numeric: TypeAlias = Scalar | Complex
+
+
+def parts_of(number: Numeric) -> tuple[Expr, ...]:
+    return (number.expr,) if isinstance(number, Scalar) else (number.real, number.imag)
+
+
+def number_from(parts: Sequence[Expr]) -> Numeric:
+    return Scalar.typed(parts[0]) if len(parts) == 1 else Complex(parts[0], parts[1])
+
+
+def dtype_of_parts(parts: Sequence[Expr]) -> str:
+    pairs = {part: whole for whole, part in COMPLEX_PARTS.items()}
+    return parts[0].dtype if len(parts) == 1 else pairs[parts[0].dtype]
+
+
+def axes(rank: int) -> list[Expr]:
+    """The stand-ins for an array's subscripts."""
+    return [Sym(f"?{axis}") for axis in range(rank)]
+
+
+@dataclass(frozen=True)
+class Array:
+    """An array as the formula for one element, in terms of `axes`. Complex ones have two `parts`.
+
+    A `stored` array is a view of memory. Any other is computed where it is used, so it must be
+    put in memory before anything else is stored. With a `mask` it stands for `array[mask]`.
+    """
+
     shape: tuple[Expr, ...]
-    place: Callable[[Sequence[Expr]], Sequence[Expr]] = tuple
+    parts: tuple[Expr, ...]
+    stored: bool = False
+    mask: Expr | None = None
+
+    @staticmethod
+    def whole(container: Container, is_complex: bool = False) -> Array:
+        shape = container.shape[: len(container.shape) - is_complex]
+        ends = [(ZERO,), (ONE,)] if is_complex else [()]
+        return Array(shape, tuple(container.at(*axes(len(shape)), *end) for end in ends), True)
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
 
     @property
     def dtype(self) -> str:
-        return self.container.dtype
+        return dtype_of_parts(self.parts)
 
-    def at(self, subscripts: Sequence[Expr]) -> Load:
-        return self.container.at(*self.place(subscripts))
+    @property
+    def element(self) -> Numeric:
+        return number_from(self.parts)
+
+    @property
+    def home(self) -> str:
+        """The container of a stored array."""
+        assert isinstance(self.parts[0], Load)
+        return self.parts[0].array
+
+    def remapped(self, shape: Iterable[Expr], subscripts: Sequence[Expr]) -> Array:
+        """The array whose element, at the new axes, is this one's at the `subscripts`."""
+        table = {f"?{axis}": subscript for axis, subscript in enumerate(subscripts)}
+        parts = tuple(substitute(part, table) for part in self.parts)
+        return Array(tuple(shape), parts, self.stored, self.mask and substitute(self.mask, table))
+
+    def at(self, subscripts: Sequence[Expr]) -> Array:
+        return self.remapped((), subscripts)
 
 
 @dataclass(frozen=True)
@@ -124,7 +184,19 @@ class Slice:
     step: Value
 
 
-Value: TypeAlias = "Scalar | Array | Static | Sequenced | Slice | tuple[Value, ...]"
+@dataclass(frozen=True)
+class Method:
+    """A function with its first argument."""
+
+    function: Any
+    owner: Value
+
+
+class Listed(tuple["Value", ...]):
+    """A list. It acts like a tuple, except as a subscript."""
+
+
+Value: TypeAlias = "Numeric | Array | Static | Sequenced | Slice | Method | tuple[Value, ...]"
 NONE = Static(None)
 
 
@@ -132,10 +204,30 @@ def describe(value: Value) -> str:
     match value:
         case Scalar():
             return "a number"
+        case Complex():
+            return "a complex number"
         case Array():
             return "an array"
+        case Method():
+            return "a method"
         case Static(None):
             return "None"
         case Static(thing):
             return f"a {type(thing).__name__}"
     return "a tuple" if isinstance(value, tuple) else "a slice or range"
+
+
+def containers_in(value: Value) -> set[str]:
+    """The containers that a value reads when it is used."""
+    match value:
+        case Scalar() | Complex():
+            return {load.array for part in parts_of(value) for load in loads(part)}
+        case Array(_, parts, _, mask):
+            return {load.array for part in (*parts, mask or ZERO) for load in loads(part)}
+        case Method(_, owner):
+            return containers_in(owner)
+        case Slice(start, stop, step):
+            return containers_in((start, stop, step))
+        case tuple():
+            return {name for item in value for name in containers_in(item)}
+    return set()

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 
@@ -66,22 +66,11 @@ class HostWriter(StatementWriter):
         self.partials: set[str] = set()
 
     def source(self, body: Body) -> str:
-        self._main_function(body)
+        self.main_function(body)
         self._entry_point()
-        parts = [
-            "#include <math.h>\n#include <stdlib.h>",
-            f"enum {{ OUT_OF_MEMORY = {OUT_OF_MEMORY}, DEVICE_STOPPED = {DEVICE_STOPPED} }};",
-            "typedef int device_call(int number, void **addresses, long long *numbers);",
-            *self._vector_math(),
-            *self.types.values(),
-            *(f"static inline {text}" for text in self.helpers.values()),
-            *self.functions,
-            "",
-            *self.lines,
-        ]
-        return "\n".join(parts) + "\n"
+        return translation_unit([self])
 
-    def _vector_math(self) -> list[str]:
+    def vector_math(self) -> list[str]:
         """glibc has vector forms of these. Declaring them spares us -ffast-math, which loses NaN."""
         declarations = [
             "#pragma omp declare simd notinbranch\n"
@@ -106,13 +95,13 @@ class HostWriter(StatementWriter):
             declared.append(f"{C_TYPES[container.dtype]} {star}{self.name(container.name)}")
         return declared + [f"long long {self.name(index)}" for index in indices]
 
-    def _main_function(self, body: Body) -> None:
+    def main_function(self, body: Body) -> None:
         program = self.program
         passed = passed_containers(program)
         parameters = [*self._parameters(passed, program.symbols, body), "device_call *device"]
         with self.braces(f"static int {self.name(program.name)}body({', '.join(parameters)})"):
             self.line("int fault = 0;")
-            with self._heap(self._heap_locals(body)):
+            with self.heap(self._heap_locals(body)):
                 self.block(body, [c for c in program.locals if c not in passed])
             self.line("return fault;")
 
@@ -146,7 +135,7 @@ class HostWriter(StatementWriter):
         return list(found)
 
     @contextmanager
-    def _heap(self, containers: list[Container], in_team: bool = False) -> Iterator[None]:
+    def heap(self, containers: list[Container], in_team: bool = False) -> Iterator[None]:
         """Allocate once what every iteration needs. Without memory, the work is skipped."""
         names = [self.name(container.name) for container in containers]
         for container, name in zip(containers, names, strict=True):
@@ -258,7 +247,7 @@ class HostWriter(StatementWriter):
             *filter(_on_heap, partials.values()),
             *self._heap_locals((replace(loop, mode=Mode.SERIAL),)),
         ]
-        with self._heap(large, in_team=True):
+        with self.heap(large, in_team=True):
             for name, partial in partials.items():
                 self.declare(partial)
                 self._each_cell(partial, name, operators[name], merge=False)
@@ -299,6 +288,19 @@ class HostWriter(StatementWriter):
                 f"const {c_type} {self.name(own.array)} = {mine}, {self.name(shared.array)} = {theirs};"
             )
             self.line(f"{theirs} = {bare(self.value(Op(operator, (shared, own), partial.dtype)))};")
+
+
+def translation_unit(writers: Sequence[HostWriter]) -> str:
+    parts = [
+        "#include <math.h>\n#include <stdlib.h>",
+        f"enum {{ OUT_OF_MEMORY = {OUT_OF_MEMORY}, DEVICE_STOPPED = {DEVICE_STOPPED} }};",
+        "typedef int device_call(int number, void **addresses, long long *numbers);",
+        *(line for writer in writers for line in writer.vector_math()),
+        *dict.fromkeys(text for writer in writers for text in writer.types.values()),
+        *dict.fromkeys(f"static inline {text}" for w in writers for text in w.helpers.values()),
+        *(text for writer in writers for text in (*writer.functions, "", *writer.lines)),
+    ]
+    return "\n".join(parts) + "\n"
 
 
 def _partial(name: str) -> str:

@@ -1,0 +1,171 @@
+"""A C function, and the helpers and constants that it uses, in Python's syntax."""
+
+from __future__ import annotations
+
+import ast
+from collections import ChainMap
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+
+from pycparser import c_ast
+
+from autotune.frontends.c import pointers
+from autotune.frontends.c.expressions import read
+from autotune.frontends.c.parsing import Node, Unit
+from autotune.frontends.c.pointers import CBuilder
+from autotune.frontends.c.scopes import Typed, Variable
+from autotune.frontends.c.statements import Statements
+from autotune.frontends.c.types import INT, VOID, CType
+from autotune.frontends.python.statements import Frame
+from autotune.frontends.python.table import FUNCTIONS
+from autotune.frontends.python.values import NONE, Value
+from autotune.ir.expr import Site
+
+
+@dataclass(frozen=True)
+class Parameter:
+    """`extents` are as declared, None where a pointer leaves that open."""
+
+    name: str
+    variable: Variable
+    extents: tuple[ast.expr | None, ...]
+
+
+@dataclass(frozen=True)
+class Function:
+    name: str
+    site: Site
+    parameters: tuple[Parameter, ...]
+    result: CType
+    body: list[ast.stmt]
+
+
+class CFrame(Frame):
+    def site_of(self, node: ast.expr | ast.stmt) -> Site:
+        return getattr(node, "site", self.builder.site)
+
+
+def _inlined(function: Function, builder: CBuilder, *args: Value) -> Value:
+    frame = CFrame(builder.outside)
+    pairs = zip(function.parameters, args, strict=True)
+    return frame.run(function.body, {p.variable.name: frame.held(p.name, v) for p, v in pairs})
+
+
+class Translator(Statements):
+    def __init__(self, unit: Unit) -> None:
+        super().__init__(unit)
+        self._open: list[str] = []
+        self._prologue: list[ast.stmt] = []
+        for node in unit.nodes:
+            self.enter_enumerators(node)
+            self.names[node.decl.name if isinstance(node, c_ast.FuncDef) else node.name] = node
+        self._file = self.names.maps[0]
+
+    def function(self, name: str) -> Function:
+        if name in self._open:
+            raise self.refuse("recursion is not supported", "Use a loop")
+        node: Node = self._file[name]
+        saved = self.names, self.result, self._prologue
+        # The middle scope takes the file's constant arrays, which each function fills for itself.
+        self.names, self._prologue = ChainMap({}, {}, self._file), []
+        self._open.append(name)
+        with self.at(node):
+            site, listed = self.site, node.decl.type.args.params if node.decl.type.args else []
+            result = self.result = self.type_of(node.decl.type.type)
+            if result.extents:
+                raise self.refuse("a function cannot return a pointer", "Pass the array in")
+            parameters = tuple(p for item in listed if (p := self._parameter(item)))
+            body = self.block(node.body)
+        self._open.pop()
+        body[:0] = self._prologue
+        self.names, self.result, self._prologue = saved
+        return Function(name, site, parameters, result, body)
+
+    def _parameter(self, node: Node) -> Parameter | None:
+        with self.at(node):
+            kind = self.type_of(node) if isinstance(node, c_ast.Decl | c_ast.Typename) else None
+            if kind == CType(VOID):
+                return None
+            if kind is None or kind.dtype == VOID or not node.name:
+                raise self.refuse(
+                    "this parameter is not supported", "Give it a name and a numeric type"
+                )
+            extents = tuple(extent and self.integer(extent) for extent in kind.extents)
+            pointer = CType(kind.dtype, (None, *kind.extents[1:])) if extents else kind
+            variable = self.declare(node.name, pointer)
+            if extents and len(self._open) == 1:
+                self.separate.add(variable)
+            return Parameter(node.name, variable, extents)
+
+    def global_variable(self, declaration: Node) -> Typed:
+        if "const" not in declaration.quals or declaration.init is None:
+            raise self.refuse(
+                f"`{declaration.name}` is a global variable",
+                "Make it const, or pass it as a parameter",
+            )
+        inner, self.names = self.names, ChainMap(*self.names.maps[-2:])
+        with self.nested() as statements:
+            self.statement(declaration)
+        self._prologue += statements
+        self.names = inner
+        return self.value(c_ast.ID(declaration.name))
+
+    def call(self, name: str, args: Sequence[Node]) -> Typed:
+        if isinstance(self.names.get(name), c_ast.FuncDef):
+            return self._helper(self.function(name), [self.value(arg) for arg in args])
+        match name, args:
+            case "free", [_]:
+                pass
+            case ("memcpy", [target, source, size]) | (
+                "memset",
+                [target, c_ast.Constant(value="0") as source, size],
+            ):
+                self._copy(self.value(target), self.value(source), self.number(size))
+            case _:
+                raise self.refuse(
+                    f"`{name}` cannot be called in a kernel",
+                    "Define it in this file, or call it outside and pass its result in",
+                )
+        return Typed(self.apply(lambda _: NONE), CType(VOID))
+
+    def _helper(self, helper: Function, values: Sequence[Typed]) -> Typed:
+        if len(values) != len(helper.parameters):
+            raise self.refuse(
+                f"`{helper.name}` takes {len(helper.parameters)} arguments", "Mend the call"
+            )
+        operands = []
+        for value, parameter in zip(values, helper.parameters, strict=True):
+            kind = parameter.variable.type
+            if len(kind.extents) > 1 and (value.type.dtype, len(value.type.extents)) == (
+                kind.dtype,
+                len(kind.extents),
+            ):
+                # The lengths of its rows are in terms of the helper's own parameters.
+                rows = self.apply(
+                    pointers.with_rows_of,
+                    read(parameter.variable.name),
+                    *filter(None, parameter.extents[1:]),
+                )
+                helper.body.insert(0, self.located(ast.Expr(rows)))
+                operands.append(value.node)
+            else:
+                operands.append(self.converted(value, kind).node)
+        return Typed(self.apply(partial(_inlined, helper), *operands), helper.result)
+
+    def _copy(self, target: Typed, source: Typed, size: Typed) -> None:
+        element = CType(target.type.dtype)
+        if len(target.type.extents) != 1 or not (
+            source.type == INT or source.type.pointee == element
+        ):
+            raise self.refuse("this only works on flat arrays of one type", "Write it as loops")
+        index, target_node = self.unique("element"), self.saved(target.node)
+        value = source
+        if source.type.extents:
+            value = Typed(self.apply(pointers.load, self.saved(source.node), read(index)), element)
+        store = self.apply(
+            pointers.store, target_node, read(index), self.converted(value, element).node
+        )
+        count = self.apply(partial(pointers.elements_in, element.dtype), size.node)
+        items = self.apply(FUNCTIONS[range], count)
+        self.emit(ast.For(ast.Name(index, ast.Store()), items, [self.located(ast.Expr(store))], []))

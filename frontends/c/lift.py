@@ -1,0 +1,144 @@
+"""A C function and the sizes of its arguments to a program."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+
+from autotune.frontends.c.functions import CFrame, Function, Parameter
+from autotune.frontends.c.pointers import CBuilder, NoRows, Pointer
+from autotune.frontends.c.rows import Product, row_shape, strides_of
+from autotune.frontends.python.conversions import index, scalar
+from autotune.frontends.python.values import NONE, Scalar, Static, Value
+from autotune.frontends.signature import (
+    ArgumentType,
+    ArrayType,
+    Fixed,
+    Lifted,
+    Returned,
+    ReturnShape,
+    ScalarType,
+    extent_name,
+)
+from autotune.ir.dtypes import UNSIGNED
+from autotune.ir.errors import UsageError
+from autotune.ir.expr import Expr, Sym, cast, op, symbols
+from autotune.ir.linear import SIZE_LIMIT
+from autotune.ir.nodes import Container, Storage
+from autotune.ir.simplify import evaluate
+
+
+def lift(
+    function: Function,
+    types: Mapping[str, ArgumentType],
+    sizes: Mapping[str, int],
+    lengths: Mapping[str, int | None],
+    strict_fp: bool,
+) -> Lifted:
+    """`lengths` are the elements of each array, or None for as many as the function wants."""
+
+    def attempt(strides: Mapping[str, Sequence[Product]]) -> tuple[Lifted, CBuilder]:
+        builder = CBuilder(function.site, sizes, strides)
+        return _Lifting(builder, types, lengths).run(function, strict_fp), builder
+
+    flat, builder = attempt({})
+    found = {key: strides_of(seen, sizes) for key, seen in builder.flat_subscripts.items()}
+    strides = {key: chain for key, chain in found.items() if chain}
+    while strides:
+        try:
+            return attempt(strides)[0]
+        except NoRows as refused:
+            (key,) = refused.args
+            strides[key].pop()
+            strides = {key: chain for key, chain in strides.items() if chain}
+    return flat
+
+
+class _Lifting:
+    def __init__(
+        self,
+        builder: CBuilder,
+        types: Mapping[str, ArgumentType],
+        lengths: Mapping[str, int | None],
+    ) -> None:
+        self.builder = builder
+        self.types = types
+        self.lengths = lengths
+        self.frame = CFrame(builder.outside)
+        self.row_shapes: dict[str, tuple[Expr, ...]] = {}
+        self.declared_rows: dict[str, Expr] = {}
+
+    def run(self, function: Function, strict_fp: bool) -> Lifted:
+        builder, outside = self.builder, self.builder.outside
+        for parameter in function.parameters:
+            value = self._array(parameter) if parameter.extents else self._number(parameter)
+            self.frame.variables[parameter.variable.name] = value
+        value = self.frame.run(function.body, self.frame.variables)
+        returns: ReturnShape = Fixed(None)
+        if function.result.is_number and value != NONE:
+            cell = builder.declare("returned", function.result.dtype).at()
+            builder.assign(cell, cast(scalar(builder, value).expr, cell.dtype))
+            returns = Returned(cell.array, weak=True)
+        results = [returns.name] if isinstance(returns, Returned) else []
+        program = builder.program(
+            function.name, outside.arguments, outside.symbols, results, strict_fp
+        )
+        return Lifted(
+            program,
+            returns,
+            {},
+            (),
+            tuple(builder.assumptions.conditions),
+            self.row_shapes,
+            self.declared_rows,
+        )
+
+    def _number(self, parameter: Parameter) -> Value:
+        given = self.types[parameter.name]
+        value = self.builder.outside.argument(parameter.name, given)
+        if not isinstance(given, ScalarType) or not given.symbolic:
+            return value
+        if given.dtype in UNSIGNED:
+            self.builder.ranges[parameter.name] = (0, SIZE_LIMIT)
+        return Scalar.typed(Sym(parameter.name))
+
+    def _array(self, parameter: Parameter) -> Value:
+        builder, name, given = self.builder, parameter.name, self.types[parameter.name]
+        assert isinstance(given, ArrayType)
+        inner = tuple(index(builder, self.frame.value(e)) for e in parameter.extents[1:] if e)
+        key = "" if inner else parameter.variable.name
+        inner = inner or row_shape(builder.strides.get(key, []))
+        sizes = [Sym(size) for extent in inner for size in sorted(symbols(extent))]
+        if not all(map(builder.assumptions.knows, inner)) or not all(
+            builder.decide(op("le", 0, size)) for size in (*sizes, *inner)
+        ):
+            raise builder.refuse(f"the rows of `{name}` have no valid length", "Check the sizes")
+        shape = [evaluate(extent, builder.assumptions.sizes) for extent in inner]
+        rows = rows_in(self.lengths[name], shape)
+        if rows is None and key:
+            raise NoRows(key)
+        if rows is None:
+            raise UsageError(
+                f"`{name}` has {self.lengths[name]} elements, which do not make rows of "
+                f"{' x '.join(map(str, shape))} as {builder.site} declares"
+            )
+        first = extent_name(name, 0)
+        builder.assumptions.sizes[first], builder.ranges[first] = rows, (0, SIZE_LIMIT)
+        home = Storage.DEVICE if given.on_device else Storage.HOST
+        container = Container(builder.name(name), given.dtype, (Sym(first), *inner), home)
+        builder.outside.symbols.append(first)
+        builder.outside.arguments.append(container)
+        self.row_shapes[name] = inner
+        if declared := parameter.extents[0]:
+            count = index(builder, self.frame.value(declared))
+            cells = max(math.prod(shape), 1) if key else 1
+            if builder.assumptions.knows(count):
+                self.declared_rows[name] = op("floordiv", op("add", count, cells - 1), cells)
+        return Static(Pointer(container, key=key))
+
+
+def rows_in(length: int | None, row: Sequence[int]) -> int | None:
+    """How many whole rows so many elements are, if they are."""
+    if length is None or not (cells := math.prod(row)):
+        return None if length else SIZE_LIMIT
+    return None if length % cells else length // cells

@@ -1,0 +1,70 @@
+"""One function of a C file as a syntax tree, with what it needs from the rest of the file."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import groupby
+from pathlib import Path
+from typing import Any, TypeAlias
+
+from pycparser import c_parser
+
+from autotune.frontends.c.preprocessing import Declaration, needed_by
+from autotune.ir.errors import UnsupportedError, UsageError, unknown
+from autotune.ir.expr import Site
+
+Node: TypeAlias = Any
+
+
+@dataclass(frozen=True)
+class Unit:
+    """Line n of what was parsed came from `sites[n]`."""
+
+    name: str
+    declarations: Sequence[Declaration]
+    nodes: Sequence[Node]
+    sites: Sequence[Site]
+
+    @property
+    def function(self) -> Declaration:
+        return next(d for d in self.declarations if d.is_function and d.names == [self.name])
+
+    def site_of(self, node: Node) -> Site | None:
+        return self.sites[node.coord.line - 1] if node.coord and node.coord.line else None
+
+
+def _chosen(declarations: Sequence[Declaration], name: str | None, path: Path) -> Declaration:
+    functions = {
+        d.names[0]: d for d in declarations if d.is_function and not d.is_system and d.names
+    }
+    if name is not None:
+        if name not in functions:
+            raise UsageError(f"{path}: {unknown('function', name, functions)}")
+        return functions[name]
+    own = {n: d for n, d in functions.items() if n != "main" and d.tokens[0].site.file == str(path)}
+    called = {word for n, d in own.items() for word in d.words if word != n}
+    candidates = [n for n, d in own.items() if d.has_scop] or [n for n in own if n not in called]
+    if len(candidates) != 1:
+        listed = f"one of {', '.join(candidates)}" if candidates else "but the file defines none"
+        raise UsageError(f"name the function of {path} to use, {listed}")
+    return own[candidates[0]]
+
+
+def parse(declarations: Sequence[Declaration], name: str | None, path: Path) -> Unit:
+    function = _chosen(declarations, name, path)
+    needed = needed_by(function, declarations)
+    tokens = (token for declaration in needed for token in declaration.tokens)
+    lines = [(site, [t.text for t in line]) for site, line in groupby(tokens, lambda t: t.site)]
+    sites = [site for site, _ in lines]
+    try:
+        tree = c_parser.CParser().parse("\n".join(" ".join(words) for _, words in lines), "")
+    except (c_parser.ParseError, AssertionError, AttributeError, ValueError) as error:
+        place = re.match(r":(\d+)(?::\d+)?: *(.*)", str(error))
+        site = sites[int(place[1]) - 1] if place else function.tokens[0].site
+        detail = place[2] if place else str(error).strip(": ")
+        raise UnsupportedError(
+            f"{site}: this is not standard C ({detail}). Mend it, or avoid the compiler's extension."
+        ) from None
+    return Unit(function.names[0], needed, tree.ext, sites)

@@ -1,0 +1,158 @@
+"""A C file through the real preprocessor, cut into its top-level declarations.
+
+System headers hold much that no parser but the compiler's accepts, so only the declarations that
+a function needs are ever parsed.
+"""
+
+from __future__ import annotations
+
+import re
+import subprocess
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import NamedTuple
+
+from autotune.ir.errors import UsageError
+from autotune.ir.expr import Site
+
+_DEADLINE_SECONDS = 60
+_TOKEN = re.compile(
+    r"""(?:L|u8?|U)?(?:"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*')|\.?\d(?:[eEpP][+-]|[\w.])*|[\w$]+"""
+    r"|\.\.\.|<<=|>>=|->|\+\+|--|<<|>>|&&|\|\||[-+*/%&|^<>=!]=|\S"
+)
+_MARKER = re.compile(r'# (\d+) "(.*)"([ \d]*)$')
+_WITH_ARGUMENTS = ("__attribute__", "__attribute", "__asm__", "_Alignas", "__declspec")
+_SPELLINGS = {
+    **{f"__{w}{end}": w for w in ("restrict", "inline", "const", "signed") for end in ("", "__")},
+    "__extension__": "",
+}
+
+
+class Token(NamedTuple):
+    text: str
+    site: Site
+
+
+@dataclass
+class Declaration:
+    tokens: list[Token] = field(default_factory=list)
+    is_system: bool = False
+    is_function: bool = False
+    has_scop: bool = False
+
+    @cached_property
+    def words(self) -> list[str]:
+        return [token.text for token in self.tokens]
+
+    @cached_property
+    def names(self) -> list[str]:
+        """What it defines, going by where identifiers stand. A prototype defines nothing."""
+        found, nesting, initialiser = [], "", False
+        words = ["", "", *self.words, ""]
+        for far, before, word, after in zip(words, words[1:], words[2:], words[3:], strict=False):
+            if word in ("(", "[", "{"):
+                nesting += word
+            elif word in (")", "]", "}"):
+                nesting = nesting[:-1]
+            elif not nesting and word in ("=", ","):
+                initialiser = word == "="
+            elif word.isidentifier() and not initialiser:
+                if self.is_function:
+                    found += [word] * (not nesting and after == "(")
+                elif nesting == "{":
+                    found += [word] * ("enum" in self.words[:3] and before in ("{", ","))
+                elif not nesting or (nesting, far, before) == ("(", "(", "*"):
+                    found += [word] * (after in (";", ",", "[", "=", ")"))
+        return found[:1] if self.is_function else found
+
+
+def preprocess(
+    compiler: Sequence[str], path: Path, defines: Mapping[str, object], folders: Iterable[Path]
+) -> list[Declaration]:
+    # glibc's `assert` is a compiler extension, and a kernel's own checks are ours to make.
+    flags = ["-E", "-x", "c", "-DNDEBUG", *(f"-I{folder}" for folder in folders)]
+    flags += [
+        f"-D{name}" + ("" if value is None else f"={value}") for name, value in defines.items()
+    ]
+    try:
+        done = subprocess.run(
+            [*compiler, *flags, str(path)],
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            encoding="utf-8",
+            errors="replace",
+            timeout=_DEADLINE_SECONDS,
+        )
+    except subprocess.TimeoutExpired:
+        raise UsageError(f"preprocessing {path} took over {_DEADLINE_SECONDS} s") from None
+    if "null character" in done.stderr:
+        raise UsageError(f"{path} holds null characters, as UTF-16 does: save it as UTF-8")
+    if done.returncode:
+        raise UsageError(
+            f"cannot preprocess {path}; -I adds a folder of headers, and -D a macro:\n"
+            f"{done.stderr.strip()[:2000]}"
+        )
+    return _declarations(_tokens(done.stdout))
+
+
+def _tokens(text: str) -> Iterator[tuple[Token, bool]]:
+    """Each token, and whether it stands in a system header."""
+    file, number, system_files = "", 0, set()
+    for line in text.split("\n"):
+        if marker := _MARKER.match(line):
+            file, number = re.sub(r"\\(.)", r"\1", marker[2]), int(marker[1])
+            # A system macro that expands in the user's file is marked 3 too, but not 1.
+            system_files |= {file} if {"1", "3"} <= set(marker[3].split()) else set()
+            continue
+        site = Site(file, number, " ".join(line.split())[:120])
+        number += 1
+        if line.lstrip().startswith("#"):
+            words = ["#scop"] * (line.split()[-1] == "scop")
+        else:
+            words = _TOKEN.findall(line.replace("\\U0000", "_U"))
+        yield from ((Token(word, site), file in system_files) for word in words)
+
+
+def _declarations(tokens: Iterator[tuple[Token, bool]]) -> list[Declaration]:
+    found, current, depth, skipping = [], Declaration(), 0, None
+    for token, is_system in tokens:
+        word = _SPELLINGS.get(token.text, token.text)
+        if word in _WITH_ARGUMENTS:
+            skipping = 0
+        elif skipping is not None:
+            skipping += (word == "(") - (word == ")")
+            skipping = None if word == ")" and not skipping else skipping
+        elif word == "#scop":
+            current.has_scop = True
+        elif word:
+            if word == "{" and not depth and current.tokens:
+                last = current.tokens[-1].text
+                current.is_function = last == ")" and all(t.text != "=" for t in current.tokens)
+            current.tokens.append(Token(word, token.site))
+            depth += (word in ("(", "[", "{")) - (word in (")", "]", "}"))
+            if depth <= 0 and word == ("}" if current.is_function else ";"):
+                current.is_system = is_system
+                found.append(current)
+                current, depth = Declaration(), 0
+    if current.tokens:
+        raise UsageError(
+            f"{current.tokens[0].site}: this declaration never ends. Check its brackets."
+        )
+    return found
+
+
+def needed_by(function: Declaration, declarations: Sequence[Declaration]) -> list[Declaration]:
+    """The function with the types, constants and helpers that it uses, in the file's order."""
+    owners: dict[str, Declaration] = {}
+    for declaration in declarations:
+        if not declaration.is_system or "typedef" in declaration.words[:2]:
+            owners.update(dict.fromkeys(declaration.names, declaration))
+    needed, pending = {id(function)}, [function]
+    while pending:
+        for word in pending.pop().words:
+            if word in owners and id(owners[word]) not in needed:
+                needed.add(id(owners[word]))
+                pending.append(owners[word])
+    return [declaration for declaration in declarations if id(declaration) in needed]

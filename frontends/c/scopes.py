@@ -1,0 +1,104 @@
+"""What the names in a C function stand for, and the types of its declarations."""
+
+from __future__ import annotations
+
+import ast
+from collections import ChainMap, Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import NamedTuple, TypeVar
+
+from pycparser import c_ast
+
+from autotune.frontends.c.parsing import Node, Unit
+from autotune.frontends.c.types import INT, CType, named_dtype
+from autotune.ir.errors import UnsupportedError
+
+N = TypeVar("N", ast.expr, ast.stmt)
+
+
+class Typed(NamedTuple):
+    node: ast.expr
+    type: CType
+
+
+@dataclass(frozen=True)
+class Variable:
+    """`name` is unique within the file: an inner block may declare the same one again."""
+
+    name: str
+    type: CType
+
+
+class Scopes:
+    def __init__(self, unit: Unit) -> None:
+        self.unit = unit
+        self.site = unit.function.tokens[0].site
+        # A name stands for a variable, a type, or the syntax of a constant or a function.
+        self.names: ChainMap[str, Variable | CType | Node] = ChainMap()
+        self._declared: Counter[str] = Counter()
+        self._located = 0
+
+    def refuse(self, problem: str, advice: str) -> UnsupportedError:
+        return UnsupportedError(f"{self.site}: {problem}. {advice}.")
+
+    @contextmanager
+    def at(self, node: Node) -> Iterator[None]:
+        outer, self.site = self.site, self.unit.site_of(node) or self.site
+        yield
+        self.site = outer
+
+    @contextmanager
+    def scope(self) -> Iterator[None]:
+        self.names = self.names.new_child()
+        yield
+        self.names = self.names.parents
+
+    def located(self, node: N) -> N:
+        self._located += 1
+        vars(node).update(site=self.site, lineno=self._located, col_offset=0)
+        return node
+
+    def unique(self, name: str) -> str:
+        self._declared[name] += 1
+        return name if self._declared[name] == 1 else f"{name}'{self._declared[name]}"
+
+    def declare(self, name: str, kind: CType) -> Variable:
+        self.names[name] = variable = Variable(self.unique(name), kind)
+        return variable
+
+    def enter_enumerators(self, node: Node) -> None:
+        while node is not None and not isinstance(node, c_ast.Enum):
+            node = getattr(node, "type", None)
+        value = c_ast.Constant("int", "0")
+        for item in node.values.enumerators if node and node.values else ():
+            self.names[item.name] = value = item.value or value
+            value = c_ast.BinaryOp("+", value, c_ast.Constant("int", "1"))
+
+    def type_of(self, node: Node) -> CType:
+        match node:
+            case c_ast.Decl() | c_ast.Typedef() | c_ast.Typename() | c_ast.TypeDecl():
+                return self.type_of(node.type)
+            case c_ast.ArrayDecl() | c_ast.PtrDecl():
+                inner = self.type_of(node.type)
+                if None in inner.extents:
+                    raise self.refuse(
+                        "pointers to pointers are not supported",
+                        "Declare an array `A[n][m]`, or use one flat pointer",
+                    )
+                return CType(inner.dtype, (getattr(node, "dim", None), *inner.extents))
+            case c_ast.Enum():
+                return INT
+            case c_ast.IdentifierType():
+                named = self.names.get(node.names[0])
+                if isinstance(named, c_ast.Typedef):
+                    return self.type_of(named)
+                if dtype := named_dtype(node.names):
+                    return CType(dtype)
+                raise self.refuse(
+                    f"the type `{' '.join(node.names)}` is not supported",
+                    "Use an integer type, float or double",
+                )
+        what = "function pointers" if isinstance(node, c_ast.FuncDecl) else "structs and unions"
+        raise self.refuse(f"{what} are not supported", "Pass numbers and arrays of numbers")

@@ -1,0 +1,305 @@
+"""C statements in Python's syntax. A loop that only counts becomes a `for`, any other a `while`."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+
+from pycparser import c_ast
+
+from autotune.frontends.builder import Builder
+from autotune.frontends.c import pointers
+from autotune.frontends.c.expressions import Expressions, read
+from autotune.frontends.c.parsing import Node, Unit
+from autotune.frontends.c.scopes import Typed, Variable
+from autotune.frontends.c.types import INT, SIZE, VOID, CType, usual
+from autotune.frontends.python.conversions import index
+from autotune.frontends.python.table import FUNCTIONS
+from autotune.frontends.python.values import Scalar, Sequenced, Value
+from autotune.ir.dtypes import INTEGERS, UNSIGNED, itemsize
+from autotune.ir.expr import op
+
+_UPWARD = {"<": 0, "<=": 1}
+_DOWNWARD = {">": 0, ">=": -1}
+_MIRRORED = {"<": ">", "<=": ">=", ">": "<", ">=": "<="}
+_STEPS = ("++", "--", "p++", "p--")
+
+
+def _walk(node: Node) -> Iterator[Node]:
+    yield node
+    for _, child in node.children():
+        yield from _walk(child)
+
+
+def _targets(node: Node) -> Iterator[Node]:
+    for part in _walk(node):
+        if isinstance(part, c_ast.Assignment):
+            yield part.lvalue
+        elif isinstance(part, c_ast.UnaryOp) and part.op in _STEPS:
+            yield part.expr
+
+
+def _identifiers(node: Node) -> set[str]:
+    return {part.name for part in _walk(node) if isinstance(part, c_ast.ID)}
+
+
+def _counting(upward: bool, wraps: bool, builder: Builder, *bounds: Value) -> Value:
+    """A `range`, for a loop whose step must lead towards its end."""
+    start, stop, step = (index(builder, bound) for bound in bounds)
+    towards = op("lt", 0, step) if upward else op("lt", step, 0)
+    if not builder.decide(towards):
+        builder.require(towards, "the loop's step does not lead towards its end")
+    items = FUNCTIONS[range](builder, *bounds)
+    if wraps and isinstance(items, Sequenced):
+        last = _after(builder, items)
+        for end in (stop if upward else last.expr, start):
+            if not builder.decide(op("le", 0, end)):
+                builder.require(op("le", 0, end), "the loop's unsigned counter wraps around")
+    return items
+
+
+def _after(builder: Builder, items: Value) -> Scalar:
+    """The counter once its loop has run out."""
+    assert isinstance(items, Sequenced)
+    return Scalar.typed(
+        index(builder, items.item(builder.simplify(op("max", items.start, items.stop))))
+    )
+
+
+class Statements(Expressions):
+    def __init__(self, unit: Unit) -> None:
+        super().__init__(unit)
+        self.result = CType(VOID)
+        # The arrays that are known to be apart from one another.
+        self.separate: set[Variable] = set()
+        # What C does between a `continue` and the next iteration, and Python does not.
+        self._continuation: Callable[[], None] = lambda: None
+
+    def block(self, node: Node | None) -> list[ast.stmt]:
+        with self.scope(), self.nested() as statements:
+            self.statement(node)
+            self.emit(ast.Pass())
+        return statements
+
+    def statement(self, node: Node | None) -> None:
+        if node is not None:
+            with self.at(node):
+                self._statement(node)
+
+    def _statement(self, node: Node) -> None:
+        match node:
+            case c_ast.Compound():
+                with self.scope():
+                    for item in node.block_items or ():
+                        self.statement(item)
+            case c_ast.DeclList():
+                for item in node.decls:
+                    self.statement(item)
+            case c_ast.Typedef():
+                self.enter_enumerators(node)
+                self.names[node.name] = node
+            case c_ast.Decl():
+                self.declaration(node)
+            case c_ast.If():
+                test = self.test(node.cond)
+                self.emit(ast.If(test, self.block(node.iftrue), self.block(node.iffalse)))
+            case c_ast.For():
+                with self.scope():
+                    self.statement(node.init)
+                    if not self._counted(node):
+                        self._repeated(node.cond, node.stmt, partial(self.statement, node.next))
+            case c_ast.While():
+                self._repeated(node.cond, node.stmt, lambda: None)
+            case c_ast.DoWhile():
+                self._repeated(None, node.stmt, partial(self._leave_unless, node.cond))
+            case c_ast.Break():
+                self.emit(ast.Break())
+            case c_ast.Continue():
+                self._continuation()
+                self.emit(ast.Continue())
+            case c_ast.Return(expr=None):
+                self.emit(ast.Return(None))
+            case c_ast.Return():
+                self.emit(ast.Return(self.converted(self.value(node.expr), self.result).node))
+            case c_ast.Goto() | c_ast.Label() | c_ast.Switch() | c_ast.Case() | c_ast.Default():
+                raise self.refuse(
+                    "`goto` and `switch` are not supported", "Use `if`, `break` and `continue`"
+                )
+            case c_ast.EmptyStatement() | c_ast.Pragma() | c_ast.StaticAssert():
+                pass
+            case _:
+                self.effect(node)
+
+    def declaration(self, node: Node) -> None:
+        self.enter_enumerators(node)
+        if node.name is None or isinstance(node.type, c_ast.FuncDecl):
+            return
+        if {"static", "extern"} & set(node.storage) and "const" not in node.quals:
+            raise self.refuse(f"`{node.name}` outlives the call", "Make it const, or a parameter")
+        kind = self.type_of(node)
+        if isinstance(node.init, c_ast.InitList) and kind.extents[:1] == (None,):
+            count = c_ast.Constant("int", str(len(node.init.exprs)))
+            kind = CType(kind.dtype, (count, *kind.extents[1:]))
+        if kind.dtype == VOID:
+            raise self.refuse(
+                "`void` variables are not supported", "Give it the type of its elements"
+            )
+        variable = self.declare(node.name, kind)
+        if kind.extents and kind.extents[0] is not None:
+            self._new_array(variable, [self.integer(extent) for extent in kind.extents], node.init)
+        elif node.init is not None:
+            self.assignment(c_ast.ID(node.name), "", node.init, used=False)
+
+    def _new_array(self, variable: Variable, extents: Sequence[ast.expr], values: Node) -> None:
+        declare = partial(pointers.declare, variable.name, variable.type.dtype)
+        self.bind(variable.name, self.apply(declare, *extents))
+        self.separate.add(variable)
+        if values is not None:
+            items = self._initialisers(values, variable.type, ())
+            self.emit(ast.Expr(self.apply(pointers.initialise, read(variable.name), *items)))
+
+    def _initialisers(self, node: Node, kind: CType, place: tuple[int, ...]) -> Iterator[ast.expr]:
+        if not kind.extents:
+            yield ast.Tuple([self.constant(n, INT.dtype).node for n in place], ast.Load())
+            yield self.converted(self.number(node), kind).node
+        elif isinstance(node, c_ast.InitList):
+            for position, item in enumerate(node.exprs):
+                yield from self._initialisers(item, kind.pointee, (*place, position))
+        elif getattr(node, "value", None) != "0" or any(place):
+            raise self.refuse("this initialiser is not supported", "Put braces around every row")
+
+    def allocation(self, variable: Variable, node: Node) -> bool:
+        node = node.expr if isinstance(node, c_ast.Cast) else node
+        name = getattr(node.name, "name", "") if isinstance(node, c_ast.FuncCall) else ""
+        args = node.args.exprs if name and node.args else []
+        if (name, len(args)) not in (("malloc", 1), ("calloc", 2), ("aligned_alloc", 2)):
+            return False
+        if not variable.type.extents:
+            raise self.refuse("memory must be assigned to a pointer", "Declare one")
+        size = self.number(c_ast.BinaryOp("*", *args) if name == "calloc" else args[-1])
+        count = Typed(
+            self.apply(partial(pointers.elements_in, variable.type.dtype), size.node), SIZE
+        )
+        inner = [self.integer(extent) for extent in variable.type.extents[1:]]
+        for extent in inner:
+            count = self.binary("/", count, Typed(extent, SIZE))
+        self._new_array(
+            variable, [count.node, *inner], c_ast.InitList([]) if name == "calloc" else None
+        )
+        self.separate.discard(variable)
+        return True
+
+    def _leave_unless(self, condition: Node) -> None:
+        self.emit(
+            ast.If(ast.UnaryOp(ast.Not(), self.test(condition)), [self.located(ast.Break())], [])
+        )
+
+    def _body(self, body: Node, continuation: Callable[[], None]) -> list[ast.stmt]:
+        names = self.names
+
+        def in_loop_scope() -> None:
+            inner, self.names = self.names, names
+            continuation()
+            self.names = inner
+
+        outer, self._continuation = self._continuation, in_loop_scope
+        statements = self.block(body)
+        self._continuation = outer
+        with self.nested() as last:
+            continuation()
+        return statements + last
+
+    def _repeated(
+        self, condition: Node | None, body: Node, continuation: Callable[[], None]
+    ) -> None:
+        always = self.constant(1, INT.dtype).node
+        with self.nested() as first:
+            test = always if condition is None else self.test(condition)
+        if first:
+            with self.nested() as first:
+                self._leave_unless(condition)
+        self.emit(ast.While(always if first else test, first + self._body(body, continuation), []))
+
+    def _counted(self, loop: Node) -> bool:
+        counter, sign, step = self._step(loop.next)
+        variable, condition = self.names.get(counter), loop.cond
+        if not isinstance(variable, Variable) or getattr(condition, "op", "") not in _MIRRORED:
+            return False
+        symbol, left, end = condition.op, condition.left, condition.right
+        if getattr(left, "name", None) != counter:
+            symbol, left, end = _MIRRORED[symbol], end, left
+        kind = variable.type
+        if (
+            getattr(left, "name", None) != counter
+            or not (kind.is_number and kind.dtype in INTEGERS and itemsize(kind.dtype) >= 4)
+            or counter in _identifiers(end) | _identifiers(step)
+            or not all(self._is_invariant(node, loop.stmt) for node in (left, end, step))
+        ):
+            return False
+        limit, stride = self.number(end), self.number(step)
+        common = usual(kind.dtype, limit.type.dtype)
+        if common not in INTEGERS or stride.type.dtype not in INTEGERS:
+            return False
+        wide = CType("int64")
+        past = self.constant((_UPWARD | _DOWNWARD)[symbol], wide.dtype)
+        bounds = (
+            self.converted(self.value(left), wide),
+            self.binary("+", self.converted(self.converted(limit, CType(common)), wide), past),
+            self.binary(sign, self.constant(0, wide.dtype), self.converted(stride, wide)),
+        )
+        counting = partial(_counting, symbol in _UPWARD, bool({common, kind.dtype} & {*UNSIGNED}))
+        items = self.saved(self.apply(counting, *(bound.node for bound in bounds)))
+        body = self._body(loop.stmt, lambda: None)
+        with self.nested() as afterwards:
+            self.bind(variable.name, self.apply(_after, items))
+        self.emit(ast.For(ast.Name(variable.name, ast.Store()), items, body, afterwards))
+        return True
+
+    def _step(self, node: Node) -> tuple[str, str, Node]:
+        """The variable that a loop's last clause moves, which way and how far."""
+        match node:
+            case c_ast.UnaryOp(expr=c_ast.ID(name=name)) if node.op in _STEPS:
+                return name, node.op[-1], c_ast.Constant("int", "1")
+            case c_ast.Assignment(op="+=" | "-=", lvalue=c_ast.ID(name=name)):
+                return name, node.op[0], node.rvalue
+            case c_ast.Assignment(
+                op="=", lvalue=c_ast.ID(name=name), rvalue=c_ast.BinaryOp(op="+" | "-") as total
+            ):
+                if getattr(total.left, "name", None) == name:
+                    return name, total.op, total.right
+        return "", "", None
+
+    def _is_invariant(self, node: Node, body: Node) -> bool:
+        """Whether nothing that the body does can change the value of an expression."""
+        targets = list(_targets(body))
+        if any(_targets(node)) or _identifiers(node) & {
+            t.name for t in targets if isinstance(t, c_ast.ID)
+        }:
+            return False
+
+        def arrays(nodes: Sequence[Node]) -> set[Variable]:
+            found = (self.names.get(name) for part in nodes for name in _identifiers(part))
+            return {v for v in found if isinstance(v, Variable) and v.type.extents}
+
+        read_arrays = arrays([node])
+        if not read_arrays:
+            return True
+        places = []
+        for target in targets:
+            while isinstance(target, c_ast.ArrayRef):
+                target = target.name
+            places.append(target)
+        calls = [part for part in _walk(body) if isinstance(part, c_ast.FuncCall)]
+        aliases = [
+            part
+            for part in _walk(body)
+            if isinstance(part, c_ast.Decl) and part.init and self.type_of(part).extents
+        ]
+        written = arrays([*places, *calls, *aliases])
+        passed = arrays([part for part in _walk(node) if isinstance(part, c_ast.FuncCall)])
+        return (
+            not passed
+            and written.isdisjoint(read_arrays)
+            and written | read_arrays <= self.separate
+        )

@@ -1,0 +1,243 @@
+"""New arrays: filled, counted, joined or cut to a triangle."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from autotune.frontends.builder import Builder
+from autotune.frontends.python.arrays.elementwise import apply, as_dtype
+from autotune.frontends.python.arrays.memory import allocate, as_array, assign, fill, kept
+from autotune.frontends.python.arrays.shapes import axis_numbers, larger, matched, shape_from
+from autotune.frontends.python.arrays.views import with_unit_axes
+from autotune.frontends.python.complex_numbers import common_dtype
+from autotune.frontends.python.conversions import (
+    converted,
+    dtype_named,
+    fixed_flag,
+    fixed_integer,
+    scalar,
+)
+from autotune.frontends.python.table import handles
+from autotune.frontends.python.values import NONE, Array, Scalar, Static, Value, axes
+from autotune.ir.dtypes import FLOATS, INDEX
+from autotune.ir.expr import ZERO, Const, Expr, cast, const, op
+from autotune.ir.linear import SIZE_LIMIT
+
+_ZERO, _ONE, _YES, _FIFTY = map(Scalar.of, (0, 1, True, 50))
+
+
+def _extents(builder: Builder, shape: Value) -> list[Expr]:
+    extents = shape_from(builder, shape)
+    for extent in extents:
+        if not builder.decide(op("le", 0, extent)):
+            builder.require(op("le", 0, extent), "negative extent")
+    return [builder.simplify(larger(builder, extent, ZERO)) for extent in extents]
+
+
+def _new(content: Value, builder: Builder, shape: Value, dtype: Value = NONE) -> Array:
+    array = allocate(builder, _extents(builder, shape), dtype_named(builder, dtype))
+    builder.contiguous.add(array.home)
+    if content != NONE:
+        assign(builder, array, content)
+    return array
+
+
+def _new_like(
+    content: Value, builder: Builder, a: Value, dtype: Value = NONE, *, shape: Value = NONE
+) -> Array:
+    model = as_array(builder, a)
+    extents = model.shape if shape == NONE else _extents(builder, shape)
+    array = allocate(builder, extents, dtype_named(builder, dtype, model.dtype))
+    if content != NONE:
+        assign(builder, array, content)
+    return array
+
+
+handles(np.empty, np.ndarray)(partial(_new, NONE))
+handles(np.zeros)(partial(_new, _ZERO))
+handles(np.ones)(partial(_new, _ONE))
+handles(np.empty_like)(partial(_new_like, NONE))
+handles(np.zeros_like)(partial(_new_like, _ZERO))
+handles(np.ones_like)(partial(_new_like, _ONE))
+
+
+@handles(np.full)
+def _full(builder: Builder, shape: Value, fill_value: Value, dtype: Value = NONE) -> Array:
+    inferred = Static(as_array(builder, fill_value).dtype)
+    return _new(fill_value, builder, shape, inferred if dtype == NONE else dtype)
+
+
+@handles(np.full_like)
+def _full_like(builder: Builder, a: Value, fill_value: Value, dtype: Value = NONE) -> Array:
+    return _new_like(fill_value, builder, a, dtype)
+
+
+@handles(method="fill")
+def _fill(builder: Builder, a: Value, value: Value) -> Value:
+    assign(builder, as_array(builder, a), value)
+    return NONE
+
+
+@handles(np.copyto)
+def _copyto(builder: Builder, dst: Value, src: Value) -> Value:
+    assign(builder, as_array(builder, dst), src, same_kind=isinstance(src, Array))
+    return NONE
+
+
+@handles(np.array, np.copy)
+def _array(builder: Builder, object: Value, dtype: Value = NONE) -> Array:
+    array = as_array(builder, object, masked=True)
+    parts = converted(builder, array.element, dtype_named(builder, dtype, array.dtype))
+    return Array(array.shape, parts, mask=array.mask)
+
+
+@handles(method="copy")
+def _copy(builder: Builder, a: Value) -> Value:
+    if not isinstance(a, Array) or a.mask is not None:
+        return _array(builder, a) if isinstance(a, Array) else a
+    copy = kept(builder, replace(a, stored=False))
+    builder.contiguous.add(copy.home)
+    return copy
+
+
+@handles(np.asarray)
+def _asarray(builder: Builder, a: Value, dtype: Value = NONE) -> Array:
+    array = as_array(builder, a)
+    same = dtype_named(builder, dtype, array.dtype) == array.dtype
+    return array if same else _array(builder, array, dtype)
+
+
+@handles(np.eye)
+def _eye(
+    builder: Builder, N: Value, M: Value = NONE, k: Value = _ZERO, dtype: Value = NONE
+) -> Value:
+    row, column = axes(2)
+    on_diagonal = op("eq", op("add", row, shape_from(builder, k)[0]), column)
+    flags = Array(tuple(_extents(builder, (N, N if M == NONE else M))), (on_diagonal,))
+    return as_dtype(builder, flags, dtype_named(builder, dtype))
+
+
+handles(np.identity)(lambda builder, n, dtype=NONE: _eye(builder, n, dtype=dtype))
+
+
+def _triangle(upper: bool, builder: Builder, m: Value, k: Value = _ZERO) -> Value:
+    array = as_array(builder, m)
+    if array.rank < 2:
+        raise builder.refuse("a triangle needs a matrix", "Broadcast it to one first")
+    row, column = axes(array.rank)[-2:]
+    ends = op("add", row, shape_from(builder, k)[0]), column
+    inside = op("le", *(ends if upper else ends[::-1]))
+    parts = (op("select", inside, part, const(0, part.dtype)) for part in array.parts)
+    return Array(array.shape, tuple(parts))
+
+
+handles(np.triu)(partial(_triangle, True))
+handles(np.tril)(partial(_triangle, False))
+
+
+@handles(np.arange)
+def _arange(
+    builder: Builder, start: Value, stop: Value = NONE, step: Value = _ONE, dtype: Value = NONE
+) -> Value:
+    given = [
+        scalar(builder, v) for v in ((_ZERO, start, step) if stop == NONE else (start, stop, step))
+    ]
+    if not any(number.expr.dtype in FLOATS for number in given):
+        low, high, _ = shape_from(builder, tuple(given))
+        stride = fixed_integer(builder, step, "the step")
+        if not stride:
+            raise builder.refuse("the step is zero", "Give another")
+        span = op("sub", high, low) if stride > 0 else op("sub", low, high)
+        count = op("floordiv", op("add", larger(builder, span, ZERO), abs(stride) - 1), abs(stride))
+        values = Array((builder.simplify(count),), (op("add", low, op("mul", stride, axes(1)[0])),))
+        return as_dtype(builder, values, dtype_named(builder, dtype, INDEX))
+    known = [number.expr.value for number in given if isinstance(number.expr, Const)]
+    if len(known) < 3 or not known[2] or not abs((known[1] - known[0]) / known[2]) < SIZE_LIMIT:
+        raise builder.refuse(
+            "`arange` of floats needs constants", "Use linspace, or scale integers"
+        )
+    length = Const(max(math.ceil((known[1] - known[0]) / known[2]), 0))
+    gap = Scalar.of(float(known[0] + known[2]) - known[0])
+    values = as_array(builder, apply(builder, "multiply", [Array((length,), (axes(1)[0],)), gap]))
+    return as_dtype(builder, apply(builder, "add", [given[0], values]), dtype_named(builder, dtype))
+
+
+@handles(np.linspace)
+def _linspace(
+    builder: Builder,
+    start: Value,
+    stop: Value,
+    num: Value = _FIFTY,
+    endpoint: Value = _YES,
+    *,
+    dtype: Value = NONE,
+) -> Value:
+    ends = [scalar(builder, start), scalar(builder, stop)]
+    natural = "float32" if common_dtype(ends) == "float32" else "float64"
+    low, high = (builder.hold("end", cast(end.expr, natural)) for end in ends)
+    (count,), (position,) = _extents(builder, num), axes(1)
+    closed = fixed_flag(builder, endpoint, "`endpoint`")
+    gaps = op("max", op("sub", count, int(closed)), 1)
+    step = builder.hold("step", op("div", op("sub", high, low), cast(gaps, natural)))
+    value: Expr = op("add", op("mul", cast(position, natural), step), low)
+    if closed:
+        value = op("select", op("eq", position, gaps), high, value)
+    final = dtype_named(builder, dtype, natural)
+    rounded = op("floor", value) if np.dtype(final).kind in "iu" else value
+    return as_dtype(builder, Array((count,), (rounded,)), final)
+
+
+def _pieces(builder: Builder, arrays: Value) -> list[Array]:
+    if not isinstance(arrays, tuple) or not arrays:
+        raise builder.refuse("a tuple or list of arrays is needed here", "Write them out")
+    return [as_array(builder, item) for item in arrays]
+
+
+def _joined(builder: Builder, pieces: Sequence[Array], axis: int) -> Array:
+    if len({piece.rank for piece in pieces}) > 1:
+        raise builder.refuse("these arrays differ in rank", "Reshape them first")
+    shape = list(pieces[0].shape)
+    for piece in pieces[1:]:
+        for n, extent in enumerate(piece.shape):
+            shape[n] = (
+                op("add", shape[n], extent) if n == axis else matched(builder, shape[n], extent)
+            )
+    dtype = np.result_type(*(piece.dtype for piece in pieces)).name
+    whole = allocate(builder, [builder.simplify(extent) for extent in shape], dtype)
+    subscripts = axes(whole.rank)
+    for piece in pieces:
+        extents = (*shape[:axis], piece.shape[axis], *shape[axis + 1 :])
+        parts = converted(builder, piece.element, dtype)
+        fill(builder, whole.remapped(extents, subscripts), Array(extents, parts))
+        subscripts[axis] = op("add", subscripts[axis], piece.shape[axis])
+    return whole
+
+
+@handles(np.concatenate)
+def _concatenate(builder: Builder, arrays: Value, axis: Value = _ZERO) -> Array:
+    pieces = _pieces(builder, arrays)
+    return _joined(builder, pieces, axis_numbers(builder, axis, pieces[0].rank)[0])
+
+
+@handles(np.stack)
+def _stack(builder: Builder, arrays: Value, axis: Value = _ZERO) -> Array:
+    pieces = _pieces(builder, arrays)
+    place = axis_numbers(builder, axis, pieces[0].rank + 1)[:1]
+    return _joined(builder, [with_unit_axes(piece, place) for piece in pieces], place[0])
+
+
+@handles(np.hstack)
+def _hstack(builder: Builder, tup: Value) -> Array:
+    pieces = [with_unit_axes(piece, range(1 - piece.rank)) for piece in _pieces(builder, tup)]
+    return _joined(builder, pieces, int(pieces[0].rank > 1))
+
+
+@handles(np.vstack)
+def _vstack(builder: Builder, tup: Value) -> Array:
+    pieces = [with_unit_axes(piece, range(2 - piece.rank)) for piece in _pieces(builder, tup)]
+    return _joined(builder, pieces, 0)

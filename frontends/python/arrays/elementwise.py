@@ -1,0 +1,207 @@
+"""Operators and ufuncs on whole arrays. They only build a formula: loops come with the store."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from autotune.frontends.builder import Builder
+from autotune.frontends.python.arithmetic import UFUNCS
+from autotune.frontends.python.arrays.indexing import subscripted
+from autotune.frontends.python.arrays.memory import (
+    as_array,
+    assign,
+    held_number,
+    kept,
+    nest,
+    put,
+    reusable,
+)
+from autotune.frontends.python.arrays.shapes import common_shape, fitted, is_stretched, stretched
+from autotune.frontends.python.arrays.views import part_of, with_unit_axes
+from autotune.frontends.python.complex_numbers import calculate, common_dtype
+from autotune.frontends.python.conversions import (
+    converted,
+    dtype_named,
+    fixed_integer,
+    scalar,
+    truth,
+)
+from autotune.frontends.python.table import METHODS, handles
+from autotune.frontends.python.values import (
+    NONE,
+    Array,
+    Complex,
+    Numeric,
+    Scalar,
+    Static,
+    Value,
+    containers_in,
+    number_from,
+    parts_of,
+)
+from autotune.ir.dtypes import ARGUMENT_DTYPES, FLOATS
+from autotune.ir.expr import Const, const, op
+
+_ZERO = Scalar.of(0)
+# NumPy's `**` takes these short cuts for arrays of floats.
+_POWERS = {0.5: "sqrt", -1: "reciprocal", 1: "positive"}
+
+
+def mapped(builder: Builder, function: Callable[..., Numeric], operands: Sequence[Value]) -> Value:
+    """Apply a function of numbers to every element, with broadcasting."""
+    given = [
+        operand if isinstance(operand, Scalar | Complex) else as_array(builder, operand, True)
+        for operand in operands
+    ]
+    given = [o.element if isinstance(o, Array) and not o.shape else o for o in given]
+    arrays = [operand for operand in given if isinstance(operand, Array)]
+    if not arrays:
+        return function(*given)
+    if len({array.mask for array in arrays}) > 1:
+        raise builder.refuse("these operands do not go through the same mask", "Use np.where")
+    shape = common_shape(builder, [array.shape for array in arrays])
+
+    def element(operand: Numeric | Array) -> Numeric:
+        if not isinstance(operand, Array):
+            return held_number(builder, "operand", operand)
+        pairs = zip(operand.shape[::-1], shape[::-1], strict=False)
+        if operand.rank < len(shape) or any(is_stretched(builder, *pair) for pair in pairs):
+            operand = reusable(builder, operand)
+        return stretched(builder, operand, shape).element
+
+    return Array(shape, parts_of(function(*map(element, given))), mask=arrays[0].mask)
+
+
+def apply(builder: Builder, name: str, operands: Sequence[Value], python: bool = False) -> Value:
+    """The ufunc `name`; with `python`, the operator."""
+    on_arrays = any(isinstance(operand, Array) for operand in operands)
+    if python and not on_arrays and any(isinstance(operand, tuple) for operand in operands):
+        raise builder.refuse("this operator does not work on tuples", "Use np.array")
+    match name, operands:
+        case "power", [Array(dtype=dtype) as base, Scalar(Const(exponent), weak=True)]:
+            if python and dtype in FLOATS and exponent in _POWERS:
+                name, operands = _POWERS[exponent], [base]
+    python &= not on_arrays
+    return mapped(builder, lambda *numbers: calculate(builder, name, numbers, python), operands)
+
+
+def _ufunc(ufunc: np.ufunc, builder: Builder, *values: Value) -> Value:
+    if len(values) not in (ufunc.nin, ufunc.nin + 1):
+        raise builder.refuse(f"`{ufunc.__name__}` takes {ufunc.nin} operands", "Mend the call")
+    result = apply(builder, ufunc.__name__, values[: ufunc.nin])
+    return written_to(builder, values[-1], result) if len(values) > ufunc.nin else result
+
+
+def written_to(builder: Builder, out: Value, result: Value) -> Value:
+    """What a function gives that has been told where its result goes."""
+    if out == NONE:
+        return result
+    target = as_array(builder, out[0] if isinstance(out, tuple) and len(out) == 1 else out)
+    assign(builder, target, result, same_kind=True)
+    return target
+
+
+for _name in UFUNCS:
+    handles(getattr(np, _name))(partial(_ufunc, getattr(np, _name)))
+METHODS.update(conj=np.conjugate, conjugate=np.conjugate)
+
+
+def ufunc_name(builder: Builder, ufunc: Value) -> str:
+    assert isinstance(ufunc, Static)
+    if ufunc.value.__name__ not in UFUNCS or ufunc.value.nin != 2:
+        raise builder.refuse(f"`{ufunc.value.__name__}` is not supported here", "Write it as loops")
+    return str(ufunc.value.__name__)
+
+
+@handles(np.ufunc.outer)
+def _outer(builder: Builder, ufunc: Value, a: Value, b: Value) -> Value:
+    left, right = as_array(builder, a), as_array(builder, b)
+    column = with_unit_axes(left, range(left.rank, left.rank + right.rank))
+    return apply(builder, ufunc_name(builder, ufunc), [column, right])
+
+
+@handles(np.ufunc.at)
+def _at(builder: Builder, ufunc: Value, a: Value, indices: Value, b: Value) -> Value:
+    """Unlike `a[indices] += b`, an index that comes twice counts twice."""
+    target = as_array(builder, subscripted(builder, kept(builder, as_array(builder, a)), indices))
+    source = as_array(builder, b)
+    if any(target.home in containers_in(value) for value in (indices, b)):
+        raise builder.refuse("the indices or values are part of the array", "Pass a copy of them")
+    source = fitted(builder, source, target.shape)
+    builder.note_store(target.home)
+    with nest(builder, target.home, source.shape) as places:
+        cell = target.at(places)
+        operand = b if isinstance(b, Scalar | Complex) else source.at(places).element
+        total = calculate(builder, ufunc_name(builder, ufunc), [cell.element, operand], False)
+        put(builder, cell, converted(builder, total, target.dtype))
+    return NONE
+
+
+def as_dtype(builder: Builder, value: Value, dtype: str) -> Value:
+    return mapped(builder, lambda x: number_from(converted(builder, x, dtype)), [value])
+
+
+@handles(np.astype, method="astype")
+def _astype(builder: Builder, x: Value, dtype: Value) -> Value:
+    return as_dtype(builder, x, dtype_named(builder, dtype))
+
+
+def _scalar_type(dtype: str, builder: Builder, x: Value = _ZERO, /) -> Value:
+    is_text = isinstance(x, Static) and isinstance(x.value, str)
+    return as_dtype(builder, Scalar.of(float(x.value)) if is_text else x, dtype)  # type: ignore[union-attr]
+
+
+for _name in ARGUMENT_DTYPES:
+    handles(np.dtype(_name).type)(partial(_scalar_type, _name))
+
+
+@handles(np.clip, method="clip")
+def _clip(
+    builder: Builder,
+    a: Value,
+    a_min: Value = NONE,
+    a_max: Value = NONE,
+    *,
+    min: Value = NONE,
+    max: Value = NONE,
+) -> Value:
+    for name, bound in (("maximum", a_min), ("maximum", min), ("minimum", a_max), ("minimum", max)):
+        a = a if bound == NONE else apply(builder, name, [a, bound])
+    return replace(a, stored=False) if isinstance(a, Array) else a
+
+
+@handles(np.where)
+def where(builder: Builder, condition: Value, x: Value, y: Value, /) -> Value:
+    def pick(test: Numeric, *arms: Numeric) -> Numeric:
+        yes, no = (converted(builder, arm, common_dtype(arms)) for arm in arms)
+        holds = truth(scalar(builder, test))
+        return number_from([op("select", holds, *pair) for pair in zip(yes, no, strict=True)])
+
+    return mapped(builder, pick, [condition, x, y])
+
+
+@handles(np.round, np.around, method="round")
+def _round(builder: Builder, a: Value, decimals: Value = _ZERO) -> Value:
+    digits = fixed_integer(builder, decimals, "the number of decimals")
+
+    def rounded(number: Numeric) -> Numeric:
+        x = scalar(builder, number).expr
+        if x.dtype not in FLOATS and digits >= 0:
+            return Scalar.typed(x)
+        if x.dtype not in FLOATS:
+            raise builder.refuse("integers cannot be rounded here", "Convert to float first")
+        scale = const(10.0 ** abs(digits), x.dtype)
+        there, back = ("mul", "div") if digits > 0 else ("div", "mul")
+        return Scalar.typed(op(back, op("rint", op(there, x, scale)), scale))
+
+    return mapped(builder, rounded, [a])
+
+
+@handles(np.angle)
+def _angle(builder: Builder, z: Value) -> Value:
+    parts = (part_of(imaginary, builder, z) for imaginary in (True, False))
+    return apply(builder, "arctan2", list(parts))

@@ -1,0 +1,228 @@
+"""Putting arrays in memory: temporaries, and stores with NumPy's meaning."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+
+import numpy as np
+
+from autotune.frontends.builder import Builder
+from autotune.frontends.python.arrays.shapes import fitted, limit
+from autotune.frontends.python.conversions import converted, stored
+from autotune.frontends.python.values import (
+    Array,
+    Complex,
+    Numeric,
+    Scalar,
+    Value,
+    axes,
+    describe,
+    parts_of,
+)
+from autotune.ir.dependences import Part, meetings
+from autotune.ir.dtypes import COMPLEX_PARTS
+from autotune.ir.expr import (
+    ONE,
+    ZERO,
+    Const,
+    Expr,
+    Load,
+    Op,
+    Sym,
+    loads,
+    rewrite,
+    subexpressions,
+    symbols,
+)
+from autotune.ir.nodes import Assign, If, Loop
+from autotune.ir.polyhedra import points
+
+
+def allocate(builder: Builder, shape: Sequence[Expr], dtype: str, name: str = "") -> Array:
+    name = name or builder.naming
+    part = COMPLEX_PARTS.get(dtype)
+    if part and not shape:
+        return Array((), tuple(builder.declare(name, part).at() for _ in range(2)), True)
+    room = (*(limit(builder, extent) for extent in shape), *[Const(2)] * bool(part))
+    whole = Array.whole(builder.declare(name, part or dtype, room), bool(part))
+    return replace(whole, shape=tuple(shape))
+
+
+@contextmanager
+def nest(builder: Builder, label: str, shape: Sequence[Expr]) -> Iterator[list[Expr]]:
+    """Loops over a shape. An axis of length 1 needs none."""
+    with ExitStack() as loops:
+        yield [
+            ZERO
+            if extent == ONE
+            else loops.enter_context(builder.loop(f"{label}_{axis}", ZERO, extent))
+            for axis, extent in enumerate(shape)
+        ]
+
+
+def put(builder: Builder, cell: Array, parts: Sequence[Expr]) -> None:
+    """Store one element."""
+    if len(parts) == 2:
+        read = {load for load in loads(parts[1]) if load.array == cell.home}
+        if any(load.args[-1:] != (ONE,) for load in read):
+            parts = builder.hold("real", parts[0]), builder.hold("imag", parts[1])
+    for target, part in zip(cell.parts, parts, strict=True):
+        place = builder.simplify(target)
+        assert isinstance(place, Load)
+        builder.assign(place, part)
+
+
+def fill(builder: Builder, target: Array, source: Array) -> None:
+    """Store an array of the same rank and dtype that does not read the target."""
+    with nest(builder, target.home, source.shape or target.shape) as indices:
+        cell = target.at(indices)
+        if cell.mask is None:
+            put(builder, cell, source.at(indices).parts)
+            return
+        with builder.nested() as body:
+            put(builder, cell, source.at(indices).parts)
+        builder.statements.append(If(builder.simplify(cell.mask), tuple(body)))
+
+
+def copied(builder: Builder, array: Array, name: str = "") -> Array:
+    """The array as it is now, in memory of its own."""
+    mask = array.mask and copied(builder, Array(array.shape, (array.mask,)), name).parts[0]
+    copy = replace(allocate(builder, array.shape, array.dtype, name), mask=mask)
+    fill(builder, copy, array)
+    return copy
+
+
+def kept(builder: Builder, array: Array, name: str = "") -> Array:
+    """The array in a form that a variable can hold: a view stays one."""
+    return array if array.stored and array.mask is None else copied(builder, array, name)
+
+
+def reusable(builder: Builder, array: Array) -> Array:
+    """The array, computed beforehand unless using an element again costs next to nothing."""
+    used = [e for part in array.parts for e in subexpressions(part)]
+    varying = [e for e in used if any(name.startswith("?") for name in symbols(e))]
+    arithmetic = [e for e in varying if isinstance(e, Op) and e.dtype == array.parts[0].dtype]
+    reads = [e for e in varying if isinstance(e, Load)]
+    cheap = len(reads) <= len(array.parts) and all(
+        e.op in ("mul", "neg", "cast") or not loads(e) for e in arithmetic
+    )
+    return array if cheap or array.stored else copied(builder, array)
+
+
+def held_number(builder: Builder, name: str, number: Numeric) -> Numeric:
+    if isinstance(number, Scalar):
+        return Scalar(builder.hold(name, number.expr), number.kinds)
+    return Complex(builder.hold(name, number.real), builder.hold(name, number.imag), number.weak)
+
+
+def as_array(builder: Builder, value: Value, masked: bool = False) -> Array:
+    """What `np.asarray` makes of a value. Only the `masked` callers take `array[mask]`."""
+    if isinstance(value, tuple):
+        return _listed(builder, value)
+    if isinstance(value, Scalar | Complex):
+        return Array((), parts_of(value))
+    if not isinstance(value, Array):
+        raise builder.refuse(f"an array is needed here, not {describe(value)}", "Pass an array")
+    if value.mask is not None and not masked:
+        raise builder.refuse(
+            "the elements that a mask selects can only be computed with, reduced whole or "
+            "assigned through the same mask",
+            "Use np.where",
+        )
+    return value
+
+
+def _listed(builder: Builder, items: tuple[Value, ...]) -> Array:
+    rows = [as_array(builder, item) for item in items]
+    if not rows or len({row.rank for row in rows}) > 1:
+        raise builder.refuse("this list does not make an array", "Give every item one shape")
+    dtype = np.result_type(*(row.dtype for row in rows)).name
+    array = allocate(builder, (Const(len(rows)), *rows[0].shape), dtype)
+    for position, row in enumerate(rows):
+        place = array.remapped(rows[0].shape, [Const(position), *axes(row.rank)])
+        row = fitted(builder, row, place.shape)
+        fill(builder, place, Array(row.shape, converted(builder, row.element, dtype)))
+    builder.contiguous.add(array.home)
+    return array
+
+
+def result_of(array: Array) -> Value:
+    """NumPy gives a number where an array would have no axes."""
+    return array if array.shape else array.element
+
+
+def assign(builder: Builder, target: Array, value: Value, same_kind: bool = False) -> None:
+    """`target[...] = value`. In-place operators and `out=` convert only to the `same_kind`."""
+    if not target.stored:
+        raise builder.refuse("this stores into a copy", "Subscript the array itself, in one step")
+    builder.note_store(target.home)
+    if isinstance(value, Scalar | Complex):
+        number = held_number(builder, "value", value) if target.shape else value
+        source = Array((), parts_of(number))
+    else:
+        source = as_array(builder, value, masked=True)
+        number = source.element
+    if same_kind and not np.can_cast(source.dtype, target.dtype, "same_kind"):
+        raise builder.refuse(
+            f"NumPy does not store {source.dtype} into {target.dtype} here", "Convert with astype"
+        )
+    if source.shape and source.mask != target.mask:
+        raise builder.refuse(
+            "both sides of this assignment must go through the same mask", "Use np.where"
+        )
+    if isinstance(value, Scalar) and target.dtype not in COMPLEX_PARTS and not same_kind:
+        assert isinstance(number, Scalar)
+        parts: tuple[Expr, ...] = (stored(builder, number, target.dtype),)
+    else:
+        parts = converted(builder, number, target.dtype)
+    source = fitted(builder, Array(source.shape, parts), target.shape)
+    fill(builder, *_apart(builder, replace(target, shape=source.shape), source))
+
+
+def _apart(builder: Builder, target: Array, source: Array) -> tuple[Array, Array]:
+    """Copy what the store would change before it is read: NumPy reads everything first."""
+    steering = [e for part in target.parts for e in part.args] + [target.mask or ZERO]
+    early = _overwritten(builder, target, [*source.parts, *steering])
+    whole = {f"?{axis}" for axis, extent in enumerate(target.shape) if extent != ONE}
+    if any(whole <= symbols(load) for load in early & {x for e in source.parts for x in loads(e)}):
+        source = copied(builder, replace(source, mask=target.mask), target.home)
+        early = _overwritten(builder, target, steering)
+    copies: dict[Expr, Expr] = {}
+    for load in sorted(early, key=repr):
+        shape = [n if f"?{axis}" in symbols(load) else ONE for axis, n in enumerate(target.shape)]
+        used = [a for a, extent in zip(axes(target.rank), shape, strict=True) if extent != ONE]
+        spread = [
+            ZERO if a not in used else axes(len(used))[used.index(a)] for a in axes(len(shape))
+        ]
+        dense = Array(tuple(shape), (load,)).remapped([n for n in shape if n != ONE], spread)
+        copies[load] = copied(builder, dense, target.home).at(used).parts[0]
+
+    def swapped(expr: Expr) -> Expr:
+        return rewrite(expr, lambda e: copies.get(e, e))
+
+    places = [
+        replace(p, args=tuple(map(swapped, p.args))) for p in target.parts if isinstance(p, Load)
+    ]
+    return (
+        replace(target, parts=tuple(places), mask=target.mask and swapped(target.mask)),
+        Array(source.shape, tuple(map(swapped, source.parts))),
+    )
+
+
+def _overwritten(builder: Builder, target: Array, exprs: Sequence[Expr]) -> set[Load]:
+    """The loads that meet the store to some other element."""
+    scatters = any(loads(e) for e in target.parts[0].args)
+    suspects = {x for e in exprs for x in loads(e) if x.array == target.home and target.shape}
+    suspects -= set() if scatters else set(target.parts)
+    band = tuple(Loop(f"?{axis}", ZERO, extent, ()) for axis, extent in enumerate(target.shape))
+    time = tuple(Sym(loop.name) for loop in band)
+    stores = Part(band, tuple(Assign(p, ZERO) for p in target.parts if isinstance(p, Load)), time)
+    found = set()
+    for load in suspects:
+        reads = Part(band, (If(load, ()),), time)
+        known = points(builder.path, *builder.assumptions.inequalities)
+        if any(m.second.load == load for m in meetings([stores], [reads], known)):
+            found.add(load)
+    return found

@@ -1,0 +1,172 @@
+"""Matrix products in all their spellings, as one contraction over labelled axes."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import reduce
+
+import numpy as np
+
+from autotune.frontends.builder import Builder
+from autotune.frontends.python.arrays.elementwise import apply
+from autotune.frontends.python.arrays.memory import as_array, result_of, reusable
+from autotune.frontends.python.arrays.reductions import folded
+from autotune.frontends.python.arrays.shapes import (
+    axis_numbers,
+    common_shape,
+    is_stretched,
+    matched,
+)
+from autotune.frontends.python.arrays.views import flattened
+from autotune.frontends.python.complex_numbers import calculate
+from autotune.frontends.python.conversions import converted, fixed_integer
+from autotune.frontends.python.table import handles
+from autotune.frontends.python.values import (
+    NONE,
+    Array,
+    Numeric,
+    Scalar,
+    Static,
+    Value,
+    axes,
+    number_from,
+    parts_of,
+)
+from autotune.ir.expr import ZERO, Expr, op
+
+Term = tuple[Array, Sequence[str]]
+_TWO = Scalar.of(2)
+
+
+def contracted(
+    builder: Builder, terms: Sequence[Term], kept: Sequence[str], stretchy: Sequence[str] = ()
+) -> Array:
+    """The product of the terms, summed over the labels that are not `kept`."""
+    extents: dict[str, Expr] = {}
+    for array, labels in terms:
+        for label, extent in zip(labels, array.shape, strict=True):
+            known = extents.setdefault(label, extent)
+            if label in stretchy:
+                extents[label] = common_shape(builder, [[known], [extent]])[0]
+            else:
+                extents[label] = matched(builder, known, extent)
+    order = list(dict.fromkeys([*kept, *extents]))
+    place = dict(zip(order, axes(len(order)), strict=True))
+    dtype = np.result_type(*(array.dtype for array, _ in terms)).name
+    factors: list[Numeric] = []
+    for array, labels in terms:
+        others = [extent for label, extent in extents.items() if label not in labels]
+        if not array.stored and not all(builder.decide(op("eq", extent, 1)) for extent in others):
+            array = reusable(builder, array)
+        subscripts = [
+            ZERO if is_stretched(builder, extent, extents[label]) else place[label]
+            for label, extent in zip(labels, array.shape, strict=True)
+        ]
+        factors.append(number_from(converted(builder, array.at(subscripts).element, dtype)))
+    product = reduce(lambda x, y: calculate(builder, "multiply", [x, y], False), factors)
+    products = Array(tuple(extents[label] for label in order), parts_of(product))
+    summed = range(len(kept), len(order))
+    return folded(builder, "add", products, summed) if summed else products
+
+
+def _labels(prefix: str, count: int) -> list[str]:
+    """Numbered from the right, as broadcasting aligns them."""
+    return [f"{prefix}{n}" for n in reversed(range(count))]
+
+
+@handles(np.matmul)
+def matmul(builder: Builder, x1: Value, x2: Value, /) -> Value:
+    left, right = as_array(builder, x1), as_array(builder, x2)
+    if not left.rank or not right.rank:
+        raise builder.refuse("`@` needs arrays on both sides", "Use `*` for a number")
+    rows, columns = ["i"] * (left.rank > 1), ["j"] * (right.rank > 1)
+    batch = _labels("b", max(left.rank, right.rank) - 2)
+    terms = [
+        (left, [*_labels("b", left.rank - 2), *rows, "k"]),
+        (right, [*_labels("b", right.rank - 2), "k", *columns]),
+    ]
+    return result_of(contracted(builder, terms, [*batch, *rows, *columns], batch))
+
+
+def _paired(builder: Builder, a: Array, b: Array, pairs: Sequence[tuple[int, int]]) -> Value:
+    left, right = _labels("a", a.rank), _labels("b", b.rank)
+    for first, second in pairs:
+        right[second] = left[first]
+    kept = [label for label in (*left, *right) if (label in left) != (label in right)]
+    return result_of(contracted(builder, [(a, left), (b, right)], kept))
+
+
+@handles(np.dot, method="dot")
+def _dot(builder: Builder, a: Value, b: Value) -> Value:
+    left, right = as_array(builder, a), as_array(builder, b)
+    pairs = [(-1, max(right.rank - 2, 0))] if left.rank and right.rank else []
+    return _paired(builder, left, right, pairs)
+
+
+@handles(np.inner)
+def _inner(builder: Builder, a: Value, b: Value, /) -> Value:
+    left, right = as_array(builder, a), as_array(builder, b)
+    return _paired(builder, left, right, [(-1, -1)] if left.rank and right.rank else [])
+
+
+def _flat(builder: Builder, value: Value) -> Array:
+    array = as_array(builder, value)
+    return array if array.rank == 1 else flattened(builder, replace(array, stored=False))
+
+
+@handles(np.outer)
+def _outer(builder: Builder, a: Value, b: Value) -> Value:
+    return _paired(builder, _flat(builder, a), _flat(builder, b), [])
+
+
+@handles(np.vdot)
+def _vdot(builder: Builder, a: Value, b: Value, /) -> Value:
+    left = _flat(builder, a)
+    conjugate = apply(builder, "conjugate", [left]) if len(left.parts) == 2 else left
+    return _dot(builder, conjugate, _flat(builder, b))
+
+
+@handles(np.tensordot)
+def _tensordot(builder: Builder, a: Value, b: Value, axes: Value = _TWO) -> Value:
+    left, right = as_array(builder, a), as_array(builder, b)
+    if not isinstance(axes, tuple):
+        count = fixed_integer(builder, axes, "the number of axes")
+        axes = tuple(map(Scalar.of, range(-count, 0))), tuple(map(Scalar.of, range(count)))
+    sides = [axis_numbers(builder, n, x.rank) for n, x in zip(axes, (left, right), strict=False)]
+    if len(axes) != 2 or len(sides[0]) != len(sides[1]):
+        raise builder.refuse("`axes` must name as many axes of each operand", "Mend the call")
+    return _paired(builder, left, right, list(zip(*sides, strict=True)))
+
+
+@handles(np.einsum)
+def _einsum(builder: Builder, subscripts: Value, *operands: Value, optimize: Value = NONE) -> Value:
+    arrays = [as_array(builder, operand) for operand in operands]
+    text = subscripts.value if isinstance(subscripts, Static) else None
+    try:
+        if not isinstance(text, str):
+            raise ValueError("the subscripts must be a string")
+        np.einsum(text, *(np.zeros((1,) * array.rank) for array in arrays))
+    except ValueError as error:
+        raise builder.refuse(f"wrong subscripts: {error}", "Mend the call") from None
+    inputs, arrow, output = text.replace(" ", "").partition("->")
+
+    def spelled(letters: str, dots: int) -> list[str]:
+        before, ellipsis, after = letters.partition("...")
+        return [*before, *_labels(".", dots if ellipsis else 0), *after]
+
+    terms: list[Term] = [
+        (array, spelled(letters, array.rank - len(letters) + 3))
+        for array, letters in zip(arrays, inputs.split(","), strict=True)
+    ]
+    counts = Counter(label for _, labels in terms for label in labels)
+    if not arrow:
+        output = "..." + "".join(sorted(x for x in counts if counts[x] == 1 and x.isalpha()))
+    kept = spelled(output, sum(not label.isalpha() for label in counts))
+    # Two at a time: a chain of products then costs their sum, not their product.
+    while len(terms) > 2:
+        needed = {*kept, *(label for _, labels in terms[2:] for label in labels)}
+        both = [x for x in dict.fromkeys([*terms[0][1], *terms[1][1]]) if x in needed]
+        terms[:2] = [(contracted(builder, terms[:2], both, list(counts)), both)]
+    return result_of(contracted(builder, terms, kept, list(counts)))

@@ -1,0 +1,261 @@
+"""Sums, extremes, moments and scans along axes."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from autotune.frontends.builder import Builder
+from autotune.frontends.python.arrays.elementwise import apply, as_dtype, ufunc_name
+from autotune.frontends.python.arrays.memory import allocate, as_array, fill, nest, put, result_of
+from autotune.frontends.python.arrays.shapes import axis_numbers, count_of, limit
+from autotune.frontends.python.arrays.views import flattened, part_of, permuted, with_unit_axes
+from autotune.frontends.python.complex_numbers import calculate
+from autotune.frontends.python.conversions import converted, dtype_named, fixed_flag
+from autotune.frontends.python.table import handles
+from autotune.frontends.python.values import NONE, Array, Scalar, Value, axes, parts_of
+from autotune.ir.dtypes import BOOL, COMPLEX_PARTS, FLOATS, INDEX, identity
+from autotune.ir.expr import Expr, cast, const, op
+from autotune.ir.linear import linear
+from autotune.ir.simplify import evaluate
+
+_NO, _FIRST_AXIS = Scalar.of(False), Scalar.of(0)
+# NumPy adds in pairs. A running float32 sum longer than this would be less accurate.
+_LONGEST_FLOAT32_SUM = 4096
+_OPERATORS = {
+    "add": "add",
+    "multiply": "mul",
+    "minimum": "minimum",
+    "maximum": "maximum",
+    "logical_and": "bitand",
+    "logical_or": "bitor",
+    "bitwise_and": "bitand",
+    "bitwise_or": "bitor",
+    "bitwise_xor": "bitxor",
+}
+
+
+def _neutral(builder: Builder, ufunc: str, dtype: str) -> tuple[Expr, ...]:
+    part = COMPLEX_PARTS.get(dtype, dtype)
+    value = 0 if ufunc == "add" else identity(_OPERATORS[ufunc], part)
+    return converted(builder, Scalar.typed(const(value, part)), dtype)
+
+
+def folded(builder: Builder, ufunc: str, terms: Array, gone: Sequence[int]) -> Array:
+    """Combine the terms along some axes, in their own dtype."""
+    neutral = _neutral(builder, ufunc, terms.dtype)
+    if terms.mask is not None:
+        pairs = zip(terms.parts, neutral, strict=True)
+        terms = Array(terms.shape, tuple(op("select", terms.mask, *pair) for pair in pairs))
+    kept = [axis for axis in range(terms.rank) if axis not in gone]
+    terms = permuted(terms, [*kept, *sorted(gone)])
+    total = allocate(builder, terms.shape[: len(kept)], terms.dtype)
+    fill(builder, total, Array((), neutral))
+    with nest(builder, total.home, terms.shape) as indices:
+        cell = total.at(indices[: len(kept)])
+        step = calculate(builder, ufunc, [cell.element, terms.at(indices).element], python=False)
+        put(builder, cell, parts_of(step))
+    return total
+
+
+def _typed(builder: Builder, array: Array, dtype: str) -> Array:
+    return Array(array.shape, converted(builder, array.element, dtype), mask=array.mask)
+
+
+def _operand(builder: Builder, a: Value, axis: Value) -> tuple[Array, list[int]]:
+    array = as_array(builder, a, masked=axis == NONE)
+    return array, list(range(array.rank)) if axis == NONE else axis_numbers(
+        builder, axis, array.rank
+    )
+
+
+def _count(builder: Builder, array: Array, gone: Sequence[int]) -> Scalar:
+    """How many elements go into each result."""
+    if array.mask is None:
+        return Scalar.typed(count_of(builder, [array.shape[axis] for axis in gone]), weak=True)
+    hits = folded(builder, "add", Array(array.shape, (cast(array.mask, INDEX),)), gone)
+    return Scalar.typed(hits.parts[0], weak=True)
+
+
+def _shaped(builder: Builder, result: Value, gone: Sequence[int], keepdims: Value) -> Value:
+    array = as_array(builder, result)
+    keeps = fixed_flag(builder, keepdims, "`keepdims`")
+    return result_of(with_unit_axes(array, gone) if keeps else array)
+
+
+def _sum(builder: Builder, terms: Array, gone: Sequence[int]) -> Array:
+    wider = {"float32": "float64", "complex64": "complex128"}.get(terms.dtype)
+    if wider:
+        length = count_of(builder, [limit(builder, terms.shape[axis]) for axis in gone])
+        is_long = evaluate(length, builder.assumptions.sizes) > _LONGEST_FLOAT32_SUM
+        if not is_long:
+            builder.assumptions.assume(linear(length) * -1 + _LONGEST_FLOAT32_SUM)
+        else:
+            total = folded(builder, "add", _typed(builder, terms, wider), gone)
+            return _typed(builder, total, terms.dtype)
+    return folded(builder, "add", terms, gone)
+
+
+def _reduce(
+    ufunc: str,
+    builder: Builder,
+    a: Value,
+    axis: Value = NONE,
+    dtype: Value = NONE,
+    *,
+    keepdims: Value = _NO,
+) -> Value:
+    array, gone = _operand(builder, a, axis)
+    try:
+        natural = getattr(np, ufunc).reduce(np.ones(1, array.dtype)).dtype.name
+    except TypeError:
+        natural = None
+    if ufunc not in _OPERATORS or natural is None:
+        raise builder.refuse(f"cannot reduce {array.dtype} with `{ufunc}`", "Write it as a loop")
+    if ufunc in ("minimum", "maximum"):
+        _require_elements(builder, array, gone)
+    terms = _typed(builder, array, dtype_named(builder, dtype, natural))
+    total = _sum(builder, terms, gone) if ufunc == "add" else folded(builder, ufunc, terms, gone)
+    return _shaped(builder, total, gone, keepdims)
+
+
+def _require_elements(builder: Builder, array: Array, gone: Sequence[int]) -> None:
+    counts = [_count(builder, array, gone).expr] if array.mask else [array.shape[n] for n in gone]
+    for count in counts:
+        if not builder.decide(op("lt", 0, count)):
+            builder.require(op("lt", 0, count), "an empty array has no extreme")
+
+
+handles(np.sum, method="sum")(partial(_reduce, "add"))
+handles(np.prod, method="prod")(partial(_reduce, "multiply"))
+handles(np.min, np.amin, method="min")(partial(_reduce, "minimum"))
+handles(np.max, np.amax, method="max")(partial(_reduce, "maximum"))
+handles(np.any, method="any")(partial(_reduce, "logical_or"))
+handles(np.all, method="all")(partial(_reduce, "logical_and"))
+
+
+@handles(np.ufunc.reduce)
+def _ufunc_reduce(
+    builder: Builder,
+    ufunc: Value,
+    array: Value,
+    axis: Value = _FIRST_AXIS,
+    *,
+    keepdims: Value = _NO,
+) -> Value:
+    return _reduce(ufunc_name(builder, ufunc), builder, array, axis, keepdims=keepdims)
+
+
+@handles(np.count_nonzero)
+def _count_nonzero(
+    builder: Builder, a: Value, axis: Value = NONE, *, keepdims: Value = _NO
+) -> Value:
+    return _reduce("add", builder, as_dtype(builder, a, BOOL), axis, keepdims=keepdims)
+
+
+def _average(builder: Builder, terms: Array, gone: Sequence[int], count: Value) -> Array:
+    total = _sum(builder, terms, gone)
+    return _typed(builder, as_array(builder, apply(builder, "divide", [total, count])), terms.dtype)
+
+
+def _inexact(builder: Builder, array: Array, dtype: Value) -> Array:
+    natural = array.dtype if array.dtype in (*FLOATS, *COMPLEX_PARTS) else "float64"
+    return _typed(builder, array, dtype_named(builder, dtype, natural))
+
+
+@handles(np.mean, method="mean")
+def _mean(
+    builder: Builder, a: Value, axis: Value = NONE, dtype: Value = NONE, *, keepdims: Value = _NO
+) -> Value:
+    array, gone = _operand(builder, a, axis)
+    mean = _average(builder, _inexact(builder, array, dtype), gone, _count(builder, array, gone))
+    return _shaped(builder, mean, gone, keepdims)
+
+
+def _spread(
+    root: bool,
+    builder: Builder,
+    a: Value,
+    axis: Value = NONE,
+    dtype: Value = NONE,
+    *,
+    ddof: Value = _FIRST_AXIS,
+    keepdims: Value = _NO,
+) -> Value:
+    array, gone = _operand(builder, a, axis)
+    array, count = _inexact(builder, array, dtype), _count(builder, array, gone)
+    mean = _average(builder, array, gone, count)
+    gaps = apply(builder, "subtract", [array, with_unit_axes(mean, gone) if mean.shape else mean])
+    squares = apply(builder, "square", [part_of(False, builder, gaps)])
+    if array.dtype in COMPLEX_PARTS:
+        more = apply(builder, "square", [part_of(True, builder, gaps)])
+        squares = apply(builder, "add", [squares, more])
+    freedom = apply(builder, "maximum", [apply(builder, "subtract", [count, ddof]), _FIRST_AXIS])
+    assert isinstance(freedom, Scalar)
+    divisor = Scalar.typed(freedom.expr, weak=True)
+    variance = _average(builder, as_array(builder, squares, masked=True), gone, divisor)
+    return _shaped(
+        builder, apply(builder, "sqrt", [variance]) if root else variance, gone, keepdims
+    )
+
+
+handles(np.var, method="var")(partial(_spread, False))
+handles(np.std, method="std")(partial(_spread, True))
+
+
+def _along(builder: Builder, a: Value, axis: Value) -> tuple[Array, int]:
+    if axis == NONE:
+        return flattened(builder, replace(as_array(builder, a), stored=False)), 0
+    array = as_array(builder, a)
+    if isinstance(axis, tuple):
+        raise builder.refuse("this function takes one axis", "Reshape first")
+    return array, axis_numbers(builder, axis, array.rank)[0]
+
+
+def _position_of(
+    ufunc: str, builder: Builder, a: Value, axis: Value = NONE, *, keepdims: Value = _NO
+) -> Value:
+    """The extreme first, then the first place that holds it: both are reductions."""
+    array, along = _along(builder, a, axis)
+    _require_elements(builder, array, [along])
+    best = with_unit_axes(folded(builder, ufunc, array, [along]), [along])
+    is_best = [apply(builder, "equal", [array, best]), apply(builder, "not_equal", [array, array])]
+    hit = as_array(builder, apply(builder, "bitwise_or", is_best)).parts[0]
+    places = Array(array.shape, (axes(array.rank)[along],), mask=hit)
+    gone = range(as_array(builder, a).rank) if axis == NONE else [along]
+    return _shaped(builder, folded(builder, "minimum", places, [along]), gone, keepdims)
+
+
+handles(np.argmin, method="argmin")(partial(_position_of, "minimum"))
+handles(np.argmax, method="argmax")(partial(_position_of, "maximum"))
+
+
+def _scan(ufunc: str, builder: Builder, a: Value, axis: Value = NONE, dtype: Value = NONE) -> Value:
+    array, along = _along(builder, a, axis)
+    natural = getattr(np, ufunc).accumulate(np.ones(1, array.dtype)).dtype.name
+    terms = _typed(builder, array, dtype_named(builder, dtype, natural))
+    totals = allocate(builder, terms.shape, terms.dtype)
+    fill(builder, totals, terms)
+    rest = list(terms.shape)
+    rest[along] = builder.simplify(op("sub", rest[along], 1))
+    with nest(builder, totals.home, rest) as indices:
+        before = totals.at(indices).element
+        indices[along] = op("add", indices[along], 1)
+        cell = totals.at(indices)
+        put(builder, cell, parts_of(calculate(builder, ufunc, [before, cell.element], False)))
+    return totals
+
+
+handles(np.cumsum, method="cumsum")(partial(_scan, "add"))
+handles(np.cumprod, method="cumprod")(partial(_scan, "multiply"))
+
+
+@handles(np.ufunc.accumulate)
+def _accumulate(builder: Builder, ufunc: Value, array: Value, axis: Value = _FIRST_AXIS) -> Value:
+    name = ufunc_name(builder, ufunc)
+    if name not in ("add", "multiply", "minimum", "maximum"):
+        raise builder.refuse(f"cannot accumulate with `{name}`", "Write it as a loop")
+    return _scan(name, builder, array, axis)

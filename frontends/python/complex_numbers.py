@@ -1,0 +1,139 @@
+"""Complex arithmetic as arithmetic on pairs of floats."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import reduce
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from autotune.frontends.builder import Builder
+from autotune.frontends.python.arithmetic import operate
+from autotune.frontends.python.conversions import converted
+from autotune.frontends.python.values import Complex, Numeric, Scalar, dtype_of_parts, parts_of
+from autotune.ir.dtypes import COMPLEX_PARTS
+from autotune.ir.expr import Const, Expr, const, op
+
+Pair: TypeAlias = tuple[Expr, ...]
+_MOST_FACTORS = 8
+
+
+def _like(z: Pair, value: float) -> Expr:
+    return const(value, z[0].dtype)
+
+
+def _each(name: str, *operands: Pair) -> Pair:
+    return tuple(op(name, *parts) for parts in zip(*operands, strict=True))
+
+
+def _pick(test: Expr, then: Pair, otherwise: Pair) -> Pair:
+    return _each("select", (test, test), then, otherwise)
+
+
+def _multiply(z: Pair, w: Pair) -> Pair:
+    (a, b), (c, d) = z, w
+    return op("sub", op("mul", a, c), op("mul", b, d)), op("add", op("mul", a, d), op("mul", b, c))
+
+
+def _divide(z: Pair, w: Pair) -> Pair:
+    """Smith's method, which does not overflow in squaring the divisor."""
+
+    def scaled(a: Expr, b: Expr, large: Expr, small: Expr) -> Pair:
+        ratio = op("div", small, large)
+        size = op("add", large, op("mul", small, ratio))
+        top = op("add", a, op("mul", b, ratio)), op("sub", b, op("mul", a, ratio))
+        return _each("div", top, (size, size))
+
+    (a, b), (c, d) = z, w
+    wide = op("le", op("abs", d), op("abs", c))
+    quotient = _pick(wide, scaled(a, b, c, d), scaled(b, op("neg", a), d, op("neg", c)))
+    return _pick(_is_zero(w), _each("div", z, _each("abs", w)), quotient)
+
+
+def _equal(z: Pair, w: Pair) -> Expr:
+    return op("bitand", *_each("eq", z, w))
+
+
+def _is_zero(z: Pair) -> Expr:
+    return _equal(z, (_like(z, 0),) * 2)
+
+
+def _exp(z: Pair) -> Pair:
+    size = op("exp", z[0])
+    imag = op("select", op("eq", z[1], _like(z, 0)), z[1], op("mul", size, op("sin", z[1])))
+    return op("mul", size, op("cos", z[1])), imag
+
+
+def _log(z: Pair) -> Pair:
+    return op("log", op("hypot", *z)), op("atan2", z[1], z[0])
+
+
+def _sqrt(z: Pair) -> Pair:
+    half = _like(z, 0.5)
+    large = op("sqrt", op("mul", half, op("add", op("hypot", *z), op("abs", z[0]))))
+    small = op("div", op("mul", half, op("abs", z[1])), large)
+    real, imag = _pick(op("le", _like(z, 0), z[0]), (large, small), (small, large))
+    return _pick(_is_zero(z), (_like(z, 0), z[1]), (real, op("copysign", imag, z[1])))
+
+
+def _power(z: Pair, w: Pair) -> Pair:
+    one, zero = (_like(z, 1), _like(z, 0)), (_like(z, 0),) * 2
+    match w:
+        case Const(count), Const(0) if count in range(-_MOST_FACTORS, _MOST_FACTORS + 1):
+            product = reduce(_multiply, [z] * abs(int(count))) if count else one
+            return _divide(one, product) if count < 0 else product
+    of_zero = _pick(op("lt", zero[0], w[0]), zero, (_like(z, np.nan),) * 2)
+    return _pick(_is_zero(w), one, _pick(_is_zero(z), of_zero, _exp(_multiply(w, _log(z)))))
+
+
+_OPERATIONS: dict[str, Callable[..., Pair | Expr]] = {
+    "add": lambda z, w: _each("add", z, w),
+    "subtract": lambda z, w: _each("sub", z, w),
+    "multiply": _multiply,
+    "divide": _divide,
+    "power": _power,
+    "negative": lambda z: _each("neg", z),
+    "positive": lambda z: z,
+    "conjugate": lambda z: (z[0], op("neg", z[1])),
+    "square": lambda z: _multiply(z, z),
+    "reciprocal": lambda z: _divide((_like(z, 1), _like(z, 0)), z),
+    "exp": _exp,
+    "log": _log,
+    "sqrt": _sqrt,
+    "absolute": lambda z: op("hypot", *z),
+    "equal": _equal,
+    "not_equal": lambda z, w: op("not", _equal(z, w)),
+    "isnan": lambda z: op("bitor", *_each("ne", z, z)),
+}
+
+
+def common_dtype(numbers: Sequence[Numeric]) -> str:
+    """NumPy's promotion, in which Python's own numbers only decide the kind."""
+    dtypes = [dtype_of_parts(parts_of(number)) for number in numbers]
+    stand_ins: list[Any] = [
+        np.dtype(dtype).type(0).item() if number.weak else dtype
+        for number, dtype in zip(numbers, dtypes, strict=True)
+    ]
+    return str(np.result_type(*stand_ins).name)
+
+
+def calculate(builder: Builder, name: str, operands: Sequence[Numeric], python: bool) -> Numeric:
+    """`operate`, for complex operands too."""
+    reals = [operand for operand in operands if isinstance(operand, Scalar)]
+    if len(reals) == len(operands):
+        return operate(builder, name, reals, python)
+    if name not in _OPERATIONS:
+        raise builder.refuse(
+            f"`{name}` of complex numbers is not supported", "Work on `.real` and `.imag`"
+        )
+    dtype = common_dtype(operands)
+    assert dtype in COMPLEX_PARTS
+    pairs = [converted(builder, operand, dtype) for operand in operands]
+    weak = python and all(operand.weak for operand in operands)
+    if weak and name == "divide":
+        builder.require(op("not", _is_zero(pairs[1])), "division by zero")
+    result = _OPERATIONS[name](*pairs)
+    if isinstance(result, tuple):
+        return Complex(builder.simplify(result[0]), builder.simplify(result[1]), weak)
+    return Scalar.typed(result, weak)

@@ -1,0 +1,123 @@
+"""Answer questions at one set of sizes, and record what the answers assume of the sizes."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from autotune.ir.errors import KernelFault
+from autotune.ir.expr import Check, Const, Expr, Op, Sym, loads, op, subexpressions, symbols
+from autotune.ir.linear import Linear, Ranges, is_affine, linear
+from autotune.ir.nodes import Loop
+from autotune.ir.polyhedra import Formula, at_sizes, parameter_inequalities
+from autotune.ir.simplify import evaluate, non_negative, simplify, substitute
+from autotune.ir.tree import Path, map_own_expressions
+
+
+def non_affine_symbols(root: Expr) -> set[str]:
+    """The symbols whose values must be known for `i * n + j` or `i % n` to be affine."""
+    found: set[str] = set()
+    for expr in subexpressions(root):
+        if not isinstance(expr, Op | Check) or loads(expr):
+            continue
+        if expr.op == "mul" and not any(isinstance(arg, Const) for arg in expr.args):
+            found |= symbols(expr)
+        elif expr.op in ("floordiv", "mod"):
+            found |= symbols(expr.args[1])
+        elif expr.op in ("cast", "pow", "shl", "shr", "abs", "bitand", "bitor", "bitxor"):
+            found |= symbols(expr)
+    return found
+
+
+class Assumptions:
+    def __init__(self, sizes: Mapping[str, int], ranges: Ranges) -> None:
+        self.sizes = dict(sizes)
+        self.ranges = ranges
+        self._forms: dict[frozenset[tuple[Expr, int]], Linear] = {}
+        self._others: dict[Expr, None] = {}
+
+    @property
+    def inequalities(self) -> list[Expr]:
+        return [non_negative(form) for form in self._forms.values()]
+
+    @property
+    def conditions(self) -> list[Expr]:
+        return [*self.inequalities, *self._others]
+
+    @property
+    def equalities(self) -> list[Linear]:
+        """The forms that are assumed to be zero, each with both signs."""
+        forms = list(self._forms.values())
+        return [form for form in forms if form * -1 in forms]
+
+    def knows(self, expr: Expr) -> bool:
+        return symbols(expr) <= self.sizes.keys() and not loads(expr)
+
+    def assume(self, form: Linear) -> None:
+        """Rely on `form >= 0`. Of forms that differ by a constant, the tightest is enough."""
+        terms = frozenset(form.terms.items())
+        if not all(isinstance(atom, Sym) for atom in form.terms):
+            self._others[non_negative(form)] = None
+        elif (
+            form.interval(self.ranges)[0] < 0
+            and form.constant <= self._forms.get(terms, form).constant
+        ):
+            self._forms[terms] = form
+
+    def value(self, expr: Expr) -> int:
+        """The value of an expression over sizes, which is relied on from now on."""
+        value = evaluate(expr, self.sizes)
+        self.assume(linear(expr) - value)
+        self.assume(linear(expr) * -1 + value)
+        return value
+
+    def pinned(self, expr: Expr) -> Expr:
+        """The expression with values in place of the sizes that keep it from being affine."""
+        names = sorted(non_affine_symbols(expr) & self.sizes.keys())
+        return simplify(
+            substitute(expr, {n: Const(self.value(Sym(n))) for n in names}), self.ranges
+        )
+
+    def decide(self, condition: Expr, path: Path) -> bool | None:
+        """What a condition is wherever the path is reached; None if that varies."""
+        condition = self.pinned(condition)
+        if isinstance(condition, Const):
+            return bool(condition.value)
+        if not is_affine(condition):
+            return None
+        if self.knows(condition):
+            path = ()
+        path = tuple(
+            map_own_expressions(step, self.pinned) if isinstance(step, Loop) else step  # type: ignore[misc]
+            for step in path
+        )
+        if isinstance(condition, Op) and condition.op == "eq" and self.knows(condition):
+            gap = linear(condition.args[0]) - linear(condition.args[1])
+            sign = evaluate(gap.expr(), self.sizes)
+            for form in [gap - 1] if sign > 0 else [gap * -1 - 1] if sign else [gap, gap * -1]:
+                self.assume(form)
+            return sign == 0
+        if self.never(op("not", condition), path):
+            return True
+        return False if self.never(condition, path) else None
+
+    def never(self, condition: Expr, path: Path, otherwise: KernelFault | None = None) -> bool:
+        """Whether the condition is false wherever the path is reached; raises if surely not."""
+        formula = Formula()
+        formula.enter(path, hide=True)
+        formula.require(condition)
+        failing = formula.set().params()
+        if not at_sizes(failing, self.sizes).is_empty():
+            if otherwise and formula.exact:
+                raise otherwise
+            return False
+        for piece in failing.get_basic_sets():
+            forms = parameter_inequalities(piece)
+            unmet = [form for form in forms if evaluate(form.expr(), self.sizes) < 0]
+            # A relation between sizes holds for more calls than a bound on one of them.
+            unmet.sort(key=lambda form: -len(form.terms))
+            if unmet:
+                self.assume(unmet[0] * -1 - 1)
+            elif not piece.is_empty():
+                for name in sorted(formula.parameters):
+                    self.value(Sym(name))
+        return True
