@@ -76,7 +76,7 @@ def _version(source: CSource, call: Call, program: Program, target: Target) -> H
     def in_c(expr: Expr) -> Expr:
         return simplify(substitute(expr, {name: Const(n) for name, n in endless.items()}))
 
-    conditions = [op("eq", Sym(name), size) for name, size in program.sizes]
+    conditions: list[Expr] = [op("eq", Sym(name), size) for name, size in program.sizes]
     conditions += [*call.lifted.guards, *call.program.assumptions]
     rows = {name: in_c(count) for name, count in rows_used(call.program).items()}
     program = specialise(program, endless)

@@ -39,15 +39,20 @@ class Function:
     parameters: tuple[Parameter, ...]
     result: CType
     body: list[ast.stmt]
+    sites: Sequence[Site]
 
 
 class CFrame(Frame):
+    def __init__(self, function: Function, builder: CBuilder) -> None:
+        super().__init__(builder.outside)
+        self.sites = function.sites
+
     def site_of(self, node: ast.expr | ast.stmt) -> Site:
-        return getattr(node, "site", self.builder.site)
+        return self.sites[node.lineno] if hasattr(node, "lineno") else self.builder.site
 
 
 def _inlined(function: Function, builder: CBuilder, *args: Value) -> Value:
-    frame = CFrame(builder.outside)
+    frame = CFrame(function, builder)
     pairs = zip(function.parameters, args, strict=True)
     return frame.run(function.body, {p.variable.name: frame.held(p.name, v) for p, v in pairs})
 
@@ -80,7 +85,7 @@ class Translator(Statements):
         self._open.pop()
         body[:0] = self._prologue
         self.names, self.result, self._prologue = saved
-        return Function(name, site, parameters, result, body)
+        return Function(name, site, parameters, result, body, self.sites)
 
     def _parameter(self, node: Node) -> Parameter | None:
         with self.at(node):

@@ -39,7 +39,7 @@ def lift(
 
     def attempt(strides: Mapping[str, Sequence[Product]]) -> tuple[Lifted, CBuilder]:
         builder = CBuilder(function.site, sizes, strides)
-        return _Lifting(builder, types, lengths).run(function, strict_fp), builder
+        return _Lifting(function, builder, types, lengths).run(strict_fp), builder
 
     flat, builder = attempt({})
     found = {key: strides_of(seen, sizes) for key, seen in builder.flat_subscripts.items()}
@@ -57,6 +57,7 @@ def lift(
 class _Lifting:
     def __init__(
         self,
+        function: Function,
         builder: CBuilder,
         types: Mapping[str, ArgumentType],
         lengths: Mapping[str, int | None],
@@ -64,12 +65,13 @@ class _Lifting:
         self.builder = builder
         self.types = types
         self.lengths = lengths
-        self.frame = CFrame(builder.outside)
+        self.function = function
+        self.frame = CFrame(function, builder)
         self.row_shapes: dict[str, tuple[Expr, ...]] = {}
         self.declared_rows: dict[str, Expr] = {}
 
-    def run(self, function: Function, strict_fp: bool) -> Lifted:
-        builder, outside = self.builder, self.builder.outside
+    def run(self, strict_fp: bool) -> Lifted:
+        function, builder, outside = self.function, self.builder, self.builder.outside
         for parameter in function.parameters:
             value = self._array(parameter) if parameter.extents else self._number(parameter)
             self.frame.variables[parameter.variable.name] = value

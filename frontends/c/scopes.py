@@ -14,6 +14,7 @@ from pycparser import c_ast
 from autotune.frontends.c.parsing import Node, Unit
 from autotune.frontends.c.types import INT, CType, named_dtype
 from autotune.ir.errors import UnsupportedError
+from autotune.ir.expr import Site
 
 N = TypeVar("N", ast.expr, ast.stmt)
 
@@ -38,7 +39,8 @@ class Scopes:
         # A name stands for a variable, a type, or the syntax of a constant or a function.
         self.names: ChainMap[str, Variable | CType | Node] = ChainMap()
         self._declared: Counter[str] = Counter()
-        self._located = 0
+        # A node's line number is its place in this list, which also tells nested loops apart.
+        self.sites: list[Site] = []
 
     def refuse(self, problem: str, advice: str) -> UnsupportedError:
         return UnsupportedError(f"{self.site}: {problem}. {advice}.")
@@ -56,8 +58,8 @@ class Scopes:
         self.names = self.names.parents
 
     def located(self, node: N) -> N:
-        self._located += 1
-        vars(node).update(site=self.site, lineno=self._located, col_offset=0)
+        node.lineno, node.col_offset = len(self.sites), 0
+        self.sites.append(self.site)
         return node
 
     def unique(self, name: str) -> str:

@@ -207,6 +207,8 @@ class Expressions(ABC):
         )
 
     def item(self, owner: Value, key: Value) -> Value:
+        if isinstance(owner, Scalar) and not owner.weak:
+            owner = memory.as_array(self.builder, owner)
         if isinstance(owner, Array):
             return indexing.selected(self.builder, owner, key)
         if isinstance(owner, Static) and isinstance(owner.value, dict) and isinstance(key, Static):

@@ -71,7 +71,9 @@ def lift(
     outside = Surroundings(builder)
     parameters = {name: outside.argument(name, given) for name, given in types.items()}
     results: dict[str, None] = {}
-    value = PythonFrame(function, outside).run(body_of(function), parameters)
+    frame, body = PythonFrame(function, outside), body_of(function)
+    value = frame.run(body, parameters)
+    builder.site = frame.site_of(body[-1])
     returns = _returned(builder, value, results)
     program = builder.program(
         function.__name__, outside.arguments, outside.symbols, results, strict_fp

@@ -93,7 +93,7 @@ class Frame(Edges):
         match target:
             case ast.Name(name):
                 self.bind_name(name, value)
-            case ast.Subscript():
+            case ast.Subscript() | ast.Attribute(attr="real" | "imag"):
                 value, view = self.in_order([lambda: value, partial(self.view, target)])
                 assert isinstance(view, Array)
                 memory.assign(self.builder, view, value)
@@ -117,8 +117,10 @@ class Frame(Edges):
             return array
         return self.held("item", tuple(rows.item(Const(n)) for n in range(count)))
 
-    def view(self, node: ast.Subscript) -> Array:
+    def view(self, node: ast.Subscript | ast.Attribute) -> Array:
         with self.at(node):
+            if isinstance(node, ast.Attribute):
+                return memory.as_array(self.builder, self.value(node))
             owner, key = self.values([node.value, node.slice])
             if not isinstance(owner, Array):
                 raise self.builder.refuse(f"cannot store into {describe(owner)}", "Use an array")
@@ -134,7 +136,7 @@ class Frame(Edges):
                 memory.assign(self.builder, old, new, same_kind=True)
             else:
                 self.bind_name(node.target.id, new)
-        elif isinstance(node.target, ast.Subscript):
+        elif isinstance(node.target, ast.Subscript) or node.target.attr in ("real", "imag"):
             view = self.view(node.target)
             self.builder.naming = view.home if view.stored else "value"
             with self.builder.nested() as effects:

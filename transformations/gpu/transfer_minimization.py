@@ -93,6 +93,7 @@ class _Placement:
     def __init__(self, program: Program) -> None:
         self.program = program
         self.launches = [(s, path) for s, path in walk_paths(program.body) if _is_open_launch(s)]
+        self.written = written_names(tuple(launch for launch, _ in self.launches))
         buffered = {region.array for launch, _ in self.launches for region in launch.regions}
         self.homes = {
             name: container.storage
@@ -141,6 +142,8 @@ class _Placement:
         for name, side in wanted:
             if name in valid and side not in valid[name]:
                 valid[name] |= {side}
+                if side is self.homes[name] is Storage.HOST and name not in self.written:
+                    continue
                 region = self.region(name, only_written=side is Storage.HOST)
                 if not (
                     name in written_names(user) and overwrites(self.program, user, region, path)

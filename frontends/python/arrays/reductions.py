@@ -67,6 +67,7 @@ def _typed(builder: Builder, array: Array, dtype: str) -> Array:
 
 def _operand(builder: Builder, a: Value, axis: Value) -> tuple[Array, list[int]]:
     array = as_array(builder, a, masked=axis == NONE)
+    axis = axis if array.shape else NONE
     return array, list(range(array.rank)) if axis == NONE else axis_numbers(
         builder, axis, array.rank
     )
@@ -207,7 +208,7 @@ handles(np.std, method="std")(partial(_spread, True))
 
 
 def _along(builder: Builder, a: Value, axis: Value) -> tuple[Array, int]:
-    if axis == NONE:
+    if axis == NONE or not as_array(builder, a).shape:
         return flattened(builder, replace(as_array(builder, a), stored=False)), 0
     array = as_array(builder, a)
     if isinstance(axis, tuple):
@@ -225,7 +226,8 @@ def _position_of(
     is_best = [apply(builder, "equal", [array, best]), apply(builder, "not_equal", [array, array])]
     hit = as_array(builder, apply(builder, "bitwise_or", is_best)).parts[0]
     places = Array(array.shape, (axes(array.rank)[along],), mask=hit)
-    gone = range(as_array(builder, a).rank) if axis == NONE else [along]
+    rank = as_array(builder, a).rank
+    gone = range(rank) if axis == NONE or not rank else [along]
     return _shaped(builder, folded(builder, "minimum", places, [along]), gone, keepdims)
 
 

@@ -235,6 +235,8 @@ def reshaped(builder: Builder, array: Array, shape: Sequence[Expr]) -> Array:
     before = [builder.assumptions.value(extent) for _, extent in old]
     after = [builder.assumptions.value(extent) for _, extent in new]
     if math.prod(before) != math.prod(after) or min(after, default=0) < 0:
+        if all(any(builder.decide(op("eq", e, 0)) for e in side) for side in (array.shape, shape)):
+            return array.remapped(shape, subscripts)
         raise builder.refuse(
             f"cannot reshape extents {before} into {after}", "Check the sizes of the arguments"
         )
