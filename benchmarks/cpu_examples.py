@@ -4,17 +4,13 @@ Run from the repository's root: python -m benchmarks.cpu_examples
 """
 
 import argparse
-import copy
-import ctypes
 import statistics
-import subprocess
 import tempfile
 import time
 from pathlib import Path
 
-import numpy as np
-
 import autotune
+from benchmarks.contest import as_c, c_library, interleaved
 from examples import matmul, softmax, stencil, triangular
 
 # Each example with the sizes that its C twin takes before the same arguments.
@@ -24,37 +20,6 @@ EXAMPLES = [
     (softmax.softmax, softmax.inputs, lambda Y, X: X.shape),
     (triangular.rank_update, triangular.inputs, lambda C, A, alpha, beta: A.shape),
 ]
-
-
-def gcc_library(folder):
-    library = Path(folder, "loops.so")
-    source = Path(__file__).with_name("example_loops.c")
-    subprocess.run(
-        ["gcc", "-O3", "-march=native", "-shared", "-fPIC", source, "-o", library, "-lm"],
-        check=True,
-    )
-    return ctypes.CDLL(str(library))
-
-
-def as_c(value):
-    if isinstance(value, np.ndarray):
-        return ctypes.c_void_p(value.ctypes.data)
-    return ctypes.c_double(value) if isinstance(value, float) else ctypes.c_long(value)
-
-
-def interleaved(contestants, args, rounds):
-    """The median seconds of each. All start from the same data, and must agree on the result."""
-    times, results = [[] for _ in contestants], [None] * len(contestants)
-    for _ in range(rounds + 1):
-        for n, run in enumerate(contestants):
-            results[n] = copy.deepcopy(args)
-            began = time.perf_counter()
-            run(*results[n])
-            times[n].append(time.perf_counter() - began)
-    for result in results[1:]:
-        for found, expected in zip(result, results[0], strict=True):
-            np.testing.assert_allclose(found, expected, rtol=1e-4)
-    return [statistics.median(samples[1:]) for samples in times]
 
 
 def main(arguments=None):
@@ -68,7 +33,7 @@ def main(arguments=None):
         "| Kernel | gcc (ms) | Default (ms) | Tuned (ms) | Tuned over gcc | Tuning (s) |\n|---|--:|--:|--:|--:|--:|"
     )
     with tempfile.TemporaryDirectory() as folder:
-        library = gcc_library(folder)
+        library = c_library(Path(__file__).with_name("example_loops.c"), ["gcc"], folder)
         for kernel, inputs, sizes in EXAMPLES:
             args = inputs(options.size) if options.size else inputs()
             began = time.perf_counter()
@@ -84,7 +49,9 @@ def main(arguments=None):
                 autotune.build(kernel, args, target="cpu", schedule=s)
                 for s in (None, best.schedule)
             ]
-            seconds = interleaved([plain, *ours], args, options.rounds)
+            seconds = list(
+                interleaved(dict(enumerate([plain, *ours])), args, options.rounds).values()
+            )
             ratios.append(seconds[0] / seconds[2])
             cells = " | ".join(f"{1000 * s:.1f}" for s in seconds)
             print(f"| {kernel.__name__} | {cells} | {ratios[-1]:.1f}x | {spent:.0f} |", flush=True)

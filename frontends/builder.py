@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
+from typing import Any
 
 from autotune.ir.assumptions import Assumptions
 from autotune.ir.dead_code import without_dead_code
@@ -45,6 +46,8 @@ class Builder:
         # Every store that the user wrote, and the arrays that must take none: see `edges`.
         self.stores: list[tuple[str, Site]] = []
         self.frozen: dict[str, str] = {}
+        # The sums that the current statement has computed, with their terms.
+        self.sums: dict[Expr, Any] = {}
         # The arrays that NumPy would surely lay out in C order.
         self.contiguous: set[str] = set()
         # What a new array should be called: the variable that it is being assigned to.

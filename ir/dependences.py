@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 from functools import cache, lru_cache, reduce
@@ -146,6 +146,13 @@ def broken_dependence(
         maps = (p.formula().map(p.time, new) for p, new in zip(parts, new_times, strict=True))
         return reduce(lambda a, b: a.union(b), maps)
 
+    return turned_around(parts, retime, known)
+
+
+def turned_around(
+    parts: Sequence[Part], retime: Callable[[], IslMap], known: IslSet
+) -> Conflict | None:
+    """`retime` gives the map from old times to new ones. Without dependences it is never needed."""
     for conflict in dependences(parts, known):
         if not conflict.commutes:
             moved = conflict.pairs.apply_domain(retime()).apply_range(retime())

@@ -41,7 +41,7 @@ def isl_name(name: str) -> str:
     return "v" + name.encode().hex()
 
 
-def _ir_name(name: str) -> str:
+def ir_name(name: str) -> str:
     return bytes.fromhex(name[1:]).decode()
 
 
@@ -60,7 +60,7 @@ class Formula:
 
     @property
     def parameters(self) -> list[str]:
-        return [_ir_name(name) for name in self._names if name not in self._hidden]
+        return [ir_name(name) for name in self._names if name not in self._hidden]
 
     def require(self, condition: Expr) -> None:
         self._clauses.append(self._condition(condition, True))
@@ -208,7 +208,7 @@ def parameter_inequalities(convex: Any, atoms: Mapping[str, Expr] | None = None)
     for constraint in convex.remove_divs().get_constraints():
         named = {n: v.to_python() for n, v in constraint.get_coefficients_by_name().items()}
         constant = named.pop(1, 0)
-        terms = {(atoms or {}).get(_ir_name(n), Sym(_ir_name(n))): c for n, c in named.items()}
+        terms = {(atoms or {}).get(ir_name(n), Sym(ir_name(n))): c for n, c in named.items()}
         forms.append(Linear(terms, constant))
         if constraint.is_equality():
             forms.append(forms[-1] * -1)

@@ -208,6 +208,15 @@ def with_replaced(program: Program, old: Statement, *new: Statement) -> Program:
     return replace(program, body=splice(program.body, old, new))
 
 
+def with_siblings(program: Program, old: Body, new: Body) -> Program:
+    """Put `new` in place of the very tuple of statements `old`."""
+
+    def visit(body: Body) -> Body:
+        return new if body is old else tuple(map_bodies(statement, visit) for statement in body)
+
+    return replace(program, body=visit(program.body))
+
+
 def with_local(program: Program, old: Statement, new: Body, *declared: Container) -> Program:
     """Replace a statement by others that need containers, declared in the scope around it."""
     path = next(path for statement, path in walk_paths(program.body) if statement is old)

@@ -22,6 +22,8 @@ _FEWEST_SAMPLES, _MOST_SAMPLES = 3, 15
 # A candidate this many times slower than the best cannot win by any luck in timing.
 _HOPELESS = 3.0
 _MOST_ROUNDS = 15
+# A run this long is warm for nearly all of its time, and too dear to repeat.
+_LONG_SECONDS = 0.3
 
 
 class Bench:
@@ -112,9 +114,8 @@ class Bench:
         if first.seconds is None:
             return first
         # A device's first run also loads code, so only a long one on the CPU can be judged.
-        cold_but_clear = not binary.artifact.calls and first.seconds > max(
-            2 * _HOPELESS * best, 0.05
-        )
+        is_long = first.seconds > min(max(2 * _HOPELESS * best, 0.05), _LONG_SECONDS)
+        cold_but_clear = is_long and not binary.artifact.calls
         samples = [first.seconds if cold_but_clear else self._run(executable, deadline)]
         if samples[0] > _HOPELESS * best + 1e-4:
             reason = f"cut short at {samples[0] / best:.1f} times the best time so far"
@@ -122,7 +123,9 @@ class Bench:
         began = time.perf_counter()
         while len(samples) < _MOST_SAMPLES:
             spent = time.perf_counter() - began + samples[0]
-            if spent > _ENOUGH_SECONDS and (len(samples) >= _FEWEST_SAMPLES or spent > 1):
+            if spent > _ENOUGH_SECONDS and (
+                len(samples) >= _FEWEST_SAMPLES or spent > _LONG_SECONDS
+            ):
                 break
             samples.append(self._run(executable, deadline))
         return Measurement(Status.OK, tuple(samples))
@@ -134,12 +137,19 @@ class Bench:
         executables = [Executable(binary) for binary in binaries]
         began = time.perf_counter()
         checks = [self._checked_run(executable, deadline) for executable in executables]
-        samples: dict[int, list[float]] = {n: [] for n, c in enumerate(checks) if c.samples}
+        samples = {
+            n: [s for s in check.samples if s > _LONG_SECONDS and not binaries[n].artifact.calls]
+            for n, check in enumerate(checks)
+            if check.samples
+        }
         for turn in range(_MOST_ROUNDS):
+            enough = all(
+                len(s) >= _FEWEST_SAMPLES or sum(s) > _LONG_SECONDS for s in samples.values()
+            )
+            if enough and time.perf_counter() - began > budget:
+                break
             for n in sorted(samples, key=lambda n: (n + turn) % len(binaries)):
                 samples[n].append(self._run(executables[n], deadline))
-            if turn + 1 >= _FEWEST_SAMPLES and time.perf_counter() - began > budget:
-                break
         return [
             Measurement(Status.OK, tuple(samples[n])) if n in samples else c
             for n, c in enumerate(checks)

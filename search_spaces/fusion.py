@@ -11,17 +11,24 @@ from autotune.search_spaces.contractions import find_contraction
 from autotune.search_spaces.draft import Draft, outermost_loops
 from autotune.transformations import ArrayPrivatization, LoopFusion
 
+# How many loops back a partner is looked for.
+_REACH = 3
+
 
 def fuse_neighbours(draft: Draft, body: Body, welcome: Collection[Kind]) -> list[str]:
     """The outermost loops of the body after fusing. By default the result must be `welcome`."""
     names: list[str] = []
     for name in outermost_loops(body):
-        if names and _fuses(draft, names[-1], name, welcome):
-            fuse_neighbours(draft, draft.loop(names[-1]).body, welcome)
+        earlier = (
+            first for first in names[: -_REACH - 1 : -1] if _fuses(draft, first, name, welcome)
+        )
+        if host := next(earlier, None):
+            fuse_neighbours(draft, draft.loop(host).body, welcome)
         else:
             names.append(name)
     for name in names:
-        shrink_temporaries(draft, name)
+        for loop in find_all([draft.loop(name)], Loop):
+            shrink_temporaries(draft, loop.name)
     return names
 
 

@@ -62,7 +62,7 @@ class Executable:
         self.transfers: list[Transfer] = []
         path = binary.host.path()
         try:
-            self._entry = getattr(ctypes.CDLL(str(path)), ENTRY_POINT)
+            self.entry = getattr(ctypes.CDLL(str(path)), ENTRY_POINT)
         except OSError as error:
             raise SetupError(
                 f"cannot load {path}: {error}. Delete it, or set AUTOTUNE_CACHE."
@@ -106,17 +106,20 @@ class Executable:
         driver = Driver(self.device(), artifact.calls, resident) if artifact.calls else None
         callback = _DeviceCall(driver) if driver else None
         start = time.perf_counter()
-        fault = self._entry(addresses, numbers, callback)
+        fault = self.entry(addresses, numbers, callback)
         seconds = time.perf_counter() - start
         if driver:
             self.transfers = driver.transfers
             driver.finish()
             fault = fault & ~DEVICE_STOPPED or driver.fault
-        if fault & OUT_OF_MEMORY:
-            raise KernelFault("there is not enough memory for the kernel's temporary arrays")
         if fault:
-            raise artifact.checks[fault - 1].error()
+            raise self.error(fault)
         return seconds
+
+    def error(self, fault: int) -> KernelFault:
+        if fault & OUT_OF_MEMORY:
+            return KernelFault("there is not enough memory for the kernel's temporary arrays")
+        return self.artifact.checks[fault - 1].error()
 
     def time(self, arrays: Mapping[str, Any], sizes: Mapping[str, int]) -> float:
         if self.artifact.calls:

@@ -1,6 +1,7 @@
 """Legal rewrites of a program, one a file, and the schedules that they make up."""
 
 from autotune.transformations.accumulation import LocalAccumulation
+from autotune.transformations.affine_tiling import AffineTiling
 from autotune.transformations.base import Transformation
 from autotune.transformations.distribution import LoopDistribution
 from autotune.transformations.fusion import LoopFusion
@@ -28,11 +29,14 @@ from autotune.transformations.packing import Packing
 from autotune.transformations.padding import TilePadding
 from autotune.transformations.privatization import ArrayPrivatization
 from autotune.transformations.schedule import Schedule
+from autotune.transformations.sinking import LoopSinking
+from autotune.transformations.splitting import LoopSplitting
 from autotune.transformations.tiling import LoopTiling
 from autotune.transformations.unrolling import LoopUnrolling
 from autotune.transformations.vectorization import Vectorization
 
 __all__ = [
+    "AffineTiling",
     "ArrayPrivatization",
     "BlockCooperation",
     "BlockGrouping",
@@ -46,6 +50,8 @@ __all__ = [
     "LoopDistribution",
     "LoopFusion",
     "LoopInterchange",
+    "LoopSinking",
+    "LoopSplitting",
     "LoopTiling",
     "LoopUnrolling",
     "LoopWidening",

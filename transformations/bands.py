@@ -8,15 +8,18 @@ from dataclasses import dataclass, replace
 from autotune.ir.dependences import broken_dependence, context, whole
 from autotune.ir.domains import constraints, derive, substituted
 from autotune.ir.errors import IllegalScheduleError
-from autotune.ir.expr import Expr
+from autotune.ir.expr import Expr, Sym
 from autotune.ir.kernels import is_index_guard
 from autotune.ir.linear import Linear
-from autotune.ir.nodes import Body, If, Loop, Mode, Program
+from autotune.ir.nodes import Body, Container, If, Loop, Mode, Program, Statement
 from autotune.ir.tree import (
     Path,
     element_names,
     guarded,
+    local_names,
     locate,
+    map_statements,
+    replace_loads,
     substitute_in,
     with_replaced,
 )
@@ -97,3 +100,25 @@ def reorder(
     body: Body = substitute_in(part.body, old or {})
     nest = derive(list(new), forms, band.path).around(body, band.loops[-1].locals)
     return with_replaced(program, band.top, *nest)
+
+
+def with_suffix(
+    body: Body, private: tuple[Container, ...], suffix: str
+) -> tuple[Body, tuple[Container, ...]]:
+    """A copy of some statements and their locals, with new names for all that they declare."""
+    declared = {c.name for c in private} | local_names(body)
+
+    def renamed(containers: tuple[Container, ...]) -> tuple[Container, ...]:
+        return tuple(replace(c, name=f"{c.name}.{suffix}") for c in containers)
+
+    def relabelled(statement: Statement) -> list[Statement]:
+        if not isinstance(statement, Loop):
+            return [statement]
+        name = f"{statement.name}.{suffix}"
+        inner = substitute_in(statement.body, {statement.name: Sym(name)})
+        return [replace(statement, name=name, body=inner, locals=renamed(statement.locals))]
+
+    body = replace_loads(
+        body, lambda x: replace(x, array=f"{x.array}.{suffix}") if x.array in declared else x
+    )
+    return map_statements(body, relabelled), renamed(private)

@@ -1,21 +1,28 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from itertools import pairwise
 
 from autotune.ir.dependences import Part, broken_dependence, context
 from autotune.ir.errors import IllegalScheduleError
 from autotune.ir.expr import ONE, ZERO, Expr, Sym, can_fail, loads, op
-from autotune.ir.nodes import Body, Loop, Program
+from autotune.ir.nodes import Assign, Body, If, Loop, Program, Statement, While
 from autotune.ir.simplify import simplify
-from autotune.ir.tree import guarded, siblings, splice, substitute_in, written_names
+from autotune.ir.tree import (
+    guarded,
+    siblings,
+    substitute_in,
+    touched_names,
+    walk,
+    with_siblings,
+    written_names,
+)
 from autotune.transformations.bands import serial_loop
 from autotune.transformations.base import LoopName, Transformation, require, require_between
 
 
 @dataclass(frozen=True)
 class LoopFusion(Transformation):
-    """Merge a loop into the one just before it, running `shift` iterations behind."""
+    """Merge a loop into an earlier one, running `shift` iterations behind. What lies between steps aside."""
 
     first: LoopName
     second: LoopName
@@ -25,9 +32,21 @@ class LoopFusion(Transformation):
         require_between(self.shift, -1024, 1024, "the shift")
         first, path = serial_loop(program, self.first)
         second, _ = serial_loop(program, self.second)
+        row = siblings(program, path)
         require(
-            (first, second) in pairwise(siblings(program, path)),
-            f"loop `{second.name}` does not directly follow `{first.name}`",
+            second in row[row.index(first) + 1 :],
+            f"loop `{second.name}` does not follow `{first.name}`",
+        )
+        ahead: Body = ()
+        staying: Body = ()
+        for statement in row[row.index(first) + 1 : row.index(second)]:
+            if _are_apart(statement, (first, *staying)):
+                ahead += (statement,)
+            else:
+                staying += (statement,)
+        require(
+            _are_apart(second, staying),
+            f"loop `{second.name}` needs what comes after `{first.name}`",
         )
         bounds = (first.start, first.stop, second.start, second.stop)
         changed = written_names((first, second))
@@ -54,7 +73,20 @@ class LoopFusion(Transformation):
         stop = simplify(op("max", first.stop, moved.stop))
         body = _within(first, index, start, stop) + _within(moved, index, start, stop)
         fused = Loop(first.name, start, stop, body, first.locals + second.locals)
-        return replace(program, body=splice(splice(program.body, second, ()), first, [fused]))
+        start_at, stop_at = row.index(first), row.index(second) + 1
+        new = (*row[:start_at], *ahead, fused, *staying, *row[stop_at:])
+        return with_siblings(program, row, new)
+
+
+def _are_apart(statement: Statement, others: Body) -> bool:
+    """Whether their order cannot matter. Transfers and kernels are never moved."""
+    own = (statement,)
+    plain = all(isinstance(s, Assign | Loop | If | While) for s in walk((statement, *others)))
+    return not others or (
+        plain
+        and written_names(own).isdisjoint(touched_names(others))
+        and written_names(others).isdisjoint(touched_names(own))
+    )
 
 
 def _within(loop: Loop, index: Sym, start: Expr, stop: Expr) -> Body:

@@ -102,16 +102,14 @@ def _version(source: CSource, call: Call, program: Program, target: Target) -> H
                 writer.line(
                     f"if ({starts[0]} < {ends[pair[1]]} && {starts[1]} < {ends[pair[0]]}) return 0;"
                 )
-        temporaries = [c for c in passed_containers(program) if c.shape and c in program.locals]
         arguments = [
             "result" if c.name in program.results else writer.name(c.name)
             for c in passed_containers(program)
         ]
         arguments += [str(endless.get(name) or writer.name(name)) for name in program.symbols]
-        writer.line("int fault = 0;")
-        with writer.heap(temporaries):
-            writer.line(f"fault = {writer.name(program.name)}body({', '.join([*arguments, '0'])});")
-        writer.line("if (fault) abort();")
+        writer.line(
+            f"if ({writer.name(program.name)}body({', '.join([*arguments, '0'])})) abort();"
+        )
         writer.line("return 1;")
     return writer
 

@@ -10,6 +10,7 @@ from typing import Any, ClassVar
 
 from autotune.ir.errors import DatabaseError, IllegalScheduleError, UsageError
 from autotune.ir.nodes import Program
+from autotune.kernels.shortcuts import MISSED, Shortcuts
 from autotune.kernels.source import COMPILING, Call, PythonSource, Source
 from autotune.kernels.variants import (
     compile_schedule,
@@ -55,21 +56,27 @@ class Kernel:
         self.db = db
         self._generation = Kernel.generation
         self._by_size: dict[object, Executable] = {}
+        self._shortcuts = Shortcuts()
         self._generic: dict[tuple[Program, Schedule], Executable] = {}
 
     def __reduce__(self) -> str:
         return self.__qualname__
 
     def __call__(self, *args: Any, **keywords: Any) -> Any:
-        call = self.definition.bind(args, keywords)
         if self._generation != Kernel.generation or len(self._by_size) > _MOST_REMEMBERED:
-            self._generation, self._by_size = Kernel.generation, {}
+            self._generation, self._by_size, self._shortcuts = Kernel.generation, {}, Shortcuts()
+        if not keywords and (result := self._shortcuts.run(args)) is not MISSED:
+            return result
+        call = self.definition.bind(args, keywords)
         key = call.lifted.program, tuple(call.sizes.values())
         executable = self._by_size.get(key)
         if executable is None or not call.meets(executable.artifact.assumptions):
             with COMPILING:
                 executable = self._by_size[key] = self._compile(call)
-        return run(executable, call)
+        result = run(executable, call)
+        if not keywords:
+            self._shortcuts.learn(executable, call, args, self.definition.signature)
+        return result
 
     def _compile(self, call: Call) -> Executable:
         target = call.target(self.target)
@@ -101,6 +108,7 @@ class Built:
         self.target = target
         self.schedule = schedule
         self._executables: dict[Program, Executable] = {}
+        self._shortcuts = Shortcuts()
         self._latest = self._executable(call)
         self.source = self._latest.artifact.source
         self.host_source = self._latest.artifact.host_source
@@ -112,11 +120,16 @@ class Built:
         return self._latest.transfers
 
     def __call__(self, *args: Any, **keywords: Any) -> Any:
+        if not keywords and (result := self._shortcuts.run(args)) is not MISSED:
+            return result
         call = self.definition.bind(args, keywords)
         call.require_usable(self.target)
         self._latest = executable = self._executable(call)
         self.target.require_device()
-        return run(executable, call)
+        result = run(executable, call)
+        if not keywords and not self.target.gpu:
+            self._shortcuts.learn(executable, call, args, self.definition.signature)
+        return result
 
     def _executable(self, call: Call) -> Executable:
         with COMPILING:

@@ -64,10 +64,12 @@ def run(executable: Executable, call: Call) -> Any:
     with callers_stream(arguments.originals.values()), arguments.contiguous(written) as arrays:
         made = executable.temporaries(arrays, arguments.sizes)
         executable.run(arrays | made, arguments.sizes)
-    return _returned(call.lifted.returns, made, call)
+    return returned(call.lifted.returns, made, arguments.originals, arguments.on_device)
 
 
-def _returned(shape: ReturnShape, made: Mapping[str, Any], call: Call) -> Any:
+def returned(
+    shape: ReturnShape, made: Mapping[str, Any], given: Mapping[str, Any], on_device: bool
+) -> Any:
     match shape:
         case Fixed(value):
             return value
@@ -77,7 +79,7 @@ def _returned(shape: ReturnShape, made: Mapping[str, Any], call: Call) -> Any:
                 array = array.view(np.result_type(array, 1j))[..., 0]
             if scalar:
                 return array.item() if weak else array[()]
-            return cupy_module().asarray(array) if call.arguments.on_device else array
+            return cupy_module().asarray(array) if on_device else array
         case Returned(name):
-            return call.arguments.originals[name]
-    return tuple(_returned(item, made, call) for item in shape)
+            return given[name]
+    return tuple(returned(item, made, given, on_device) for item in shape)

@@ -91,7 +91,7 @@ class Search:
         """Whether there is time for more than the final round. The default is always tried."""
         if self.settings.timeout is None or not self.trials:
             return True
-        reserve = self._final_budget() + 4 * _FINALISTS * self.best_seconds
+        reserve = self._final_budget() + (_FINALISTS + 2) * self.best_seconds
         return time.monotonic() - self.settings.began + reserve < self.settings.timeout
 
     def _deadline(self, slowest: float) -> float:

@@ -58,11 +58,14 @@ def parse(declarations: Sequence[Declaration], name: str | None, path: Path) -> 
     tokens = (token for declaration in needed for token in declaration.tokens)
     lines = [(site, [t.text for t in line]) for site, line in groupby(tokens, lambda t: t.site)]
     sites = [site for site, _ in lines]
+    parser = c_parser.CParser()
     try:
-        tree = c_parser.CParser().parse("\n".join(" ".join(words) for _, words in lines), "")
+        tree = parser.parse("\n".join(" ".join(words) for _, words in lines), "")
     except (c_parser.ParseError, AssertionError, AttributeError, ValueError) as error:
         place = re.match(r":(\d+)(?::\d+)?: *(.*)", str(error))
-        site = sites[int(place[1]) - 1] if place else function.tokens[0].site
+        # Some of pycparser's messages name no line, but its lexer knows how far it got.
+        line = int(place[1]) if place else getattr(parser.clex, "_lineno", 1)
+        site = sites[min(line, len(sites)) - 1]
         detail = place[2] if place else str(error).strip(": ")
         raise UnsupportedError(
             f"{site}: this is not standard C ({detail}). Mend it, or avoid the compiler's extension."

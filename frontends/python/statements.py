@@ -50,7 +50,9 @@ class Frame(Edges):
             afterwards.append(live_before([statement], afterwards[-1]))
         for statement in body:
             with self.at(statement):
+                self.builder.sums = {}
                 self.statement(statement, afterwards.pop())
+                self.builder.sums = {}
 
     def statement(self, node: ast.stmt, live: set[str]) -> None:
         match node:
@@ -86,6 +88,7 @@ class Frame(Edges):
         value = self.value(source)
         if len(targets) > 1 or isinstance(value, tuple):
             value = self.held(name, value)
+            self.builder.sums = {}
         for target in targets:
             self.bind(target, value)
 

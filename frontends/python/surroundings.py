@@ -89,7 +89,9 @@ class Surroundings:
             value = read()
         except (LookupError, AttributeError, ValueError):
             raise self.builder.refuse(f"`{name}` is not defined", "Check its spelling") from None
-        self.watches.append(Watch(read, value))
+        # Every call looks at each watch, so a name that is used often gets only one.
+        if not any(_same_place(read, watch.read) for watch in self.watches):
+            self.watches.append(Watch(read, value))
         return self.constant(name, value)
 
     def constant(self, name: str, value: Any) -> Value:
@@ -131,3 +133,11 @@ class Surroundings:
         return self._array(
             unique, ArrayType(array.dtype.name, array.ndim, False, array.flags.c_contiguous)
         )
+
+
+def _same_place(first: Any, second: Any) -> bool:
+    def place(read: Any) -> list[object]:
+        parts = (getattr(read.func, "__self__", None), *read.args)
+        return [part if isinstance(part, str | int) else (id(part),) for part in parts]
+
+    return isinstance(second, partial) and place(first) == place(second)

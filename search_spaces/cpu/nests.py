@@ -3,44 +3,52 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
-from itertools import islice, permutations
+from itertools import islice, permutations, product
 
 from autotune.ir.dependences import Kind, accesses
-from autotune.ir.dtypes import itemsize
-from autotune.ir.expr import symbols
+from autotune.ir.expr import Sym, symbols
 from autotune.ir.limits import CpuLimits
 from autotune.ir.nodes import Body, Loop
-from autotune.ir.tree import find_all
+from autotune.ir.tree import find_all, locate, loops_of
 from autotune.search_spaces.contractions import find_contraction
+from autotune.search_spaces.cpu.leaves import leaf, leaves_of, side_by_side, vectors
 from autotune.search_spaces.cpu.register_tiles import register_tiles
+from autotune.search_spaces.cpu.skewed_tiles import is_promising, plan_for, skewed_tiles
 from autotune.search_spaces.cpu.threads import can_thread, is_uneven, is_worth_threads
 from autotune.search_spaces.draft import Draft, up_to
 from autotune.search_spaces.fusion import fuse_neighbours
 from autotune.transformations import (
     LoopInterchange,
+    LoopSplitting,
     LoopTiling,
-    LoopUnrolling,
     Multithreading,
-    Vectorization,
 )
+from autotune.transformations.normal_form.loops import by_stride, stride_cost
+from autotune.transformations.splitting import SIDES
 
+_LEAST_SKEWED_WORK = 5000
+_WELCOME = (Kind.MAP, Kind.REDUCE)
 _TILE_SIZES = (4, 8, 16, 32, 64, 128, 256, 512, 1024)
 
 
 def cpu_body(draft: Draft, body: Body, cpu: CpuLimits, may_thread: bool = True) -> None:
-    for name in fuse_neighbours(draft, body, (Kind.MAP, Kind.REDUCE)):
+    for name in fuse_neighbours(draft, body, _WELCOME):
         cpu_nest(draft, name, cpu, may_thread)
 
 
 def cpu_nest(draft: Draft, name: str, cpu: CpuLimits, may_thread: bool = True) -> None:
     band = draft.band(name)
+    may_skew = may_thread and "." not in name.rstrip(".0123456789")
     if nest := find_contraction(band, draft.trips):
         rule = partial(register_tiles, nest=nest, cpu=cpu, may_thread=may_thread)
         roomy = min(map(draft.trips, (nest.rows, nest.columns))) >= 4 and draft.work(name) > 20_000
         wanted = draft.allows(rule) and draft.wants(f"{name}:register tiles", roomy, cautious=roomy)
         if wanted and draft.attempt_rule(rule):
             return
+    if (may_skew and _skewed(draft, name, cpu)) or _split(draft, band, cpu, may_thread):
+        return
     order = _tiled(draft, _ordered(draft, [loop.name for loop in band]))
     is_leaf = not find_all(band[-1].body, Loop)
     threaded = _thread_loop(draft, order, cpu) if may_thread else None
@@ -53,9 +61,15 @@ def cpu_nest(draft: Draft, name: str, cpu: CpuLimits, may_thread: bool = True) -
             order[-1:], threaded = [f"{threaded}.o", f"{threaded}.i"], f"{threaded}.o"
             order = order[-1:]
     if is_leaf:
-        threaded = _leaf(draft, order, cpu, threaded)
+        if leaf(draft, order, cpu) and threaded == order[-2]:
+            threaded = f"{threaded}.o"
     else:
-        cpu_body(draft, draft.loop(order[-1]).body, cpu, may_thread and not threaded)
+        inner = fuse_neighbours(draft, draft.loop(order[-1]).body, _WELCOME)
+        if side_by_side(draft, order[-1], cpu):
+            threaded = f"{threaded}.o" if threaded == order[-1] else threaded
+        else:
+            for nested in inner:
+                cpu_nest(draft, nested, cpu, may_thread and not threaded)
     if threaded:
         chunks = (0, 1, 4, 16, 64)
         default = max(draft.trips(threaded) // (32 * cpu.cores), 1) * is_uneven(
@@ -65,6 +79,66 @@ def cpu_nest(draft: Draft, name: str, cpu: CpuLimits, may_thread: bool = True) -
         is_map = draft.verdict(threaded).kind is Kind.MAP
         chunk = draft.choose(f"{threaded}:chunk", chunks, default, cautious=True) if is_map else 0
         draft.attempt(Multithreading(threaded, chunk))
+
+
+def _skewed(draft: Draft, name: str, cpu: CpuLimits) -> bool:
+    if draft.work(name) < _LEAST_SKEWED_WORK or draft.verdict(name).kind is not Kind.FOR:
+        return False
+    if not (plan := plan_for(replace(draft.program, sizes=()), name)):
+        return False
+    inner = leaves_of(draft.loop(name))
+    has_vectors = any(draft.verdict(loop.name).kind is not Kind.FOR for loop in inner)
+    promising = is_promising(draft, name, plan, cpu, has_vectors)
+    rule = partial(skewed_tiles, name=name, plan=plan, cpu=cpu, has_vectors=has_vectors)
+    if not (draft.wants(f"{name}:skewed tiles", promising) and draft.attempt_rule(rule)):
+        return False
+    made = [s for s in find_all(draft.program.body, Loop) if s.name.startswith(f"{name}.")]
+    points = [s for s in made if s.name.startswith(f"{name}.p")]
+    nested = {inner.name for s in points for inner in find_all(s.body, Loop)}
+    for top in (s for s in points if s.name not in nested):
+        nest = find_contraction(draft.band(top.name), draft.trips)
+        if not (
+            nest
+            and draft.attempt_rule(partial(register_tiles, nest=nest, cpu=cpu, may_thread=False))
+        ):
+            for loop in leaves_of(top):
+                if stride_cost(loop.name, loop.body) < 8 * len(accesses(loop.body)):
+                    vectors(draft, loop.name, cpu)
+    for loop in made:
+        is_second = loop.name == f"{name}.t1" or loop.name.startswith(f"{name}.t1.")
+        if (
+            is_second
+            and draft.knobs.get(f"{name}:wavefront")
+            and draft.verdict(loop.name).kind is Kind.MAP
+        ):
+            draft.attempt(Multithreading(loop.name, 1))
+    return True
+
+
+def _split(draft: Draft, band: Sequence[Loop], cpu: CpuLimits, may_thread: bool) -> bool:
+    """A loop may be sequential only because one iteration changes a pivot that the others read."""
+    for loop in band:
+        pivots = [outer.name for outer in loops_of(locate(draft.program, loop.name)[1])]
+        found = accesses(loop.body)
+        meeting = {
+            theirs.name
+            for write, read in product((a for a in found if a.writes), found)
+            if write.load.array == read.load.array
+            for ours, theirs in zip(write.load.args, read.load.args, strict=True)
+            if ours == Sym(loop.name) and isinstance(theirs, Sym) and theirs.name in pivots
+        }
+        if not meeting or draft.verdict(loop.name).kind is not Kind.FOR:
+            continue
+        step = LoopSplitting(loop.name, min(meeting))
+        after = draft.preview(step)
+        frees = after and after.verdict(f"{loop.name}.after").kind is Kind.MAP
+        if frees and draft.wants(f"{loop.name}:split", True, cautious=True):
+            draft.add(step)
+            tops = [f"{loop.name}.{side}" for side in SIDES] if loop is band[0] else [band[0].name]
+            for name in tops:
+                cpu_nest(draft, name, cpu, may_thread)
+            return True
+    return False
 
 
 def _ordered(draft: Draft, names: list[str]) -> list[str]:
@@ -77,7 +151,10 @@ def _ordered(draft: Draft, names: list[str]) -> list[str]:
         for order in permutations(inner)
         if list(order) == inner or draft.preview(LoopInterchange(order))
     }
-    order = legal[draft.choose(f"{names[0]}:order", legal, " ".join(inner), cautious=True)]
+    # Fusion may have made a perfect nest of loops that normalisation could not reorder.
+    best = " ".join(by_stride(draft.band(inner[0])[: len(inner)]))
+    default = best if best in legal else " ".join(inner)
+    order = legal[draft.choose(f"{names[0]}:order", legal, default, cautious=True)]
     draft.attempt(LoopInterchange(order))
     return [*outer, *order]
 
@@ -115,44 +192,3 @@ def _thread_loop(draft: Draft, order: Sequence[str], cpu: CpuLimits) -> str | No
     default = wide[0] if wide and is_worth_threads(draft.work(wide[0]), cpu) else "none"
     chosen = draft.choose(f"{order[0]}:threads", ("none", *candidates), default)
     return None if chosen == "none" else chosen
-
-
-def _leaf(draft: Draft, order: Sequence[str], cpu: CpuLimits, threaded: str | None) -> str | None:
-    """Jam the loop around the innermost one into it, then vectorise. Gives the loop for threads."""
-    inner = order[-1]
-    found = accesses(draft.loop(inner).body)
-    jam = 1
-    if len(order) > 1 and draft.verdict(inner).kind is not Kind.FOR:
-        around = order[-2]
-
-        def jammed(factor: int) -> tuple[LoopTiling, LoopInterchange, LoopUnrolling]:
-            lanes = f"{around}.i"
-            return (
-                LoopTiling((around,), (factor,)),
-                LoopInterchange((inner, lanes)),
-                LoopUnrolling(lanes, factor),
-            )
-
-        reuses = any(inner in symbols(a.load) and around not in symbols(a.load) for a in found)
-        if draft.preview(*jammed(4)):
-            jam = draft.choose(
-                f"{around}:jam", (1, 2, 4, 8), 4 if reuses and draft.trips(around) >= 16 else 1
-            )
-        if jam > 1 and draft.attempt(*jammed(jam)) and threaded == around:
-            threaded = f"{around}.o"
-    size = max(
-        (itemsize(a.load.dtype) for a in found if inner in symbols(a.load) and a.load.args),
-        default=8,
-    )
-    register = cpu.vector_bytes // size
-    if draft.preview(Vectorization(inner, register)):
-        # Several partial sums hide the latency of an addition.
-        is_sum = draft.verdict(inner).kind is Kind.REDUCE and draft.trips(inner) >= 16 * register
-        registers = draft.choose(
-            f"{inner}:vector registers", (0, 1, 2, 4), max(4 // jam, 1) if is_sum else 1
-        )
-        if registers and draft.attempt(Vectorization(inner, min(register * registers, 128))):
-            return threaded
-    if (factor := draft.choose(f"{inner}:unroll", (1, 2, 4, 8), 1)) > 1:
-        draft.attempt(LoopUnrolling(inner, factor))
-    return threaded

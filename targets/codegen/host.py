@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 
 from autotune.ir.dependences import classify
@@ -22,7 +22,7 @@ from autotune.ir.nodes import (
     Transfer,
 )
 from autotune.ir.simplify import evaluate, simplify
-from autotune.ir.tree import checks_in, find_all, locate, walk_paths, written_names
+from autotune.ir.tree import checks_in, find_all, locate, touched_names, walk_paths, written_names
 from autotune.targets.codegen.device_calls import DeviceCallWriter
 from autotune.targets.codegen.expressions import bare
 from autotune.targets.codegen.helpers import C_TYPES
@@ -36,6 +36,15 @@ OUT_OF_MEMORY = 1 << 29
 DEVICE_STOPPED = 1 << 30
 
 _MOST_STACK_BYTES = 16 * 1024
+# Plain malloc, because glibc does not reuse the memory that aligned_alloc gave until much later.
+_ALLOCATE = """static inline void *allocate(size_t bytes) {
+  char *raw = malloc(bytes + 64 + sizeof raw);
+  if (!raw) return 0;
+  char **start = (char **)(((size_t)raw + sizeof raw + 63) / 64 * 64);
+  start[-1] = raw;
+  return start;
+}
+static inline void release(void *start) { if (start) free(((char **)start)[-1]); }"""
 _VECTOR_MATH = (
     *("exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "pow", "cbrt", "hypot", "erf"),
     *("erfc", "sin", "cos", "tan", "asin", "acos", "atan", "atan2", "sinh", "cosh", "tanh"),
@@ -45,13 +54,14 @@ _VECTOR_MATH = (
 
 def passed_containers(program: Program) -> list[Container]:
     """What the entry point gets the addresses of, in order."""
-    kept = (c for c in program.locals if c.shape or c.name in program.results)
+    mirrored = bool(find_all(program.body, Launch))
+    kept = (c for c in program.locals if (c.shape and mirrored) or c.name in program.results)
     return [*program.arguments, *kept]
 
 
 def _on_heap(container: Container) -> bool:
     size = container.elements
-    return not (
+    return bool(container.shape) and not (
         isinstance(size, Const) and 0 < size.value * itemsize(container.dtype) <= _MOST_STACK_BYTES
     )
 
@@ -101,9 +111,28 @@ class HostWriter(StatementWriter):
         parameters = [*self._parameters(passed, program.symbols, body), "device_call *device"]
         with self.braces(f"static int {self.name(program.name)}body({', '.join(parameters)})"):
             self.line("int fault = 0;")
-            with self.heap(self._heap_locals(body)):
-                self.block(body, [c for c in program.locals if c not in passed])
+            private = [c for c in program.locals if c not in passed]
+            self.block((), private)
+            self._with_lifetimes(body, [c for c in private if _on_heap(c)])
             self.line("return fault;")
+
+    def _with_lifetimes(self, body: Body, large: list[Container]) -> None:
+        """Like NumPy, hold a temporary only from the first statement that needs it to the last."""
+        used = [touched_names((statement,)) for statement in body]
+        live: list[Container] = []
+        for position, statement in enumerate(body):
+            later = frozenset[str]().union(*used[position + 1 :])
+            new = [c for c in large if c.name in used[position] and c not in live]
+            live += new
+            self._allocate(new)
+            with (
+                self.braces("if (fault != OUT_OF_MEMORY)") if live else nullcontext(),
+                self.heap(self._heap_locals((statement,))),
+            ):
+                self.statement(statement)
+            for container in [c for c in live if c.name not in later]:
+                self.line(f"release({self.name(container.name)});")
+                live.remove(container)
 
     def _entry_point(self) -> None:
         arguments = []
@@ -138,22 +167,23 @@ class HostWriter(StatementWriter):
     def heap(self, containers: list[Container], in_team: bool = False) -> Iterator[None]:
         """Allocate once what every iteration needs. Without memory, the work is skipped."""
         names = [self.name(container.name) for container in containers]
-        for container, name in zip(containers, names, strict=True):
-            # Extents count as at least 1: a failed index check falls back on element 0.
-            c_type = C_TYPES[container.dtype]
-            size = self.value(simplify(fold("mul", [op("max", e, 1) for e in container.shape])))
-            self.line(
-                f"{c_type} *restrict {name} = aligned_alloc(64, (sizeof({c_type}) * {size} + 63) / 64 * 64);"
-            )
-        if names:
-            self.line(f"if (!({' && '.join(names)})) fault = OUT_OF_MEMORY;")
+        self._allocate(containers)
         if names and not in_team:
             with self.braces("else"):
                 yield
         else:
             yield
         for name in names:
-            self.line(f"free({name});")
+            self.line(f"release({name});")
+
+    def _allocate(self, containers: list[Container]) -> None:
+        for container in containers:
+            name, c_type = self.name(container.name), C_TYPES[container.dtype]
+            # Extents count as at least 1: a failed index check falls back on element 0.
+            size = self.value(simplify(fold("mul", [op("max", e, 1) for e in container.shape])))
+            self.types["allocate"] = _ALLOCATE
+            self.line(f"{c_type} *restrict {name} = allocate(sizeof({c_type}) * ({bare(size)}));")
+            self.line(f"if (!{name}) fault = OUT_OF_MEMORY;")
 
     def declare(self, container: Container) -> None:
         if not container.shape:

@@ -6,17 +6,18 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from autotune.ir.dtypes import FLOATS, INDEX
-from autotune.ir.expr import REDUCTIONS, Check, Expr, Op, can_fail, fold, op, symbols
+from autotune.ir.expr import REDUCTIONS, Check, Expr, Op, can_fail, fold, op, rewrite, symbols
 from autotune.ir.linear import interval
 from autotune.ir.nodes import Assign, Body, If, Program, Statement
-from autotune.ir.tree import find_all, loops_of, map_statements, splice, walk_paths
+from autotune.ir.tree import find_all, loops_of, map_expressions, map_statements, splice, walk_paths
 
 # This many added 2^40 times, more often than any call can, still fit in 64 bits.
 _SMALL = 2**20
 
 
 def with_reductions(program: Program) -> Program:
-    body = _unchecked_counters(program, map_statements(program.body, _as_extreme))
+    body = map_expressions(program.body, lambda expr: rewrite(expr, _chosen_extreme))
+    body = _unchecked_counters(program, map_statements(body, _as_extreme))
     for statement, path in list(walk_paths(body)):
         if isinstance(statement, Assign) and not statement.combine:
             if program.strict_fp and statement.target.dtype in FLOATS:
@@ -25,6 +26,16 @@ def with_reductions(program: Program) -> Program:
             if update := _as_update(statement, repeats):
                 body = splice(body, statement, [update])
     return replace(program, body=body)
+
+
+def _chosen_extreme(expr: Expr) -> Expr:
+    """C's `a < b ? a : b` is a minimum. With floats, `<=` would treat NaN and zeros otherwise."""
+    match expr:
+        case Op("select", (Op("lt" | "le" as test, (left, right)), then, otherwise)):
+            exact = test == "lt" or expr.dtype not in FLOATS
+            if exact and {left, right} == {then, otherwise} and not can_fail(expr):
+                return op("min" if then == left else "max", otherwise, then)
+    return expr
 
 
 def _as_extreme(statement: Statement) -> list[Statement]:

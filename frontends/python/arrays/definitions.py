@@ -46,10 +46,11 @@ def _cholesky(a: Any) -> Any:
     lower = np.tril(a[:, :] * 1.0)
     for i in range(len(a)):
         for j in range(i):
-            lower[i, j] = (lower[i, j] - np.vdot(lower[j, :j], lower[i, :j])) / lower[j, j]
-        rest = (lower[i, i] - np.vdot(lower[i, :i], lower[i, :i])).real
-        assert not rest <= 0
-        lower[i, i] = np.sqrt(rest)
+            lower[i, j] -= np.vdot(lower[j, :j], lower[i, :j])
+            lower[i, j] /= lower[j, j]
+        lower[i, i] -= np.vdot(lower[i, :i], lower[i, :i])
+        lower[i, i] = np.sqrt(lower[i, i].real)
+    assert np.all(np.diagonal(lower).real > 0)
     return lower
 
 

@@ -31,7 +31,10 @@ from autotune.ir.expr import (
     Load,
     Op,
     Sym,
+    can_fail,
+    const,
     loads,
+    op,
     rewrite,
     subexpressions,
     symbols,
@@ -90,7 +93,8 @@ def copied(builder: Builder, array: Array, name: str = "") -> Array:
     """The array as it is now, in memory of its own."""
     mask = array.mask and copied(builder, Array(array.shape, (array.mask,)), name).parts[0]
     copy = replace(allocate(builder, array.shape, array.dtype, name), mask=mask)
-    fill(builder, copy, array)
+    # Where it cannot fail, computing every element is faster than choosing.
+    fill(builder, copy if any(map(can_fail, array.parts)) else replace(copy, mask=None), array)
     return copy
 
 
@@ -178,7 +182,37 @@ def assign(builder: Builder, target: Array, value: Value, same_kind: bool = Fals
     else:
         parts = converted(builder, number, target.dtype)
     source = fitted(builder, Array(source.shape, parts), target.shape)
-    fill(builder, *_apart(builder, replace(target, shape=source.shape), source))
+    target = replace(target, shape=source.shape)
+    if not _summed_in_place(builder, target, source):
+        fill(builder, *_apart(builder, target, source))
+
+
+def _summed_in_place(builder: Builder, target: Array, source: Array) -> bool:
+    """Let `C += A @ B` add its terms to `C` itself. The sum's temporary is then dead code."""
+    value, cell = builder.simplify(source.parts[0]), builder.simplify(target.parts[0])
+    rest: Expr = const(0, value.dtype)
+    sign = "add"
+    match value:
+        case Op("add" | "sub", (left, right)) if right in builder.sums:
+            rest, sign, value = left, value.op, right
+        case Op("add", (left, right)):
+            rest, value = right, left
+    terms: Array | None = builder.sums.get(value)
+    plain = target.mask is None and len(target.parts) == 1 and not loads(cell)[1:]
+    if terms is None or not plain or len(value.args) != target.rank or value in loads(rest):
+        return False
+    if not all(
+        builder.decide(op("eq", *pair)) for pair in zip(target.shape, terms.shape, strict=False)
+    ):
+        return False
+    if _meeting(builder, target, terms.shape, set(loads(terms.parts[0]))):
+        return False
+    if rest != cell:
+        fill(builder, *_apart(builder, target, Array(target.shape, (rest,))))
+    with nest(builder, target.home, terms.shape) as indices:
+        place = target.at(indices[: target.rank])
+        put(builder, place, [op(sign, place.parts[0], terms.at(indices).parts[0])])
+    return True
 
 
 def _apart(builder: Builder, target: Array, source: Array) -> tuple[Array, Array]:
@@ -216,11 +250,18 @@ def _overwritten(builder: Builder, target: Array, exprs: Sequence[Expr]) -> set[
     scatters = any(loads(e) for e in target.parts[0].args)
     suspects = {x for e in exprs for x in loads(e) if x.array == target.home and target.shape}
     suspects -= set() if scatters else set(target.parts)
-    band = tuple(Loop(f"?{axis}", ZERO, extent, ()) for axis, extent in enumerate(target.shape))
+    return _meeting(builder, target, target.shape, suspects)
+
+
+def _meeting(
+    builder: Builder, target: Array, shape: Sequence[Expr], suspects: set[Load]
+) -> set[Load]:
+    """The loads that, anywhere in the shape, read an element of the target."""
+    band = tuple(Loop(f"?{axis}", ZERO, extent, ()) for axis, extent in enumerate(shape))
     time = tuple(Sym(loop.name) for loop in band)
     stores = Part(band, tuple(Assign(p, ZERO) for p in target.parts if isinstance(p, Load)), time)
     found = set()
-    for load in suspects:
+    for load in (load for load in suspects if load.array == target.home):
         reads = Part(band, (If(load, ()),), time)
         known = points(builder.path, *builder.assumptions.inequalities)
         if any(m.second.load == load for m in meetings([stores], [reads], known)):

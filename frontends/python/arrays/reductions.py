@@ -58,6 +58,8 @@ def folded(builder: Builder, ufunc: str, terms: Array, gone: Sequence[int]) -> A
         cell = total.at(indices[: len(kept)])
         step = calculate(builder, ufunc, [cell.element, terms.at(indices).element], python=False)
         put(builder, cell, parts_of(step))
+    if ufunc == "add" and terms.dtype in FLOATS:
+        builder.sums[total.parts[0]] = terms
     return total
 
 

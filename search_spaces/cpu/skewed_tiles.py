@@ -1,0 +1,119 @@
+"""Nests that carry dependences: time tiles for stencils, blocks for solvers, wavefronts for both."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+
+from autotune.ir.dependences import context
+from autotune.ir.dtypes import itemsize
+from autotune.ir.errors import IllegalScheduleError
+from autotune.ir.expr import symbols
+from autotune.ir.limits import CpuLimits
+from autotune.ir.linear import interval
+from autotune.ir.nodes import Assign, Program
+from autotune.ir.pieces import Piece, Times, pieces_of, proposed_times
+from autotune.ir.polyhedra import effort
+from autotune.ir.tree import exact_ranges, find_all, locate, touched_names
+from autotune.search_spaces.draft import Draft
+from autotune.transformations import AffineTiling
+from autotune.transformations.affine_tiling import as_text
+from autotune.transformations.normal_form.loops import stride_cost
+
+_SCHEDULER_EFFORT = 1_000_000
+_WHOLE = 65536
+_SIZES = (4, 8, 16, 24, 32, 48, 64, 96, 128, 192, 256, 512, 1024, 4096, _WHOLE)
+
+
+@dataclass(frozen=True)
+class Plan:
+    """Times whose first `depth` coordinates may be tiled, the one with the shortest stride last."""
+
+    times: Times
+    depth: int
+    inner_order: tuple[int, ...]
+    # Whether its deepest statements are sums, as in a factorisation.
+    is_blocked: bool
+    is_complete: bool
+
+
+@lru_cache(maxsize=256)
+def plan_for(program: Program, name: str) -> Plan | None:
+    loop, path = locate(program, name)
+    try:
+        with effort(_SCHEDULER_EFFORT):
+            pieces = pieces_of(loop)
+            times, depth = proposed_times(pieces, context(program, path))
+    except IllegalScheduleError:
+        return None
+    most = max(len(piece.indices) for piece in pieces)
+    if depth < 2 or most > depth + 1:
+        return None
+    deepest = [(p, rows) for p, rows in zip(pieces, times, strict=True) if len(p.indices) == most]
+
+    def moved(piece: Piece, row: Sequence[int]) -> str:
+        """The index that a coordinate moves, if the earlier ones stand still."""
+        return next(
+            (s.name for s, f in zip(piece.part.band[::-1], row[-2::-1], strict=True) if f), ""
+        )
+
+    def is_summed(d: int) -> bool:
+        updates = [(s, p, rows) for p, rows in deepest for s in find_all(p.part.body, Assign)]
+        return all(
+            s.combine and moved(p, rows[d]) not in symbols(s.target) for s, p, rows in updates
+        )
+
+    def stride(d: int) -> float:
+        cost = sum(stride_cost(moved(p, rows[d]), p.part.body) for p, rows in deepest)
+        return cost or (0 if d else float("inf"))
+
+    is_blocked = depth > 2 and any(map(is_summed, range(depth)))
+    # Tiles that add to the same elements must not be the ones that run side by side.
+    ranked = sorted(range(depth), key=lambda d: is_blocked and is_summed(d))
+    inner = tuple(ranked.index(d) for d in sorted(range(depth), key=lambda d: -stride(d)))
+    times = tuple((*(rows[d] for d in ranked), *rows[depth:]) for rows in times)
+    return Plan(times, depth, inner, is_blocked, most == depth)
+
+
+def is_promising(draft: Draft, name: str, plan: Plan, cpu: CpuLimits, has_vectors: bool) -> bool:
+    """Tiles pay where the data outgrows the caches, or where nothing runs in parallel without them."""
+    ranges, containers = exact_ranges(draft.program), draft.program.containers
+    used = (containers[array] for array in touched_names((draft.loop(name),)))
+    footprint = sum(interval(c.elements, ranges)[1] * itemsize(c.dtype) for c in used)
+    passes = draft.work(name) / max(footprint, 1)
+    if plan.is_blocked or not has_vectors or not plan.is_complete:
+        return passes > 8 and footprint > cpu.l2_bytes
+    return passes > 8 and footprint > 16 * cpu.l2_bytes and plan.depth <= 3
+
+
+def skewed_tiles(draft: Draft, name: str, plan: Plan, cpu: CpuLimits, has_vectors: bool) -> None:
+    depth, times = plan.depth, plan.times
+    order, rest = list(plan.inner_order), list(range(depth, len(times[0])))
+    diagonal = not plan.is_blocked and not has_vectors
+    defaults = [64] * depth if plan.is_blocked or not plan.is_complete else [8] + [16] * (depth - 1)
+    if plan.is_complete and not plan.is_blocked:
+        defaults[order[-1]] = 128 if diagonal else 4096 if depth == 2 else _WHOLE
+        if draft.wants(f"{name}:diagonals", diagonal, cautious=True):
+            # Along a diagonal of a sweep no element waits for its neighbour.
+            first, second = order[-2:]
+            times = tuple(
+                (*rows, tuple(map(sum, zip(rows[first], rows[second], strict=True))))
+                for rows in times
+            )
+            order[-2:] = [len(times[0]) - 1, first]
+    sizes = tuple(
+        draft.choose(f"{name}:tile size {d}", _SIZES, size) % _WHOLE
+        for d, size in enumerate(defaults)
+    )
+    wavefront = cpu.cores > 1 and draft.wants(f"{name}:wavefront", True, cautious=True)
+    # Each piece gets an innermost loop of its own where it can, and so its own vectors.
+    orders = [(*order[:-1], *rest, order[-1]), (*order, *rest)]
+    if not rest:
+        times = tuple((*rows, (*[0] * (len(rows[0]) - 1), n)) for n, rows in enumerate(times))
+        orders[0] = (*order[:-1], len(times[0]) - 1, order[-1])
+    steps = [
+        AffineTiling(name, as_text(times), sizes, o, wavefront, plan.is_blocked) for o in orders
+    ]
+    if not (plan.is_complete and draft.attempt(steps[0])):
+        draft.add(steps[1])

@@ -1,0 +1,71 @@
+"""What this CPU can do at best: the two roofs of a roofline."""
+
+from __future__ import annotations
+
+import ctypes
+import json
+import time
+
+import numpy as np
+
+from autotune.targets.cache import cached
+from autotune.targets.machine import host
+from autotune.targets.toolchain import compile_c
+
+_CHAINS, _STEPS = 12, 4_000_000
+_STREAM_ELEMENTS = 16 << 20
+_SOURCE = """
+typedef double lanes __attribute__((vector_size(BYTES)));
+void multiply_add(double *io) {
+#pragma omp parallel num_threads(CORES)
+  {
+    lanes sums[CHAINS], factor = io[0] - (lanes){0};
+    for (int n = 0; n < CHAINS; n++) sums[n] = factor * (double)n;
+    for (int step = 0; step < STEPS; step++)
+#pragma GCC unroll 16
+      for (int n = 0; n < CHAINS; n++) sums[n] = sums[n] * factor + factor;
+    for (int n = 1; n < CHAINS; n++) sums[0] += sums[n];
+#pragma omp critical
+    for (int lane = 0; lane < BYTES / 8; lane++) io[1] += sums[0][lane];
+  }
+}
+void stream(double *data) {
+#pragma omp parallel for simd num_threads(CORES)
+  for (long n = 0; n < ELEMENTS; n++) data[n] += 1;
+}
+"""
+
+
+def measure_peaks() -> dict[str, float]:
+    """Double-precision `flops`, and `bytes` to and from memory, a second."""
+    cpu = host().cpu
+    macros = {
+        "BYTES": cpu.vector_bytes,
+        "CORES": cpu.cores,
+        "CHAINS": _CHAINS,
+        "STEPS": _STEPS,
+        "ELEMENTS": _STREAM_ELEMENTS,
+    }
+    source = "".join(f"#define {name} {value}\n" for name, value in macros.items()) + _SOURCE
+    library = ctypes.CDLL(str(compile_c(source, cpu).path()))
+    data = np.full(_STREAM_ELEMENTS, 0.5)
+
+    def fastest(name: str) -> float:
+        times = []
+        for _ in range(5):
+            began = time.perf_counter()
+            getattr(library, name)(ctypes.c_void_p(data.ctypes.data))
+            times.append(time.perf_counter() - began)
+        return min(times)
+
+    operations = 2 * _CHAINS * _STEPS * cpu.cores * cpu.vector_bytes // 8
+    return {
+        "flops": operations / fastest("multiply_add"),
+        "bytes": 2 * data.nbytes / fastest("stream"),
+    }
+
+
+def known_peaks() -> dict[str, float]:
+    """Measured once for each model of processor."""
+    stored = cached(".json", (host().device, _SOURCE), lambda: json.dumps(measure_peaks()).encode())
+    return dict(json.loads(stored.content))
