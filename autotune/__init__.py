@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -16,29 +17,60 @@ from autotune.results.records import Record
 from autotune.transformations import Schedule
 
 if TYPE_CHECKING:
+    from autotune.batches.api import batch
+    from autotune.batches.dispatch import JobResult
+    from autotune.research.replays import replay, to_optuna
+    from autotune.research.schedules import ablate, pin, unpin
+    from autotune.results.exchange import export_records, import_records
+    from autotune.results.report import report
     from autotune.search.api import TuningResult, trials, tune
+    from autotune.search.guided import GuidedSampler
+    from autotune.search.jobs import Job
+
+# Optuna, pandas and SQLAlchemy are imported only by those who need them.
+_LATE = {
+    "batches.api": ("batch",),
+    "batches.dispatch": ("JobResult",),
+    "research.replays": ("replay", "to_optuna"),
+    "research.schedules": ("ablate", "pin", "unpin"),
+    "results.exchange": ("export_records", "import_records"),
+    "results.report": ("report",),
+    "search.api": ("TuningResult", "trials", "tune"),
+    "search.guided": ("GuidedSampler",),
+    "search.jobs": ("Job",),
+}
 
 __all__ = [
     "AutotuneError",
     "Built",
+    "GuidedSampler",
+    "Job",
+    "JobResult",
     "Kernel",
     "Record",
     "Schedule",
     "TuningResult",
+    "ablate",
+    "batch",
     "build",
+    "export_records",
+    "import_records",
     "kernel",
     "load_c",
     "lookup",
+    "pin",
+    "replay",
+    "report",
     "sample",
+    "to_optuna",
     "trials",
     "tune",
+    "unpin",
 ]
 
 
 def __getattr__(name: str) -> Any:
-    """Optuna and pandas are imported only by those who tune."""
-    if name not in ("TuningResult", "trials", "tune"):
-        raise AttributeError(f"module 'autotune' has no attribute {name!r}")
-    from autotune.search import api
-
-    return getattr(api, name)
+    for module, names in _LATE.items():
+        if name in names:
+            return getattr(import_module(f"autotune.{module}"), name)
+    raise AttributeError(f"module 'autotune' has no attribute {name!r}")

@@ -42,7 +42,11 @@ class DeviceError(AutotuneError):
     """A device, or its emulator, reported a fault."""
 
 
-class DatabaseError(AutotuneError):
+class StorageError(AutotuneError):
+    """Results or binaries cannot be stored, so no job can go on."""
+
+
+class DatabaseError(StorageError):
     """The results database cannot be used."""
 
 

@@ -5,8 +5,10 @@ from __future__ import annotations
 import hashlib
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import lru_cache
 
-from autotune.ir.expr import Check, Const, Expr, Load, Op, Sym
+from autotune.ir.dtypes import itemsize
+from autotune.ir.expr import Check, Const, Expr, Load, Op, Sym, loads, symbols
 from autotune.ir.nodes import (
     Alloc,
     AllReduce,
@@ -25,7 +27,7 @@ from autotune.ir.nodes import (
     Storage,
     While,
 )
-from autotune.ir.tree import element_names
+from autotune.ir.tree import element_names, own_expressions, walk_paths
 
 _INFIX = {
     "or": ("or", 1),
@@ -127,9 +129,29 @@ def show(item: Program | Expr) -> str:
     return _Printer().expr(item)
 
 
+@lru_cache(maxsize=256)
 def fingerprint(program: Program) -> str:
     """A digest of what the program computes. Names, comments and sizes play no part."""
     names = dict.fromkeys([*program.symbols, *element_names(program)])
     printer = _Printer({name: f"v{n}" for n, name in enumerate(names)}, typed_constants=True)
     text = printer.program(program, "strict" if program.strict_fp else "kernel")
     return hashlib.sha256(text.encode()).hexdigest()[:32]
+
+
+@lru_cache(maxsize=256)
+def structure(program: Program) -> str:
+    """A digest of the loops and subscripts alone: the arithmetic and the loops' bounds play no part."""
+    numbers = {name: n for n, name in enumerate(element_names(program))}
+    shapes = [(len(c.shape), itemsize(c.dtype)) for c in program.containers.values()]
+    outline: list[object] = [program.strict_fp, shapes]
+    for statement, path in walk_paths(program.body):
+        touched = (x for expr in own_expressions(statement) for x in loads(expr))
+        places = {
+            (
+                numbers[x.array],
+                *(tuple(sorted(numbers[n] for n in symbols(e) if n in numbers)) for e in x.args),
+            )
+            for x in touched
+        }
+        outline.append((type(statement).__name__, len(path), sorted(places)))
+    return hashlib.sha256(repr(outline).encode()).hexdigest()[:32]

@@ -62,3 +62,17 @@ def rounding_depth(program: Program) -> int:
             repeating = tuple(s for s in inner if not (isinstance(s, Loop) and s.name in own))
             depth = max(depth, executions(repeating, ranges_at(path, ranges)))
     return depth
+
+
+def arithmetic(program: Program) -> int:
+    """The operations on data in one call, at most."""
+    ranges = exact_ranges(program)
+    return sum(
+        executions(path, ranges)
+        * sum(
+            isinstance(e, Op) and e.dtype != INDEX and e.op not in ("cast", "neg")
+            for e in subexpressions(statement.value)
+        )
+        for statement, path in walk_paths(program.body)
+        if isinstance(statement, Assign)
+    )

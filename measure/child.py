@@ -10,6 +10,8 @@ from typing import Any
 from autotune.ir.errors import AutotuneError, DeviceError
 from autotune.measure.bench import Bench
 from autotune.targets.machine import find_target
+from autotune.targets.peaks import known_peaks
+from autotune.targets.provenance import facts
 
 
 def serve(channel: int, lifeline: int) -> None:
@@ -31,6 +33,10 @@ def serve(channel: int, lifeline: int) -> None:
             if request == "find_target":
                 answer = find_target(*arguments)
                 answer.require_device()
+            elif request == "facts":
+                answer = facts(*arguments)
+            elif request == "peaks":
+                answer = known_peaks()
             elif request == "load":
                 bench = Bench(arguments[0], lambda seconds: connection.send(("deadline", seconds)))
             else:

@@ -1,58 +1,83 @@
-"""Where compiling and timing happen. The search sees only `Pool`."""
+"""Where compiling and timing happen. The search sees only `Devices` and `Pool`."""
 
 from __future__ import annotations
 
 import os
-import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import closing, contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager
 from dataclasses import dataclass
+from typing import Any, Protocol
 
-from autotune.ir.errors import BuildError
+from autotune.ir.errors import AutotuneError
 from autotune.measure.worker import Worker
-from autotune.targets.artifact import Artifact
-from autotune.targets.executable import Binary, compile_artifact
+from autotune.targets.cupy_device import why_missing
 from autotune.targets.machine import Target, find_target, host
+
+MOST_COMPILERS = 8
+
+
+class WorkerLost(AutotuneError):
+    """A worker or its node went away. What it was doing can be done again."""
 
 
 @dataclass(frozen=True)
-class Compiled:
-    """A binary, or the compiler's complaint."""
+class Slot:
+    """One device, which one study at a time may hold. A node's CPU counts as one."""
 
-    binary: Binary | None
-    seconds: float
-    problem: str = ""
+    node: str
+    place: str
+    target: Target
 
-
-def timed_compile(artifact: Artifact) -> Compiled:
-    began = time.perf_counter()
-    try:
-        return Compiled(compile_artifact(artifact), time.perf_counter() - began)
-    except BuildError as error:
-        return Compiled(None, time.perf_counter() - began, str(error))
+    @property
+    def identity(self) -> tuple[str, str]:
+        return self.node, self.place
 
 
 @dataclass(frozen=True)
 class Pool:
-    """The `timer` may stand for one behind Ray. `width` compilations can run at once."""
+    """A device's `timer`, and somewhere to `submit` work, `width` calls at once.
+
+    What has been through `share` travels once, and stands for its value as an argument.
+    """
 
     target: Target
     timer: Worker
-    compile: Callable[[Artifact], Future[Compiled]]
+    submit: Callable[..., Future[Any]]
     width: int
+    share: Callable[[Any], Any] = lambda value: value
+
+
+class Devices(Protocol):
+    def slots(self, target: str, emulate: bool) -> list[Slot]:
+        """The devices of a kind that are there now, whether busy or not."""
+
+    def why_none(self, target: str) -> str: ...
+
+    def lease(self, slot: Slot) -> AbstractContextManager[Pool]: ...
+
+
+class LocalDevices:
+    """This machine, which runs one study at a time."""
+
+    def slots(self, target: str, emulate: bool) -> list[Slot]:
+        found = find_target(target, emulate=emulate)
+        return [Slot("here", "all", found)] if found.device else []
+
+    def why_none(self, target: str) -> str:
+        return why_missing(target)
+
+    def lease(self, slot: Slot) -> AbstractContextManager[Pool]:
+        return local_pool(slot.target)
 
 
 @contextmanager
-def local_pool(name: str, arch: str | None = None, emulate: bool = False) -> Iterator[Pool]:
-    target = find_target(name, arch, emulate)
+def local_pool(target: Target) -> Iterator[Pool]:
     target.require_device()
-    width = min(host().cpu.cores, 8)
+    width = min(host().cpu.cores, MOST_COMPILERS)
     compilers = ThreadPoolExecutor(width)
     try:
         with closing(Worker(os.environ.get("OMP_NUM_THREADS"))) as worker:
-            yield Pool(
-                target, worker, lambda artifact: compilers.submit(timed_compile, artifact), width
-            )
+            yield Pool(target, worker, compilers.submit, width)
     finally:
         compilers.shutdown(cancel_futures=True)

@@ -1,23 +1,39 @@
-"""The worker as a Ray actor, and compilations as Ray tasks."""
+"""The devices of a Ray cluster: a timer is an actor that holds one, and compilations are tasks."""
 
 from __future__ import annotations
 
 import os
+import threading
+import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from concurrent.futures import Future
+from contextlib import closing, contextmanager
+from functools import cache
 from typing import Any, cast
 
 from autotune.ir.errors import AutotuneError, SetupError
-from autotune.measure.pools import Pool, timed_compile
+from autotune.measure.pools import MOST_COMPILERS, Pool, Slot, WorkerLost
 from autotune.measure.ray_runtime import connected
 from autotune.measure.worker import Worker
+from autotune.targets.machine import Target
+
+# A node with the custom resource `autotune_arch:sm_80` emulates that architecture.
+_ARCH_RESOURCE = "autotune_arch:"
+_PROBE_SECONDS, _FRESH_SECONDS = 120, 1.0
+# A GPU's timer takes a sliver of a CPU, so that the node cannot be leased for timing CPU code.
+_TIMER_CPUS, _COMPILER_CPUS = 0.01, 0.9
 
 
-class _Actor(Worker):
-    def node(self) -> str:
-        import ray
-
-        return str(ray.get_runtime_context().get_node_id())
+def _probe(threads: str | None, name: str, arch: str | None, emulate: bool) -> Target | str:
+    """What a node has, or why it has nothing."""
+    for variable in ("CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES"):
+        if os.environ.get(variable) == "":  # how Ray may hide the GPUs from a task that holds none
+            del os.environ[variable]
+    try:
+        with closing(Worker(threads)) as worker:
+            return worker.find_target(name, arch, emulate)
+    except AutotuneError as error:
+        return str(error)
 
 
 class _Remote:
@@ -30,34 +46,141 @@ class _Remote:
         return lambda *arguments: self._ray.get(getattr(self._actor, method).remote(*arguments))
 
 
-@contextmanager
-def ray_pool(
-    address: str, name: str, arch: str | None = None, emulate: bool = False
-) -> Iterator[Pool]:
-    with connected(address) as ray:
-        from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+class RayDevices:
+    def __init__(self, ray: Any) -> None:
+        self.ray = ray
+        self.threads = os.environ.get("OMP_NUM_THREADS")
+        self.actors: list[Any] = []
+        self._timer = ray.remote(Worker)
+        self._task = cache(lambda function: ray.remote(max_retries=3)(function))
+        self._found: dict[tuple[str, str, bool], Target | str] = {}
+        self._nodes: dict[str, dict[str, float]] = {}
+        self._listed = 0.0
+        self._lock = threading.Lock()
 
-        has_gpu = ray.cluster_resources().get("GPU", 0) >= 1
-        if name in ("cuda", "hip") and not has_gpu and not emulate:
-            raise SetupError(f"cannot run on {name}: no node of the Ray cluster has a GPU")
-        gpus = int(has_gpu and name != "cpu" and not emulate)
-        # Holding the GPU makes the actor its only timer.
-        actor = ray.remote(num_cpus=0, num_gpus=gpus)(_Actor).remote(
-            os.environ.get("OMP_NUM_THREADS")
-        )
-        timer = cast(_Actor, _Remote(ray, actor))
-        try:
-            target = timer.find_target(name, arch, emulate)
-            # Host code is built for the very processor that will run it.
-            beside_timer = NodeAffinitySchedulingStrategy(timer.node(), soft=False)
-            task = ray.remote(max_retries=0, num_cpus=0, scheduling_strategy=beside_timer)(
-                timed_compile
+    def _on(self, node: str) -> Any:
+        return self.ray.util.scheduling_strategies.NodeAffinitySchedulingStrategy(node, soft=False)
+
+    def _alive(self) -> dict[str, dict[str, float]]:
+        if time.monotonic() - self._listed > _FRESH_SECONDS:
+            self._nodes = {
+                n["NodeID"]: n["Resources"]
+                for n in self.ray.nodes()
+                if n["Alive"] and n["Resources"].get("CPU")
+            }
+            self._listed = time.monotonic()
+        return self._nodes
+
+    def slots(self, target: str, emulate: bool) -> list[Slot]:
+        with self._lock:
+            nodes = self._alive()
+            with_gpus = {node: has for node, has in nodes.items() if has.get("GPU")}
+            if target == "auto" and not with_gpus and not emulate:
+                target = "cpu"
+            nodes = nodes if target == "cpu" else with_gpus
+            self._survey(
+                {
+                    node: has
+                    for node, has in nodes.items()
+                    if (node, target, emulate) not in self._found
+                },
+                target,
+                emulate,
             )
-            yield Pool(target, timer, lambda a: task.remote(a).future(), min(target.cpu.cores, 8))
+            return [
+                Slot(node, place, found)
+                for node, has in nodes.items()
+                if isinstance(found := self._found.get((node, target, emulate)), Target)
+                for place in (
+                    [f"gpu {n}" for n in range(int(has["GPU"]))] if found.gpu else ["cpu"]
+                )
+            ]
+
+    def _survey(self, nodes: dict[str, dict[str, float]], target: str, emulate: bool) -> None:
+        probes = {}
+        for node, has in nodes.items():
+            archs = [
+                name.removeprefix(_ARCH_RESOURCE) for name in has if name.startswith(_ARCH_RESOURCE)
+            ]
+            probe = self._task(_probe).options(num_cpus=0, scheduling_strategy=self._on(node))
+            probes[node] = probe.remote(
+                self.threads, target, archs[0] if archs and emulate else None, emulate
+            )
+        for node, answer in probes.items():
+            try:
+                self._found[node, target, emulate] = self.ray.get(answer, timeout=_PROBE_SECONDS)
+            except self.ray.exceptions.RayError as error:
+                self._found[node, target, emulate] = (
+                    f"a node cannot run autotune: {str(error).strip().splitlines()[-1]}"
+                )
+
+    def why_none(self, target: str) -> str:
+        reasons = {
+            found
+            for (_, name, _), found in self._found.items()
+            if isinstance(found, str) and name in (target, "cpu")
+        }
+        return (
+            "; ".join(sorted(reasons))
+            or f"no node of the Ray cluster has a {'CPU' if target in ('cpu', 'auto') else 'GPU'}"
+        )
+
+    @contextmanager
+    def lease(self, slot: Slot) -> Iterator[Pool]:
+        ray, target, here = self.ray, slot.target, self._on(slot.node)
+        if target.gpu:
+            held = {"num_gpus": 1, "num_cpus": _TIMER_CPUS}
+            compilers = {"num_cpus": _COMPILER_CPUS, "scheduling_strategy": "SPREAD"}
+        else:
+            # The whole node: its own compilations run only between the timings.
+            held = {"num_cpus": self._nodes.get(slot.node, {}).get("CPU", 1)}
+            compilers = {"num_cpus": 0, "scheduling_strategy": here}
+        actor = self._timer.options(**held, scheduling_strategy=here).remote(self.threads)
+        self.actors.append(actor)
+        timer = cast(Worker, _Remote(ray, actor))
+
+        def submit(function: Callable[..., Any], *arguments: Any) -> Future[Any]:
+            future: Future[Any] = (
+                self._task(function).options(**compilers).remote(*arguments).future()
+            )
+            future.set_running_or_notify_cancel()
+            return future
+
+        try:
+            arch = target.gpu.arch if target.gpu and target.emulated else None
+            if (
+                found := timer.find_target(target.name, arch, target.emulated)
+            ).device != target.device:
+                raise SetupError(
+                    f"a node has both {target.device} and {found.device}: start a Ray node for each model"
+                )
+            yield Pool(
+                target,
+                timer,
+                submit,
+                3 if target.gpu else min(target.cpu.cores, MOST_COMPILERS),
+                ray.put,
+            )
         except ray.exceptions.RayError as error:
+            self._listed = 0.0
             cause = getattr(error, "cause", None)
-            if isinstance(cause, AutotuneError):
+            if isinstance(error, ray.exceptions.RayTaskError) and isinstance(cause, AutotuneError):
                 raise cause from None
-            raise AutotuneError(f"a Ray worker failed; run again to resume: {error}") from None
+            raise WorkerLost(
+                f"a Ray worker failed: {str(error).strip().splitlines()[-1]}"
+            ) from None
         finally:
-            ray.kill(actor)
+            self.actors.remove(actor)
+            if ray.is_initialized():
+                ray.kill(actor)
+
+
+@contextmanager
+def ray_devices(address: str) -> Iterator[RayDevices]:
+    with connected(address) as ray:
+        devices = RayDevices(ray)
+        try:
+            yield devices
+        finally:
+            for actor in list(devices.actors):
+                ray.kill(actor)

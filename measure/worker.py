@@ -120,6 +120,13 @@ class Worker:
         target: Target = self._ask("find_target", name, arch, emulate)
         return target
 
+    def facts(self, target: Target, strict_fp: bool) -> dict[str, Any]:
+        """The device, driver, compiler and flags."""
+        return dict(self._ask("facts", target, strict_fp))
+
+    def peaks(self) -> dict[str, float]:
+        return dict(self._ask("peaks"))
+
     def load(self, workload: Workload, deadline: float) -> float:
         """Take the arguments, and run the baseline on them. Gives its time."""
         self._setup = []

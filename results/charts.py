@@ -107,7 +107,8 @@ def plot(
                 path = " ".join(f"{x(a):.1f},{y(b):.1f}" for a, b in series)
                 yield f'<polyline points="{path}" fill="none" stroke="{colour}" stroke-width="2"/>'
             for a, b in series if number >= len(lines) else ():
-                yield f'<circle cx="{x(a):.1f}" cy="{y(b):.1f}" r="3.5" fill="{colour}" opacity=".7"><title>{escape(name)}</title></circle>'
+                yield f'<circle cx="{x(a):.1f}" cy="{y(b):.1f}" r="3.5" fill="{colour}" opacity=".7">'
+                yield f"<title>{escape(name)}</title></circle>"
             if number < 16:
                 yield _text(width - 122, 20 + 15 * number, name[:19], "start", f'fill="{colour}"')
         yield _text((width - 72) / 2, height - 6, across)

@@ -2,25 +2,22 @@
 
 from __future__ import annotations
 
-import json
-import math
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass, fields, replace
-from datetime import UTC, datetime
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
 import sqlalchemy as sql
 from sqlalchemy.exc import SQLAlchemyError
 
-from autotune.ir.errors import DatabaseError
+from autotune.ir.errors import DatabaseError, UsageError
 from autotune.results import schema
 from autotune.results.location import Location, locate_database
-from autotune.results.records import Record, StudyKey, Trial
-from autotune.transformations import Schedule
 
 _BUSY_SECONDS = 60
+_LOCK_NUMBER = int.from_bytes(b"autotune")
 
 
 class Database:
@@ -43,173 +40,118 @@ class Database:
             raise DatabaseError("a database in memory would lose every result: give a file")
         self.file = Path(url.database or "") if self.is_sqlite and "uri" not in url.query else None
         self.label = str(self.file or url.set(query={}).render_as_string(hide_password=True))
-        options = {"timeout": _BUSY_SECONDS} if self.is_sqlite else {}
+        self._secrets = [
+            text for text in (url.password, url.query.get("password")) if isinstance(text, str)
+        ]
+        if "@" in (url.host or ""):
+            raise DatabaseError("the database URL is malformed: write an @ in a password as %40")
+        if url.drivername in ("postgresql", "postgres"):
+            url = url.set(drivername="postgresql+psycopg")
+        self._is_current = False
+        # Threads that queue here are served at once, while SQLite's own waiting sleeps and retries.
+        self._turn: AbstractContextManager[object] = (
+            threading.RLock() if self.is_sqlite else nullcontext()
+        )
         with self._errors():
-            # No pool: a connection must not outlive its use, or be inherited by a fork.
-            self.engine = sql.create_engine(url, connect_args=options, poolclass=sql.NullPool)
+            self.engine = _engine(url)
 
     @contextmanager
     def _errors(self) -> Iterator[None]:
         try:
             yield
         except (SQLAlchemyError, ImportError, OSError) as error:
-            cause = getattr(error, "orig", None) or error
+            cause = str(getattr(error, "orig", None) or error).strip()
+            for secret in filter(None, self._secrets):
+                cause = cause.replace(secret, "***")
+            if getattr(error, "name", "") == "psycopg":
+                cause += ": install autotune with its `postgres` extra"
             raise DatabaseError(f"cannot use the database {self.label}: {cause}") from None
 
-    def _has_schema(self, connection: sql.Connection) -> bool:
+    @contextmanager
+    def parsing(self) -> Iterator[None]:
+        """Rows are data from anywhere: one that makes no sense is the database's fault."""
+        try:
+            yield
+        except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
+            raise DatabaseError(f"{self.label} holds a damaged record: {error}") from None
+
+    def lost(self) -> DatabaseError:
+        return DatabaseError(f"the database {self.label} was removed or replaced while in use")
+
+    def _version(self, connection: sql.Connection) -> int:
         tables = sql.inspect(connection).get_table_names()
         if schema.version.name not in tables:
             if tables and self.is_sqlite:
                 raise DatabaseError(
                     f"{self.label} is a database of another program: choose another file"
                 )
-            return False
+            return 0
         found = connection.scalar(sql.select(sql.func.max(schema.version.c.version)))
-        if found != schema.SCHEMA_VERSION:
+        if not isinstance(found, int) or not 0 < found <= schema.SCHEMA_VERSION:
             raise DatabaseError(
                 f"{self.label} has schema version {found}, and this release reads version "
                 f"{schema.SCHEMA_VERSION}: upgrade autotune"
             )
-        return True
+        return found
+
+    def require_existing(self) -> None:
+        if self.file and not self.file.exists():
+            raise UsageError(f"there is no database at {self.label}")
 
     def read(self, query: sql.Select[Any]) -> Sequence[sql.RowMapping]:
         if self.file and not self.file.exists():
             return []
-        with self._errors(), self.engine.connect() as connection:
-            return (
-                connection.execute(query).mappings().all() if self._has_schema(connection) else []
-            )
+        with self._errors(), self.parsing(), self._turn, self.engine.connect() as connection:
+            version = schema.SCHEMA_VERSION if self._is_current else self._version(connection)
+            if version == schema.SCHEMA_VERSION:
+                return connection.execute(query).mappings().all()
+        if not version:
+            return []
+        self.create()
+        return self.read(query)
 
     @contextmanager
     def writing(self) -> Iterator[sql.Connection]:
-        with self._errors(), self.engine.begin() as connection:
+        if self._is_current and self.file and not self.file.exists():
+            raise self.lost()
+        with self._errors(), self._turn, self.engine.begin() as connection:
             if self.is_sqlite:
                 # Take the write lock first: what is read here then stays true until the commit.
                 connection.exec_driver_sql("BEGIN IMMEDIATE")
             yield connection
 
-    def open_study(
-        self, key: StudyKey, kernel: str, size_names: Sequence[str], provenance: Mapping[str, Any]
-    ) -> Study:
-        if self.file:
+    @contextmanager
+    def changing(self) -> Iterator[sql.Connection]:
+        """A transaction that excludes all others of its kind, on a schema that is up to date."""
+        if self.file and not self._is_current:
             with self._errors():
                 self.file.parent.mkdir(parents=True, exist_ok=True)
-        columns = {**_identity(key), "sizes": json.dumps(key.sizes)}
         with self.writing() as connection:
-            if not self._has_schema(connection):
-                schema.metadata.create_all(connection)
-                connection.execute(schema.version.insert().values(version=schema.SCHEMA_VERSION))
-            study_id = connection.scalar(sql.select(schema.studies.c.id).filter_by(**columns))
-            if study_id is None:
-                study_id = _insert(
-                    connection,
-                    schema.studies,
-                    **columns,
-                    kernel=kernel,
-                    size_names=list(size_names),
-                )
-            run_id = _insert(
-                connection,
-                schema.runs,
-                study_id=study_id,
-                started=datetime.now(UTC),
-                provenance=provenance,
-            )
-        return Study(self, study_id, run_id)
+            if self.engine.name == "postgresql":
+                connection.execute(sql.select(sql.func.pg_advisory_xact_lock(_LOCK_NUMBER)))
+            if (
+                not self._is_current
+                and (version := self._version(connection)) < schema.SCHEMA_VERSION
+            ):
+                from autotune.results.migrations import upgrade  # Alembic is slow to import
+
+                upgrade(connection, version)
+            yield connection
+        self._is_current = True
+
+    def create(self) -> None:
+        with self.changing():
+            pass
 
     def count_trials(self) -> int:
         rows = self.read(sql.select(sql.func.count().label("count")).select_from(schema.trials))
         return sum(row["count"] for row in rows)
 
-    def records(self, key: StudyKey, size_names: Sequence[str]) -> Iterator[Record]:
-        """The best schedules of a kernel on a device, from the nearest size to the farthest."""
-        query = sql.select(schema.studies).filter_by(**_identity(key))
-        rows = self.read(query.where(schema.studies.c.best_schedule.is_not(None)))
-        tuned = [(tuple(json.loads(row["sizes"])), row) for row in rows]
 
-        def distance(sizes: Sequence[int]) -> float:
-            pairs = zip(sizes, key.sizes, strict=True)
-            return sum(abs(math.asinh(a) - math.asinh(b)) for a, b in pairs)
-
-        for sizes, row in sorted(tuned, key=lambda pair: distance(pair[0])):
-            yield Record(
-                Schedule.from_json(row["best_schedule"]),
-                row["best_seconds"],
-                dict(zip(size_names, sizes, strict=True)),
-                sizes == key.sizes,
-                row["baseline_seconds"],
-                key.target,
-                key.device,
-                key.objective,
-            )
-
-
-def _identity(key: StudyKey) -> dict[str, str]:
-    return {name: value for name, value in vars(key).items() if name != "sizes"}
-
-
-def _insert(connection: sql.Connection, table: sql.Table, **values: Any) -> int:
-    return int(connection.execute(table.insert().values(values).returning(table.c.id)).scalar_one())
-
-
-@dataclass(frozen=True)
-class Study:
-    """One run's handle on a study."""
-
-    database: Database
-    id: int
-    run_id: int
-
-    def trials(self) -> list[Trial]:
-        query = (
-            sql.select(schema.trials).filter_by(study_id=self.id).order_by(schema.trials.c.number)
-        )
-        found = []
-        for row in self.database.read(query):
-            values = {field.name: row[field.name] for field in fields(Trial)}
-            values.update(
-                schedule=Schedule.from_json(row["schedule"]), samples=tuple(row["samples"])
-            )
-            found.append(Trial(**values))
-        return found
-
-    def add(self, trial: Trial) -> Trial:
-        """Store a trial under the next free number."""
-        with self.database.writing() as connection:
-            last = sql.select(sql.func.max(schema.trials.c.number)).filter_by(study_id=self.id)
-            latest = connection.scalar(last)
-            trial = replace(trial, number=0 if latest is None else latest + 1)
-            row = vars(trial) | {"schedule": trial.schedule.to_json()}
-            connection.execute(
-                schema.trials.insert().values(**row, study_id=self.id, run_id=self.run_id)
-            )
-            connection.execute(schema.studies.update().filter_by(id=self.id).values(settled=False))
-        return trial
-
-    def set_best(
-        self, schedule: Schedule, seconds: float, baseline_seconds: float, settled: bool
-    ) -> None:
-        """`settled` says that the figures come from a final round over all the stored trials."""
-        values = {
-            "best_schedule": schedule.to_json(),
-            "best_seconds": seconds,
-            "baseline_seconds": baseline_seconds,
-            "settled": settled,
-        }
-        with self.database.writing() as connection:
-            connection.execute(schema.studies.update().filter_by(id=self.id).values(values))
-
-    def is_settled(self) -> bool:
-        return bool(
-            self.database.read(sql.select(schema.studies).filter_by(id=self.id, settled=True))
-        )
-
-    def revise(
-        self, number: int, status: str, seconds: float | None, samples: Sequence[float], reason: str
-    ) -> None:
-        """Replace a trial's outcome by that of a later, better measurement."""
-        update = schema.trials.update().filter_by(study_id=self.id, number=number)
-        with self.database.writing() as connection:
-            connection.execute(
-                update.values(status=status, seconds=seconds, samples=samples, reason=reason)
-            )
+@lru_cache(maxsize=16)
+def _engine(url: sql.URL) -> sql.Engine:
+    options = {"sqlite": {"timeout": _BUSY_SECONDS}, "postgresql": {"connect_timeout": 20}}
+    # No pool: a connection must not outlive its use, or be inherited by a fork.
+    return sql.create_engine(
+        url, connect_args=options.get(url.get_backend_name(), {}), poolclass=sql.NullPool
+    )

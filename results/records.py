@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeAlias
 
 from autotune.transformations import Schedule
+
+# How the knobs differ from their defaults: by so many steps for a size, else by which choice.
+Moves: TypeAlias = Mapping[str, bool | int | str]
 
 
 @dataclass(frozen=True)
@@ -21,25 +24,39 @@ class StudyKey:
     device: str
     objective: str
     sizes: tuple[int, ...]
+    # Kernels with the same loops and subscripts share this, and can borrow each other's schedules.
+    structure: str = ""
+
+    @property
+    def identity(self) -> dict[str, str]:
+        return {n: getattr(self, n) for n in ("fingerprint", "target", "device", "objective")}
 
 
 @dataclass(frozen=True)
 class Record:
-    """A best schedule. Unless it is `exact`, it was tuned and timed for other `sizes`."""
+    """A best schedule. Its `origin` is `exact`, the `nearest` tuned size, or a `similar` kernel.
+
+    `sizes` and the times are those that it was tuned with.
+    """
 
     schedule: Schedule
     seconds: float
     sizes: Mapping[str, int]
-    exact: bool
+    origin: str
     baseline_seconds: float
     target: str
     device: str
     objective: str
+    pinned: bool = False
+
+    @property
+    def exact(self) -> bool:
+        return self.origin == "exact"
 
 
 @dataclass(frozen=True)
 class Trial:
-    """`search_state` is whatever the search needs to pick up from here."""
+    """`offered` has the name, the options and the default of each of its `knobs`."""
 
     number: int
     status: str
@@ -51,4 +68,16 @@ class Trial:
     compile_seconds: float = 0.0
     knobs: Mapping[str, Any] = field(default_factory=dict)
     resources: Mapping[str, int] = field(default_factory=dict)
-    search_state: Mapping[str, Any] = field(default_factory=dict)
+    offered: Sequence[Sequence[Any]] = ()
+
+
+def duration(seconds: float) -> str:
+    scale, unit = (1, "s") if seconds >= 1 else (1e3, "ms") if seconds >= 1e-3 else (1e6, "us")
+    return f"{seconds * scale:.4g} {unit}"
+
+
+def sizes_text(sizes: Mapping[str, int]) -> str:
+    shapes: dict[str, list[str]] = {}
+    for name, size in sizes.items():
+        shapes.setdefault(name.partition(".shape")[0], []).append(str(size))
+    return ", ".join(f"{name} {'x'.join(extents)}" for name, extents in shapes.items())

@@ -9,6 +9,7 @@ from sqlalchemy import (
     DateTime,
     Double,
     ForeignKey,
+    Index,
     Integer,
     MetaData,
     String,
@@ -29,6 +30,7 @@ studies = Table(
     metadata,
     Column("id", Integer, primary_key=True),
     Column("fingerprint", String(64), nullable=False),
+    Column("structure", String(64), nullable=False),
     Column("target", String(16), nullable=False),
     Column("device", String(255), nullable=False),
     Column("objective", String(16), nullable=False),
@@ -38,7 +40,11 @@ studies = Table(
     Column("baseline_seconds", Double),
     Column("best_schedule", Text),
     Column("best_seconds", Double),
+    Column("best_moves", JSON),
+    Column("details", JSON),
     Column("settled", Boolean, nullable=False, default=False),
+    Column("pinned", Boolean, nullable=False, default=False),
+    Index("autotune_studies_by_structure", "structure"),
     UniqueConstraint("fingerprint", "target", "device", "objective", "sizes"),
 )
 
@@ -48,7 +54,9 @@ runs = Table(
     Column("id", Integer, primary_key=True),
     Column("study_id", ForeignKey(studies.c.id), nullable=False),
     Column("started", DateTime(timezone=True), nullable=False),
+    Column("seconds", Double, nullable=False),
     Column("provenance", JSON, nullable=False),
+    Index("autotune_runs_by_study", "study_id"),
 )
 
 trials = Table(
@@ -66,5 +74,6 @@ trials = Table(
     Column("compile_seconds", Double, nullable=False),
     Column("knobs", JSON, nullable=False),
     Column("resources", JSON, nullable=False),
-    Column("search_state", JSON, nullable=False),
+    Column("offered", JSON, nullable=False),
+    Index("autotune_trials_by_code", "study_id", "digest", unique=True),
 )

@@ -8,13 +8,17 @@ import pandas as pd
 import sqlalchemy as sql
 
 from autotune.results.database import Database
+from autotune.results.location import Location
 from autotune.results.schema import runs, studies, trials
+
+# With the sizes, these tell one study from another.
+STUDY_COLUMNS = ("kernel", "fingerprint", "target", "device", "objective")
 
 
 def trial_table(database: Database, study_id: int | None = None) -> pd.DataFrame:
     outcome = ("number", "status", "seconds", "schedule", "reason")
     context = ("sizes", "target", "device", "objective", "fingerprint")
-    details = ("knobs", "samples", "compile_seconds", "resources")
+    details = ("knobs", "samples", "compile_seconds", "resources", "offered")
     columns = [
         studies.c.kernel,
         *(trials.c[name] for name in outcome),
@@ -28,11 +32,30 @@ def trial_table(database: Database, study_id: int | None = None) -> pd.DataFrame
         .select_from(joined)
         .order_by(studies.c.id, trials.c.number)
     )
-    rows = [
-        {**row, "sizes": dict(zip(row["size_names"], json.loads(row["sizes"]), strict=True))}
-        for row in database.read(
-            query if study_id is None else query.where(studies.c.id == study_id)
-        )
-    ]
+    found = database.read(query if study_id is None else query.where(studies.c.id == study_id))
+    with database.parsing():
+        rows = [
+            {**row, "sizes": dict(zip(row["size_names"], json.loads(row["sizes"]), strict=True))}
+            for row in found
+        ]
     table = pd.DataFrame(rows, columns=[column.name for column in columns])
     return table.astype({"number": "int64", "seconds": "float64"})
+
+
+def with_knob_columns(table: pd.DataFrame) -> pd.DataFrame:
+    knobs = pd.DataFrame(list(table["knobs"]), table.index, dtype=object)
+    return table.drop(columns=["knobs", "offered"]).join(knobs.add_prefix("knob:"))
+
+
+def _as_cell(value: object) -> object:
+    if isinstance(value, dict | list):
+        return json.dumps(value)
+    # A spreadsheet would run such text as a formula.
+    return f"'{value}" if isinstance(value, str) and value.lstrip()[:1] in tuple("=+-@") else value
+
+
+def trials_csv(db: Location) -> str:
+    database = Database(db)
+    database.require_existing()
+    table = with_knob_columns(trial_table(database))
+    return table.astype(object).map(_as_cell).to_csv(index=False)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import random
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TypeAlias
 
@@ -16,13 +16,21 @@ class Knob:
     """One decision. A `cautious` one is seldom worth moving off its default."""
 
     name: str
-    options: Sequence[Option]
+    options: tuple[Option, ...]
     default: Option
     cautious: bool = False
 
     @property
     def is_ordered(self) -> bool:
         return all(type(option) is int for option in self.options)
+
+    def move_to(self, value: Option) -> Option:
+        """A size as its distance from the default, which carries over to other sizes of the problem."""
+        return (
+            self.options.index(value) - self.options.index(self.default)
+            if self.is_ordered
+            else value
+        )
 
 
 class Chooser(ABC):
@@ -40,6 +48,17 @@ class FixedChooser(Chooser):
     def pick(self, knob: Knob) -> Option:
         value = self.values.get(knob.name, knob.default)
         return value if value in knob.options else knob.default
+
+
+class MovesChooser(FixedChooser):
+    """Like `FixedChooser`, with sizes given as in `Knob.move_to`."""
+
+    def pick(self, knob: Knob) -> Option:
+        move = self.values.get(knob.name)
+        if not knob.is_ordered:
+            return super().pick(knob)
+        position = knob.options.index(knob.default) + (move if type(move) is int else 0)
+        return knob.options[min(max(position, 0), len(knob.options) - 1)]
 
 
 class RandomChooser(Chooser):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
+from fnmatch import fnmatchcase
 from functools import lru_cache
 from typing import TypeVar, cast
 
@@ -17,14 +18,20 @@ from autotune.transformations.bands import longest_band
 from autotune.transformations.schedule import applied
 
 T = TypeVar("T", bound=Option)
+# Patterns of knob names, each with the options that such knobs may take.
+Restrictions = tuple[tuple[str, tuple[Option, ...]], ...]
 
 
 class Draft:
-    def __init__(self, program: Program, chooser: Chooser) -> None:
+    def __init__(self, program: Program, chooser: Chooser, only: Restrictions = ()) -> None:
+        self.only = only
+        self.offered: dict[str, Knob] = {}
         self.program = program
         self.chooser = chooser
         self.steps: tuple[Transformation, ...] = ()
         self.knobs: dict[str, Option] = {}
+        # The knobs, and the decisions for which there was only one option.
+        self.decided: dict[str, Option] = {}
         self._names = tuple(element_names(program))
 
     @property
@@ -34,12 +41,20 @@ class Draft:
     def choose(self, name: str, options: Iterable[T], default: T, cautious: bool = False) -> T:
         """Ask for one of the options. A default that is not among them gives way to the nearest."""
         listed = list(dict.fromkeys(options))
+        for pattern, allowed in self.only:
+            if fnmatchcase(name, pattern):
+                listed = [option for option in listed if option in allowed] or listed
         if default not in listed:
-            default = min(listed, key=lambda option: abs(int(option) - int(default)))
+            default = (
+                listed[0]
+                if isinstance(default, str)
+                else min(listed, key=lambda o: abs(int(o) - int(default)))
+            )
+        self.decided[name] = default
         if len(listed) > 1:
-            self.knobs[name] = self.chooser.pick(Knob(name, listed, default, cautious))
-            return cast(T, self.knobs[name])
-        return default
+            self.offered[name] = Knob(name, tuple(listed), default, cautious)
+            self.decided[name] = self.knobs[name] = self.chooser.pick(self.offered[name])
+        return cast(T, self.decided[name])
 
     def wants(self, name: str, default: bool, cautious: bool = False) -> bool:
         return self.choose(name, (False, True), default, cautious)

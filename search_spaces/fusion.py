@@ -50,7 +50,7 @@ def _fuses(draft: Draft, first: str, second: str, welcome: Collection[Kind]) -> 
     ranks = {name: len(draft.program.containers[name].shape) for name in used[0] | used[1]}
     if (
         not any(ranks[name] for name in used[0] & used[1])
-        or f"{first}+{second}:fuse" in draft.knobs
+        or f"{first}+{second}:fuse" in draft.decided
     ):
         return False
     # Fusion would break up the perfect nest that a contraction's tiles need.

@@ -2,31 +2,35 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from autotune.ir.limits import CpuLimits, GpuLimits
 from autotune.ir.nodes import Program
 from autotune.search_spaces.choosers import Chooser, FixedChooser, RandomChooser
 from autotune.search_spaces.cpu.nests import cpu_body
-from autotune.search_spaces.draft import Draft
+from autotune.search_spaces.draft import Draft, Restrictions
 from autotune.search_spaces.gpu.nests import GpuRules
 from autotune.transformations import Normalization, Schedule, TransferMinimization
 
 
 @dataclass(frozen=True)
 class Space:
-    """With `blas`, a matmul may also go to the GPU vendor's library."""
+    """With `blas`, a matmul may also go to the GPU vendor's library. A user's `rules` go first."""
 
     program: Program
     cpu: CpuLimits
     gpu: GpuLimits | None = None
     blas: bool = False
+    only: Restrictions = ()
+    rules: tuple[Callable[[Draft], object], ...] = ()
 
     def draw(self, chooser: Chooser) -> Draft:
         """Every step has been proven, but the verifier has yet to see the whole."""
-        draft = Draft(self.program, chooser)
+        draft = Draft(self.program, chooser, self.only)
         draft.add(Normalization())
+        for rule in self.rules:
+            draft.attempt_rule(rule)
         if self.gpu:
             GpuRules(self.gpu, self.cpu, self.blas).body(draft, draft.program.body)
             draft.add(TransferMinimization())

@@ -3,21 +3,54 @@
 from __future__ import annotations
 
 import hashlib
+import math
 import os
+import re
+import stat
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 import platformdirs
 
-from autotune.ir.errors import SetupError
+from autotune.ir.errors import SetupError, StorageError
+
+_DEFAULT_MEBIBYTES = 1024
+# A process looks at the size of the folder when it has added this share of the limit.
+_SHARE_BETWEEN_SWEEPS = 0.02
+_added: dict[Path, float] = {}
+
+
+@contextmanager
+def storing(place: str, variable: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise StorageError(
+            f"cannot write to {place}: {error.strerror}. Set {variable} to a folder that can be written"
+        ) from None
 
 
 def cache_folder() -> Path:
-    return Path(
+    """Its files are loaded as code, so nobody but the user may be able to write there."""
+    folder = Path(
         os.environ.get("AUTOTUNE_CACHE") or platformdirs.user_cache_dir("autotune")
     ).absolute()
+    with storing(f"the binary cache {folder}", "AUTOTUNE_CACHE"):
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        state = folder.stat()
+    # A group of the user's own is common, and is nobody else.
+    shared = state.st_mode & stat.S_IWOTH or (
+        state.st_mode & stat.S_IWGRP and state.st_gid != os.getuid()
+    )
+    if state.st_uid != os.getuid() or shared:
+        raise SetupError(
+            f"other users can write to the binary cache {folder}: set AUTOTUNE_CACHE to a folder "
+            "of your own, or run chmod 700 on it"
+        )
+    return folder
 
 
 @dataclass(frozen=True)
@@ -29,29 +62,47 @@ class CachedFile:
 
     def path(self) -> Path:
         path = cache_folder() / self.name
-        try:
+        with storing(f"the binary cache {path.parent}", "AUTOTUNE_CACHE"):
             if not path.exists():
-                path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+                _make_room(path.parent, len(self.content))
                 # Renamed into place, so that no other process ever loads half a file.
-                with tempfile.NamedTemporaryFile(dir=path.parent, delete=False) as partial:
+                with tempfile.NamedTemporaryFile(
+                    dir=path.parent, prefix=f"{path.stem}.", delete=False
+                ) as partial:
                     partial.write(self.content)
                 os.replace(partial.name, path)
-        except OSError as error:
-            raise SetupError(
-                f"cannot write to the binary cache {path.parent}: {error.strerror}. "
-                "Set AUTOTUNE_CACHE to a folder that can be written."
-            ) from None
         return path
+
+
+def _make_room(folder: Path, size: int) -> None:
+    """Delete the files that were used longest ago, once there are too many."""
+    setting = os.environ.get("AUTOTUNE_CACHE_MB") or str(_DEFAULT_MEBIBYTES)
+    if not setting.isdecimal():
+        raise SetupError(f"AUTOTUNE_CACHE_MB must be a whole number, not `{setting}`")
+    limit = int(setting) << 20
+    _added[folder] = _added.get(folder, math.inf) + size
+    if _added[folder] < _SHARE_BETWEEN_SWEEPS * limit:
+        return
+    _added[folder], files = 0, []
+    for entry in os.scandir(folder):
+        with suppress(FileNotFoundError):  # another process is sweeping too
+            if re.match(r"[0-9a-f]{40}\.", entry.name):
+                files.append((entry.stat().st_mtime, entry.stat().st_size, entry.path))
+    for _, length, name in sorted(files, reverse=True):
+        size += length
+        if size > (1 - _SHARE_BETWEEN_SWEEPS) * limit:
+            Path(name).unlink(missing_ok=True)
 
 
 def cached(suffix: str, inputs: object, make: Callable[[], bytes]) -> CachedFile:
     name = hashlib.sha256(repr(inputs).encode()).hexdigest()[:40] + suffix
     known = cache_folder() / name
-    # An empty file is what a crash of the machine leaves behind.
-    if known.is_file() and (content := known.read_bytes()):
-        return CachedFile(name, content)
-    if known.is_file():
-        known.unlink(missing_ok=True)
+    with suppress(FileNotFoundError):
+        if content := known.read_bytes():
+            with suppress(OSError):  # a cache that is read-only still serves
+                os.utime(known)
+            return CachedFile(name, content)
+        known.unlink()  # an empty file is what a crash of the machine leaves behind
     made = CachedFile(name, make())
     made.path()
     return made

@@ -23,6 +23,7 @@ from autotune.targets.device import Device, Driver, Transfer
 from autotune.targets.emulator.compiler import compile_emulated
 from autotune.targets.emulator.device import Emulator
 from autotune.targets.gpu_compilers import Resources, compile_kernels
+from autotune.targets.machine import processor_identity
 from autotune.targets.plan import Copy, Kernel
 from autotune.targets.toolchain import compile_c
 
@@ -37,6 +38,8 @@ class Binary:
     host: CachedFile
     kernels: CachedFile | None = None
     resources: Resources = field(default_factory=Resources)
+    # Host code is built for the very processor that compiled it.
+    processor: str = field(default_factory=processor_identity)
 
 
 def compile_artifact(artifact: Artifact) -> Binary:
@@ -57,6 +60,8 @@ class Executable:
     """Takes aligned, C-contiguous arrays by name. Scalars are arrays of rank 0."""
 
     def __init__(self, binary: Binary) -> None:
+        if binary.processor != processor_identity():
+            binary = compile_artifact(binary.artifact)
         self.binary = binary
         self.artifact = binary.artifact
         self.transfers: list[Transfer] = []

@@ -41,6 +41,12 @@ def cpu_facts() -> dict[str, str]:
     }
 
 
+@cache
+def processor_identity() -> str:
+    """What -march=native depends on."""
+    return repr([cpu_facts().get(key) for key in ("flags", "Features", "model name")])
+
+
 def _cache_bytes(index: int, default: int) -> int:
     size = Path(f"/sys/devices/system/cpu/cpu0/cache/index{index}/size")
     found = re.fullmatch(r"(\d+)K\s*", size.read_text()) if size.exists() else None

@@ -13,10 +13,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from autotune.ir.errors import BuildError, SetupError
+from autotune.ir.errors import BuildError, SetupError, StorageError
 from autotune.ir.limits import CpuLimits
-from autotune.targets.cache import CachedFile, cached
-from autotune.targets.machine import cpu_facts
+from autotune.targets.cache import CachedFile, cached, storing
+from autotune.targets.machine import processor_identity
 
 _DEADLINE_SECONDS = 120
 
@@ -48,7 +48,10 @@ class Compiler:
 
     def run(self, source: str, suffix: str, flags: Sequence[str]) -> tuple[bytes, str]:
         """The file that the compiler makes of a source, and what it printed."""
-        with tempfile.TemporaryDirectory(prefix="autotune-") as folder:
+        with (
+            storing("a temporary folder", "TMPDIR"),
+            tempfile.TemporaryDirectory(prefix="autotune-") as folder,
+        ):
             Path(folder, f"kernel{suffix}").write_text(source, encoding="utf-8")
             command = [*self.command, f"kernel{suffix}", *flags, "-o", "output"]
             # A session of its own, so that a deadline also ends the compiler's children.
@@ -67,6 +70,8 @@ class Compiler:
                 finally:
                     if process.poll() is None:
                         os.killpg(process.pid, signal.SIGKILL)
+            if process.returncode and "No space left on device" in log:
+                raise StorageError(f"cannot compile: the disk that holds {folder} is full")
             if process.returncode:
                 raise BuildError(f"{self.command[0]} failed:\n{log[-2000:]}")
             return Path(folder, "output").read_bytes(), log
@@ -106,5 +111,4 @@ def compile_c(source: str, cpu: CpuLimits, strict_fp: bool = False) -> CachedFil
             raise
 
     # -march=native means something else on each processor that shares this folder.
-    processor = [cpu_facts().get(key) for key in ("flags", "Features", "model name")]
-    return cached(".so", (source, compiler, flags, processor), make)
+    return cached(".so", (source, compiler, flags, processor_identity()), make)

@@ -6,7 +6,7 @@ import sys
 
 import typer
 
-from autotune.cli import best, check, doctor, explain, tune
+from autotune.cli import batch, best, check, doctor, explain, records, schedules, tune
 from autotune.ir.errors import AutotuneError, UsageError
 
 app = typer.Typer(
@@ -16,8 +16,11 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (tune.tune, best.best, explain.explain, check.check, doctor.doctor):
-    app.command()(command)
+for command in (
+    *(tune.tune, batch.batch, best.best, explain.explain, check.check, schedules.pin),
+    *(schedules.ablate, records.report, records.export, records.import_, doctor.doctor),
+):
+    app.command(command.__name__.rstrip("_"))(command)
 
 
 def main() -> None:

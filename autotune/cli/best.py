@@ -24,6 +24,9 @@ def best(
     target: TargetName = None,
     db: Db = None,
     source: Annotated[bool, typer.Option("--source", help="Print the generated code.")] = False,
+    schedule: Annotated[
+        bool, typer.Option("--schedule", help="Print the schedule as JSON, for `pin`.")
+    ] = False,
     json: Json = False,
 ) -> None:
     """Show the stored schedule for these sizes."""
@@ -41,7 +44,9 @@ def best(
         code = drop_in(function.definition, call, record.schedule, machine)
     elif source:
         code = generate(record.schedule.apply(call.program, machine.gpu), machine).source
-    if json:
+    if schedule:
+        print_json(record_json(name, record)["schedule"])
+    elif json:
         print_json(record_json(name, record) | ({"source": code} if source else {}))
     else:
         print(code if source else record_text(name, record))

@@ -35,3 +35,6 @@ Includes = Annotated[
     list[str] | None,
     Option("-I", "--include", metavar="FOLDER", help="Where a C file's headers are."),
 ]
+
+
+Ray = Annotated[str | None, Option(metavar="local|ADDRESS", help="Compile and time through Ray.")]

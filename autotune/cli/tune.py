@@ -1,6 +1,5 @@
 from __future__ import annotations
 
-import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Annotated
@@ -17,12 +16,14 @@ from autotune.cli.options import (
     Inputs,
     Json,
     KernelSpec,
+    Ray,
     Seed,
     Sizes,
     TargetName,
 )
-from autotune.cli.output import duration, print_json, record_json, record_text
+from autotune.cli.output import print_json, record_json, record_text, resumable
 from autotune.kernels.loading import load_kernel
+from autotune.results.records import duration
 
 if TYPE_CHECKING:
     from autotune.search.loop import Progress
@@ -45,39 +46,39 @@ def tune(
         float | None, typer.Option(metavar="S", help="Seconds of wall clock.")
     ] = None,
     sampler: Annotated[
-        str, typer.Option(metavar="NAME", help="neighbour, tpe or random.")
-    ] = "neighbour",
+        str, typer.Option(metavar="NAME", help="guided, neighbour, tpe or random.")
+    ] = "guided",
     seed: Seed = None,
     db: Db = None,
-    ray: Annotated[
-        str | None, typer.Option(metavar="local|ADDRESS", help="Compile and time through Ray.")
-    ] = None,
+    ray: Ray = None,
     blas: Annotated[bool, typer.Option(help="Let a matmul go to the GPU vendor's library.")] = True,
     json: Json = False,
 ) -> None:
     """Search for a kernel's fastest schedule, and store it. Running again resumes."""
     from autotune.search import api  # the other commands start faster without Optuna
+    from autotune.search.jobs import Job
 
     function, arguments = load_kernel(kernel, size, inputs, define, include)
     name = function.definition.name
-    try:
-        with _display(name, api.trial_budget(trials, timeout)) as progress:
-            result = api.tune(
-                function,
-                arguments,
-                target=target,
-                trials=trials,
-                timeout=timeout,
-                sampler=sampler,
-                seed=seed,
-                db=db,
-                ray=ray,
-                blas=blas,
-                progress=progress,
-            )
-    except KeyboardInterrupt:
-        print("Interrupted. Every finished trial is stored: run again to resume.", file=sys.stderr)
-        raise typer.Exit(130) from None
+    with (
+        resumable(),
+        _display(
+            name, Job(function, arguments, trials=trials, timeout=timeout).trial_budget
+        ) as progress,
+    ):
+        result = api.tune(
+            function,
+            arguments,
+            target=target,
+            trials=trials,
+            timeout=timeout,
+            sampler=sampler,
+            seed=seed,
+            db=db,
+            ray=ray,
+            blas=blas,
+            progress=progress,
+        )
     statuses = {
         str(status): int(count) for status, count in result.trials["status"].value_counts().items()
     }

@@ -81,7 +81,7 @@ def require_count(name: str, value: object, least: int = 0) -> None:
 def lookup(
     k: Function, args: Sequence[Any], *, target: str | None = None, db: Location = None
 ) -> Record | None:
-    """The stored schedule for these sizes, else that of the nearest size which is legal for them."""
+    """The stored schedule for these sizes, else the nearest size's, else a similar kernel's."""
     made, call = prepare(k, args)
     with COMPILING:
         return next(stored_records(call, call.target(target or made.target), db or made.db), None)

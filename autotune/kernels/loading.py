@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import inspect
+import os
 import sys
+import threading
 import traceback
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, redirect_stdout, suppress
@@ -22,6 +24,9 @@ if TYPE_CHECKING:
     from autotune.kernels.c_source import CSource
 
 
+_REDIRECTING = threading.RLock()
+
+
 @dataclass(frozen=True)
 class KernelFile:
     """Where a kernel and its arguments come from. The last two are for C."""
@@ -33,6 +38,8 @@ class KernelFile:
 
     @cached_property
     def kernel(self) -> Kernel:
+        if "\0" in f"{self.spec}{self.inputs}{''.join(self.include_dirs)}{''.join(self.defines)}":
+            raise UsageError("a path or a macro holds a null character")
         path, name = _split(self.spec)
         if path.suffix.lower() in (".c", ".h", ".i"):
             return load_c(path, name, defines=self.defines, include_dirs=self.include_dirs)
@@ -106,7 +113,7 @@ def load_kernel(
 
 def _split(spec: str) -> tuple[Path, str | None]:
     file, colon, name = spec.rpartition(":")
-    if not colon or not name.isidentifier() or Path(spec).exists():
+    if not colon or not name.isidentifier() or os.path.exists(spec):
         return Path(spec).expanduser(), None
     return Path(file).expanduser(), name
 
@@ -115,7 +122,7 @@ def _split(spec: str) -> tuple[Path, str | None]:
 def _users_code(what: str, file: str) -> Iterator[None]:
     """What it prints must not end up in --json's output, and what it raises is the user's error."""
     try:
-        with redirect_stdout(sys.stderr):
+        with _REDIRECTING, redirect_stdout(sys.stderr):
             yield
     except AutotuneError:
         raise
@@ -129,12 +136,15 @@ def _users_code(what: str, file: str) -> Iterator[None]:
         raise UsageError(f"{what} failed{place}: {type(error).__name__}: {error}") from None
 
 
-@cache
 def _module(path: Path) -> ModuleType:
     try:
-        source = path.read_bytes()
+        return _executed(path, path.read_bytes())
     except OSError as error:
         raise UsageError(f"cannot read {path}: {error.strerror}") from None
+
+
+@cache
+def _executed(path: Path, source: bytes) -> ModuleType:
     file = str(path.resolve())
     module = ModuleType(f"autotune_kernel_file_{len(sys.modules)}")
     module.__file__ = file

@@ -19,7 +19,7 @@ from autotune.targets.executable import Executable, shape_of
 MISSED = object()
 _MOST_REMEMBERED = 1024
 _FLOATS = frozenset([float, np.float32, np.float64])
-_first_byte = ctypes.c_char.from_buffer
+_first_byte: Callable[[Any], Any] = ctypes.c_char.from_buffer
 
 
 def likeness(args: Sequence[Any]) -> tuple[object, ...]:
@@ -47,7 +47,8 @@ class Shortcut:
         self.numbers = (ctypes.c_longlong * len(artifact.symbols))(
             *[sizes[s] for s in artifact.symbols]
         )
-        self.addresses = ctypes.c_void_p * len(artifact.containers)
+        self.count = len(artifact.containers)
+        self.addresses = ctypes.c_void_p * self.count
         self.arrays: list[tuple[int, int, int, int, bool]] = []
         self.scalars: list[tuple[int, int, Callable[[Any], Any]]] = []
         self.results: list[tuple[int, str, tuple[int, ...], str]] = []
@@ -81,7 +82,7 @@ class Shortcut:
             if not watch.holds():
                 return MISSED
         args += self.rest
-        places = [0] * self.addresses._length_
+        places = [0] * self.count
         for slot, position, _, alignment, is_written in self.arrays:
             try:
                 place = ctypes.addressof(_first_byte(args[position]))

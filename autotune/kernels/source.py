@@ -20,7 +20,7 @@ from autotune.ir.bounds import resolve, size_symbols
 from autotune.ir.errors import UnsupportedError, UsageError
 from autotune.ir.expr import Expr
 from autotune.ir.nodes import Program
-from autotune.ir.printer import fingerprint
+from autotune.ir.printer import fingerprint, structure
 from autotune.ir.simplify import evaluate
 from autotune.kernels.arguments import Arguments
 from autotune.results.records import StudyKey
@@ -64,7 +64,14 @@ class Call:
     def key(self, target: Target) -> StudyKey:
         objective = "device" if self.arguments.on_device else "host"
         identity = fingerprint(self.lifted.program)
-        return StudyKey(identity, target.name, target.device, objective, tuple(self.sizes.values()))
+        return StudyKey(
+            identity,
+            target.name,
+            target.device,
+            objective,
+            tuple(self.sizes.values()),
+            structure(self.lifted.program),
+        )
 
 
 @lru_cache(maxsize=256)

@@ -2,36 +2,31 @@
 
 from __future__ import annotations
 
-import platform
 import time
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
-from importlib.metadata import version
-from numbers import Real
 from typing import Any
 
 import pandas as pd
 from optuna.samplers import BaseSampler
 
 from autotune.ir.errors import UsageError
-from autotune.ir.tree import written_names
-from autotune.kernels.api import Function, prepare, require_count
-from autotune.kernels.kernel import Kernel
-from autotune.kernels.source import COMPILING
-from autotune.measure.pools import Pool, local_pool
-from autotune.measure.ray_pool import ray_pool
+from autotune.kernels.api import Function
+from autotune.measure.pools import Devices, LocalDevices, WorkerLost
+from autotune.measure.ray_pool import ray_devices
 from autotune.results.database import Database
 from autotune.results.location import Location
+from autotune.results.lookup import records
 from autotune.results.records import Record
-from autotune.results.tables import trial_table
-from autotune.search.loop import Progress, Search, Settings
-from autotune.search.proposals import quiet_optuna
-from autotune.search.samplers import make_sampler
-from autotune.targets.machine import target_name
+from autotune.results.tables import trial_table, with_knob_columns
+from autotune.search.jobs import Job
+from autotune.search.loop import Progress
+from autotune.search.running import MOST_LOSSES, checked_call, models_for, run_job
+from autotune.search.samplers import quiet_optuna
+from autotune.search_spaces.choosers import Option
+from autotune.search_spaces.draft import Draft
 from autotune.transformations import Schedule
-
-DEFAULT_TRIALS = 60
 
 
 @dataclass(frozen=True)
@@ -54,14 +49,10 @@ class TuningResult:
         )
 
 
-def trial_budget(trials: int | None, timeout: float | None) -> int | None:
-    return DEFAULT_TRIALS if trials is None and timeout is None else trials
-
-
-def open_pool(ray: str | None, target: str) -> AbstractContextManager[Pool]:
+def open_devices(ray: str | None) -> AbstractContextManager[Devices]:
     if not isinstance(ray, str | None):
         raise UsageError(f'`ray` must be None, "local" or the address of a cluster, not {ray!r}')
-    return local_pool(target) if ray is None else ray_pool(ray, target)
+    return nullcontext(LocalDevices()) if ray is None else ray_devices(ray)
 
 
 def tune(
@@ -71,12 +62,15 @@ def tune(
     target: str | None = None,
     trials: int | None = None,
     timeout: float | None = None,
-    sampler: str | BaseSampler = "neighbour",
+    sampler: str | BaseSampler = "guided",
     seed: int | None = None,
     db: Location = None,
     ray: str | None = None,
+    patience: int | None = None,
     blas: bool = True,
     baseline: Schedule | None = None,
+    only: Mapping[str, Collection[Option]] | None = None,
+    rules: Sequence[Callable[[Draft], object]] = (),
     progress: Callable[[Progress], object] | None = None,
 ) -> TuningResult:
     """Search for the fastest schedule for arguments like these, and store it.
@@ -85,47 +79,42 @@ def tune(
     checked against, and must beat, the `baseline`: by default the loops as they were written.
     """
     began = time.monotonic()
-    trials = trial_budget(trials, timeout)
-    for name, value in (("trials", trials), ("seed", seed)):
-        if value is not None:
-            require_count(name, value)
-    if timeout is not None and not (isinstance(timeout, Real) and timeout > 0):
-        raise UsageError(f"`timeout` must be a positive number of seconds, not {timeout!r}")
-    make_sampler(sampler, seed)
-    made, call = prepare(k, args)
-    with COMPILING:
-        call.arguments.check_access(written_names(call.program.body))
-    database = Database(db or made.db)
-    settings = Settings(
-        trials,
-        timeout,
-        began,
-        lambda stored: make_sampler(sampler, None if seed is None else seed + stored),
-        seed,
-        blas,
-        baseline or Schedule(),
-        progress or (lambda _: None),
+    job = Job(
+        k,
+        args,
+        target=target,
+        trials=trials,
+        timeout=timeout,
+        patience=patience,
+        sampler=sampler,
+        seed=seed,
+        blas=blas,
+        baseline=baseline or Schedule(),
+        only=only or {},
+        rules=rules,
     )
-    with open_pool(ray, target_name(target or made.target)) as pool, quiet_optuna():
-        call.require_usable(pool.target)
-        key = call.key(pool.target)
-        provenance = {
-            "autotune": version("autotune-sdfg"),
-            "python": platform.python_version(),
-            "sampler": sampler if isinstance(sampler, str) else type(sampler).__name__,
-            "seed": None if seed is None else int(seed),
-        }
-        study = database.open_study(key, call.program.name, list(call.sizes), provenance)
-        try:
-            if trials is None or len(study.trials()) < trials or not study.is_settled():
-                Search(call, pool, study, settings).run()
-        finally:
-            Kernel.generation += 1
+    call = checked_call(job)
+    database = Database(getattr(k, "db", None) if db is None else db)
+    with open_devices(ray) as devices, quiet_optuna():
+        for losses in range(MOST_LOSSES + 1):
+            (model,) = models_for(job, devices, database)
+            slot = next(
+                s for s in devices.slots(job.target_name, False) if s.target.device == model
+            )
+            try:
+                study = run_job(
+                    job, call, devices, slot, database, progress or (lambda _: None), began
+                )
+                break
+            except WorkerLost:
+                if losses == MOST_LOSSES:
+                    raise
     return TuningResult(
-        next(database.records(key, list(call.sizes))), trial_table(database, study.id)
+        next(records(database, study.key, list(call.sizes))), trial_table(database, study.id)
     )
 
 
-def trials(db: Location = None) -> pd.DataFrame:
-    """Every stored trial, one a row."""
-    return trial_table(Database(db))
+def trials(db: Location = None, *, knob_columns: bool = False) -> pd.DataFrame:
+    """Every stored trial, one a row. With `knob_columns`, each knob has a column `knob:NAME`."""
+    table = trial_table(Database(db))
+    return with_knob_columns(table) if knob_columns else table

@@ -11,7 +11,9 @@ from autotune.kernels.api import Function, prepare, sample
 from autotune.kernels.variants import default_schedule
 from autotune.measure.pools import local_pool
 from autotune.measure.workload import Measurement, Status
-from autotune.search.workloads import binary_for, load
+from autotune.search.candidates import built
+from autotune.search.workloads import binary_of, load
+from autotune.search_spaces.space import Space
 from autotune.targets.artifact import generate
 from autotune.targets.executable import compile_artifact
 from autotune.transformations import Schedule
@@ -42,13 +44,15 @@ def check(
     real = call.target(target or made.target, arch)
     schedules = [default_schedule(call.program, real)]
     schedules += sample(k, args, target=real.name, count=count, seed=seed, arch=arch)
-    with local_pool(real.name, arch, emulate=real.gpu is not None) as pool:
-        call.require_usable(pool.target)
-        load(call, binary_for(call, Schedule(), pool), pool, _DEADLINE_SECONDS)
+    with local_pool(call.target(real.name, arch, emulate=real.gpu is not None)) as pool:
+        space = Space(call.program, real.cpu, real.gpu)
+        load(call, binary_of(built(space, pool.target, Schedule())), pool, _DEADLINE_SECONDS)
         for schedule in list(dict.fromkeys(schedules))[:count]:
             try:
                 compile_artifact(generate(schedule.apply(call.program, real.gpu), real))
-                outcome = pool.timer.check(binary_for(call, schedule, pool), _DEADLINE_SECONDS)
+                outcome = pool.timer.check(
+                    binary_of(built(space, pool.target, schedule)), _DEADLINE_SECONDS
+                )
             except BuildError as error:
                 outcome = Measurement(Status.BUILD_FAILED, reason=str(error))
             yield Checked(schedule, outcome.status, outcome.reason, pool.target.device)

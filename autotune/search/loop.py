@@ -4,29 +4,32 @@ from __future__ import annotations
 
 import math
 import time
+from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future, wait
-from contextlib import suppress
 from dataclasses import asdict, dataclass
-from typing import TypeAlias
 
-from optuna.samplers import BaseSampler
-
-from autotune.ir.errors import IllegalScheduleError
-from autotune.kernels.source import COMPILING, Call
-from autotune.measure.pools import Compiled, Pool
+from autotune.kernels.source import Call
+from autotune.measure.pools import Pool
 from autotune.measure.workload import Measurement, Status
-from autotune.results.database import Study
+from autotune.results.lookup import starting_points
 from autotune.results.records import Trial
-from autotune.search.proposals import Proposal, Proposer
-from autotune.search.workloads import binary_for, load
-from autotune.search_spaces.space import Space
-from autotune.transformations import Schedule
+from autotune.results.studies import Study
+from autotune.search import candidates
+from autotune.search.candidates import Candidate
+from autotune.search.jobs import Job
+from autotune.search.proposals import Proposal, Proposer, moves_of, offered_in
+from autotune.search.samplers import make_sampler
+from autotune.search.workloads import binary_of, load, space_of
+from autotune.targets.executable import Binary
 
-_FINALISTS = 4
+_FINALISTS, _STARTING_POINTS = 4, 3
 _FINAL_SECONDS = 2.0
 _BASELINE_DEADLINE = 1800.0
 _MOST_SPILL_BYTES = 256
+# After so many repeats in a row the space is taken to be used up.
+_EXHAUSTED = 100
+_REAL_GAIN = 0.99
 
 
 @dataclass(frozen=True)
@@ -36,165 +39,223 @@ class Progress:
     trials: int
     baseline_seconds: float | None = None
     best_seconds: float | None = None
-
-
-@dataclass(frozen=True)
-class Settings:
-    trials: int | None
-    timeout: float | None
-    began: float
-    sampler: Callable[[int], BaseSampler]
-    seed: int | None
-    blas: bool
-    baseline: Schedule
-    progress: Callable[[Progress], object]
-
-
-Batch: TypeAlias = list[tuple[Proposal, Future[Compiled] | None]]
+    # How long this run has kept its device busy.
+    device_seconds: float = 0.0
 
 
 class Search:
-    def __init__(self, call: Call, pool: Pool, study: Study, settings: Settings) -> None:
-        self.call, self.pool, self.study, self.settings = call, pool, study, settings
-        self.trials = study.trials()
-        self.proposed = len(self.trials)
-        settings.progress(Progress(len(self.trials)))
-        with COMPILING:
-            self.baseline = binary_for(call, settings.baseline, pool)
-        deadline = _BASELINE_DEADLINE if settings.timeout is None else max(settings.timeout, 60)
-        self.baseline_seconds = load(call, self.baseline, pool, deadline)
-        self.best_seconds = min(
-            [self.baseline_seconds, *(t.seconds or math.inf for t in self._ranked())]
+    """It ends by the monotonic time `deadline`. `report` may raise to end it sooner."""
+
+    def __init__(
+        self,
+        job: Job,
+        call: Call,
+        pool: Pool,
+        study: Study,
+        deadline: float,
+        report: Callable[[Progress], object],
+    ) -> None:
+        self.job, self.pool, self.study, self.deadline, self.report = (
+            job,
+            pool,
+            study,
+            deadline,
+            report,
         )
-        target = pool.target
-        space = Space(call.program, target.cpu, target.gpu, settings.blas)
+        self.budget = math.inf if job.trial_budget is None else job.trial_budget
+        self.final_seconds = min(_FINAL_SECONDS, max(deadline - time.monotonic(), 0) / 20)
+        self.count, self.last_gain, self.device_seconds, self.longest_trial = 0, 0, 0.0, 0.0
+        self.finalists: list[tuple[Trial, Binary | None]] = []
+        self.seen: dict[str, float] = {}
+        self.pending: deque[tuple[Proposal, Future[Candidate]]] = deque()
+
+        stored = study.trials()
+        report(Progress(len(stored)))
+        self.space = pool.share(space_of(call, pool.target, job))
         # A resumed run must not repeat the draws of the first.
-        seed = None if settings.seed is None else settings.seed + len(self.trials)
-        self.proposer = Proposer(
-            space, target, settings.sampler(len(self.trials)), seed, 10 * self.baseline_seconds
+        seed = None if job.seed is None else job.seed + len(stored)
+        starts = (
+            [] if stored else [{}, *starting_points(study.database, study.key)[:_STARTING_POINTS]]
         )
-        self.proposer.remember(self.trials)
+        self.proposer = Proposer(make_sampler(job.sampler, seed), seed, starts)
+        baseline = pool.submit(candidates.built, self.space, pool.target, job.baseline)
+        if not stored:
+            self._fill()
+        self.baseline = binary_of(baseline.result())
+        self._wait_if_on_host(self.baseline)
+        patience = _BASELINE_DEADLINE if job.timeout is None else max(job.timeout, 60)
+        began = time.monotonic()
+        self.baseline_seconds = self.best_seconds = load(call, self.baseline, pool, patience)
+        self.device_seconds += time.monotonic() - began
+        self._learn(stored)
         self._report()
 
-    def _ranked(self) -> list[Trial]:
-        return sorted(
-            (t for t in self.trials if t.status == Status.OK), key=lambda t: t.seconds or 0
+    def _report(self) -> None:
+        self.report(
+            Progress(self.count, self.baseline_seconds, self.best_seconds, self.device_seconds)
         )
 
-    def _report(self) -> None:
-        self.settings.progress(Progress(len(self.trials), self.baseline_seconds, self.best_seconds))
+    def _learn(self, trials: list[Trial]) -> None:
+        for trial in trials:
+            self._note(trial, None)
+            self.proposer.tell(
+                Proposal({}), offered_in(trial), trial.knobs, self.seen[trial.digest]
+            )
 
-    def _final_budget(self) -> float:
-        return min(_FINAL_SECONDS, (self.settings.timeout or math.inf) / 20)
+    def _note(self, trial: Trial, binary: Binary | None) -> None:
+        self.count += 1
+        # Samplers learn nothing from a bare failure.
+        self.seen[trial.digest] = trial.seconds or 10 * self.baseline_seconds
+        if trial.status == Status.OK and trial.seconds:
+            if trial.seconds < _REAL_GAIN * self.best_seconds:
+                self.last_gain = self.count
+            self.best_seconds = min(self.best_seconds, trial.seconds)
+            self.finalists.append((trial, binary))
+            self.finalists = sorted(self.finalists, key=lambda f: f[0].seconds or 0)[:_FINALISTS]
 
-    def _in_time(self) -> bool:
-        """Whether there is time for more than the final round. The default is always tried."""
-        if self.settings.timeout is None or not self.trials:
+    def _goes_on(self) -> bool:
+        """Whether there is reason and time for more than the final round. The default is always tried."""
+        if self.count >= self.budget or self.proposer.repeats >= _EXHAUSTED:
+            return False
+        if not self.count:
             return True
-        reserve = self._final_budget() + (_FINALISTS + 2) * self.best_seconds
-        return time.monotonic() - self.settings.began + reserve < self.settings.timeout
+        reserve = self.final_seconds + len(self.finalists) * self.best_seconds + self.longest_trial
+        stalled = self.count - self.last_gain >= self.job.stall_limit
+        return not stalled and time.monotonic() + reserve < self.deadline
 
-    def _deadline(self, slowest: float) -> float:
+    def _fill(self) -> None:
+        # The first results steer all later draws, so only the starting points go without them.
+        while len(self.pending) < min(self.pool.width, self.budget - self.count) and (
+            self.count or self.proposer.starts
+        ):
+            proposal = self.proposer.propose()
+            self.pending.append(
+                (
+                    proposal,
+                    self.pool.submit(
+                        candidates.drawn, self.space, self.pool.target, proposal.moves
+                    ),
+                )
+            )
+
+    def _wait_if_on_host(self, binary: Binary | None) -> None:
+        if binary and binary.artifact.computes_on_host:
+            wait([future for _, future in self.pending])
+
+    def run(self) -> None:
+        while self._goes_on():
+            began = time.monotonic()
+            # A CPU is timed with nothing else of ours running; a GPU while the next ones compile.
+            if self.pool.target.gpu or not self.pending:
+                self._fill()
+            proposal, future = self.pending.popleft()
+            self._try(proposal, future.result())
+            self.longest_trial = max(0.8 * self.longest_trial, time.monotonic() - began)
+        wait([future for _, future in self.pending if not future.cancel()])
+        self._settle()
+
+    def _time_limit(self, slowest: float) -> float:
         # A device's first run loads code, and perhaps a library.
         return slowest + (20 if self.pool.target.gpu else 1)
 
-    def run(self) -> None:
-        batch = self._next_batch()
-        while batch:
-            # A CPU is timed with nothing else of ours running; a GPU while the next batch compiles.
-            following = self._next_batch() if self.pool.target.gpu else []
-            for proposal, compiling in batch:
-                if proposal.artifact and proposal.artifact.computes_on_host:
-                    wait([future for _, future in batch + following if future])
-                if self._in_time():
-                    self._store(proposal, compiling.result() if compiling else None)
-            batch = following or self._next_batch()
-        self._settle()
-
-    def _next_batch(self) -> Batch:
-        batch: Batch = []
-        budget = math.inf if self.settings.trials is None else self.settings.trials
-        # The first results steer all later draws, so the default goes alone.
-        while (
-            len(batch) < (self.pool.width if self.trials else not self.proposed)
-            and self.proposed < budget
-        ):
-            with COMPILING:
-                proposal = self.proposer.propose(self._in_time)
-            if proposal is None:
-                break
-            self.proposed += 1
-            batch.append(
-                (proposal, self.pool.compile(proposal.artifact) if proposal.artifact else None)
+    def _measure(self, candidate: Candidate) -> Measurement:
+        binary = candidate.binary
+        if binary is None:
+            return Measurement(
+                Status.BUILD_FAILED if candidate.is_legal else Status.ILLEGAL,
+                reason=candidate.reason,
             )
-        return batch
-
-    def _measure(self, proposal: Proposal, compiled: Compiled | None) -> Measurement:
-        if compiled is None:
-            return Measurement(Status.ILLEGAL, reason=proposal.reason)
-        if compiled.binary is None:
-            return Measurement(Status.BUILD_FAILED, reason=compiled.problem)
-        if (spilled := compiled.binary.resources.spill_bytes) > _MOST_SPILL_BYTES and self.trials:
+        if (spilled := binary.resources.spill_bytes) > _MOST_SPILL_BYTES and self.count:
             return Measurement(
                 Status.PRUNED, reason=f"each thread spills {spilled} bytes of registers"
             )
-        deadline = self._deadline(min(3 * self.baseline_seconds, 30 * self.best_seconds))
-        return self.pool.timer.measure(compiled.binary, self.best_seconds, deadline)
-
-    def _store(self, proposal: Proposal, compiled: Compiled | None) -> None:
-        measurement = self._measure(proposal, compiled)
-        on_device = compiled and compiled.binary and compiled.binary.kernels
-        trial = self.study.add(
-            Trial(
-                len(self.trials),
-                measurement.status.value,
-                proposal.schedule,
-                measurement.seconds,
-                measurement.reason,
-                proposal.artifact.digest if proposal.artifact else "",
-                measurement.samples,
-                compiled.seconds if compiled else 0.0,
-                proposal.knobs,
-                asdict(compiled.binary.resources)
-                if compiled and compiled.binary and on_device
-                else {},
-                proposal.search_state,
-            )
+        self._wait_if_on_host(binary)
+        slowest = min(
+            3 * self.baseline_seconds, (30 if self.best_seconds < 0.1 else 3) * self.best_seconds
         )
-        self.trials.append(trial)
-        self.proposer.tell(proposal, trial)
-        if trial.status == Status.OK and trial.seconds and trial.seconds < self.best_seconds:
-            self.best_seconds = trial.seconds
-            # Until the final round confirms it, this is what an interrupted run leaves behind.
-            self.study.set_best(trial.schedule, trial.seconds, self.baseline_seconds, settled=False)
+        began = time.monotonic()
+        measurement = self.pool.timer.measure(binary, self.best_seconds, self._time_limit(slowest))
+        self.device_seconds += time.monotonic() - began
+        return measurement
+
+    def _try(self, proposal: Proposal, candidate: Candidate) -> None:
+        is_repeat = candidate.digest in self.seen
+        self.proposer.repeats = self.proposer.repeats + 1 if is_repeat else 0
+        if not is_repeat:
+            self._store(candidate, self._measure(candidate))
+        seconds = self.seen.get(candidate.digest, self.baseline_seconds)
+        self.proposer.tell(proposal, candidate.offered, candidate.knobs, seconds)
         self._report()
+
+    def _store(self, candidate: Candidate, measurement: Measurement) -> None:
+        binary = candidate.binary
+        new = Trial(
+            self.count,
+            measurement.status.value,
+            candidate.schedule,
+            measurement.seconds,
+            measurement.reason,
+            candidate.digest,
+            measurement.samples,
+            candidate.compile_seconds,
+            candidate.knobs,
+            asdict(binary.resources) if binary and binary.kernels else {},
+            [(knob.name, knob.options, knob.default) for knob in candidate.offered],
+        )
+        stored = self.study.add(new, self.budget)
+        if stored is None or stored.number != self.count:
+            self._learn(self.study.trials(self.count))  # another driver works on this study too
+            return
+        best = self.best_seconds
+        self._note(stored, binary)
+        if self.best_seconds < best:
+            # Until the final round confirms it, this is what an interrupted run leaves behind.
+            moves = moves_of(candidate.offered, candidate.knobs)
+            self.study.set_best(stored.schedule, moves, self.best_seconds, self.baseline_seconds)
 
     def _settle(self) -> None:
         """The best of many timings is a lucky one: time the finalists afresh, and store that."""
-        entrants: list[Trial | None] = []
-        binaries = []
-        for trial in self._ranked()[:_FINALISTS]:
-            with COMPILING, suppress(IllegalScheduleError):  # stored by someone else, or edited
-                binaries.append(binary_for(self.call, trial.schedule, self.pool))
-                entrants.append(trial)
-        budget = self._final_budget()
-        if self.baseline_seconds < max(3 * self.best_seconds, budget / 20):
-            entrants.append(None)
-            binaries.append(self.baseline)
-        results = self.pool.timer.retime(
-            binaries, budget, self._deadline(3 * self.baseline_seconds)
+        pool = self.pool
+        entrants: list[tuple[Trial | None, Binary]] = []
+        for trial, known in self.finalists:
+            # One that was stored by another release, or edited, may no longer build.
+            binary = (
+                known
+                or pool.submit(candidates.built, self.space, pool.target, trial.schedule)
+                .result()
+                .binary
+            )
+            entrants += [(trial, binary)] if binary else []
+        base = Measurement(Status.OK, (self.baseline_seconds,))
+        is_close = self.baseline_seconds < 3 * self.best_seconds and self.baseline_seconds < 1
+        if is_close or self.baseline_seconds < self.final_seconds / 20:
+            entrants.append((None, self.baseline))
+        began = time.monotonic()
+        results = pool.timer.retime(
+            [b for _, b in entrants],
+            self.final_seconds,
+            self._time_limit(3 * self.baseline_seconds),
         )
-        times: list[tuple[float, Schedule]] = []
-        for entrant, result in zip(entrants, results, strict=True):
+        self.device_seconds += time.monotonic() - began
+        timed = []
+        for (entrant, _), result in zip(entrants, results, strict=True):
             if entrant is None:
-                self.baseline_seconds = result.seconds or self.baseline_seconds
+                base = result if result.samples else base
                 continue
             self.study.revise(
                 entrant.number, result.status.value, result.seconds, result.samples, result.reason
             )
-            if result.seconds is not None:
-                times.append((result.seconds, entrant.schedule))
-        seconds, schedule = min(
-            [(self.baseline_seconds, self.settings.baseline), *times], key=lambda pair: pair[0]
+            timed += [(result, entrant)] if result.samples else []
+        unchanged = Trial(0, Status.OK, self.job.baseline)
+        result, winner = min([(base, unchanged), *timed], key=lambda pair: pair[0].seconds or 0)
+        details = pool.submit(
+            candidates.described, self.space, pool.target, winner.schedule
+        ).result()
+        details |= {"samples": result.samples, "baseline_samples": base.samples}
+        details |= {} if pool.target.gpu else {"peaks": pool.timer.peaks()}
+        self.baseline_seconds, self.best_seconds = base.seconds or 0, result.seconds or 0
+        moves = moves_of(offered_in(winner), winner.knobs)
+        self.study.set_best(
+            winner.schedule, moves, self.best_seconds, self.baseline_seconds, details
         )
-        self.study.set_best(schedule, seconds, self.baseline_seconds, settled=True)
+        self._report()

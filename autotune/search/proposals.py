@@ -1,114 +1,95 @@
-"""Candidates from an Optuna study, each with code that has not been seen before."""
+"""An Optuna study that proposes moves of the knobs. It learns which knobs there are as it goes."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import takewhile
-from typing import Any
 
 import optuna
-from optuna.distributions import distribution_to_json, json_to_distribution
+from optuna.distributions import BaseDistribution
 from optuna.samplers import BaseSampler
 
-from autotune.ir.errors import IllegalScheduleError
-from autotune.results.records import Trial
-from autotune.search.samplers import NeighbourSampler, TrialChooser
-from autotune.search_spaces.space import Space
-from autotune.targets.artifact import Artifact, generate
-from autotune.targets.machine import Target
-from autotune.transformations import Schedule
+from autotune.ir.errors import DatabaseError
+from autotune.results.records import Moves, Trial
+from autotune.search.guided import DRAWN
+from autotune.search.samplers import as_parameters, parameter
+from autotune.search_spaces.choosers import Knob, Option
 
-# After so many repeats in a row the draws turn random, and after so many the space is used up.
-_STUCK, _EXHAUSTED = 15, 100
+# After so many repeats in a row the draws turn random.
+_STUCK = 12
 
 
 @dataclass(frozen=True)
 class Proposal:
-    """Without an `artifact`, the verifier has refused the schedule for the `reason`."""
-
-    asked: optuna.Trial
-    schedule: Schedule
-    knobs: Mapping[str, Any]
-    artifact: Artifact | None
-    reason: str = ""
-
-    @property
-    def search_state(self) -> dict[str, Any]:
-        distributions = {
-            name: distribution_to_json(d) for name, d in self.asked.distributions.items()
-        }
-        return {"params": self.asked.params, "distributions": distributions}
+    moves: Moves
+    # None for a starting point, which no sampler chose.
+    asked: optuna.Trial | None = None
 
 
-@contextmanager
-def quiet_optuna() -> Iterator[None]:
-    level = optuna.logging.get_verbosity()
-    optuna.logging.set_verbosity(optuna.logging.ERROR)
+def offered_in(trial: Trial) -> list[Knob]:
     try:
-        yield
-    finally:
-        optuna.logging.set_verbosity(level)
+        knobs = [Knob(name, tuple(options), default) for name, options, default in trial.offered]
+        if all(k.default in k.options and trial.knobs[k.name] in k.options for k in set(knobs)):
+            return knobs
+    except (KeyError, TypeError, ValueError):
+        pass
+    raise DatabaseError(f"the knobs of the stored trial {trial.number} are damaged")
+
+
+def moves_of(offered: Iterable[Knob], values: Mapping[str, Option]) -> dict[str, Option]:
+    return {k.name: k.move_to(values[k.name]) for k in offered if values[k.name] != k.default}
 
 
 class Proposer:
-    def __init__(
-        self, space: Space, target: Target, sampler: BaseSampler, seed: int | None, penalty: float
-    ) -> None:
-        """A failed trial counts as `penalty` seconds: samplers learn nothing from a bare failure."""
-        self.space = space
-        self.target = target
+    def __init__(self, sampler: BaseSampler, seed: int | None, starts: Sequence[Moves]) -> None:
         self.sampler = sampler
-        self.penalty = penalty
+        self.starts = list(starts)
         self.study = optuna.create_study(direction="minimize", sampler=sampler)
+        self.repeats = 0
         self._random = optuna.samplers.RandomSampler(None if seed is None else seed % 2**32)
-        # The objective by schedule and by digest of the code; None while it is being measured.
-        self._seen: dict[object, float | None] = {}
+        self._knobs: dict[str, Knob] = {}
+        self._distributions: dict[str, BaseDistribution] = {}
 
-    def _objective(self, trial: Trial) -> float:
-        value = math.log(max(trial.seconds or self.penalty, 1e-9))
-        self._seen[trial.schedule.in_terms_of(self.space.program)] = self._seen[trial.digest] = (
-            value
-        )
-        return value
+    def propose(self) -> Proposal:
+        if self.starts:
+            return Proposal(self.starts.pop(0))
+        self.study.sampler = self.sampler if self.repeats < _STUCK else self._random
+        asked = self.study.ask(self._distributions)
+        self.study.sampler = self.sampler
+        knobs = ((self._knobs[name], move) for name, move in asked.params.items())
+        return Proposal({k.name: move for k, move in knobs if move != k.move_to(k.default)}, asked)
 
-    def remember(self, stored: Iterable[Trial]) -> None:
-        for trial in stored:
-            state = trial.search_state
-            distributions = {
-                name: json_to_distribution(d) for name, d in state["distributions"].items()
-            }
-            past = optuna.trial.create_trial(
-                params=state["params"], distributions=distributions, value=self._objective(trial)
+    def tell(
+        self,
+        proposal: Proposal,
+        offered: Sequence[Knob],
+        values: Mapping[str, Option],
+        seconds: float,
+    ) -> None:
+        """The knobs that the space offered, the values that they took, and the outcome."""
+        for knob in offered:
+            name, distribution = parameter(knob)
+            self._knobs.setdefault(name, knob)
+            self._distributions.setdefault(name, distribution)
+        params, distributions = as_parameters(offered, values)
+        objective = math.log(max(seconds, 1e-9))
+        if proposal.asked is None:
+            self.study.add_trial(
+                optuna.trial.create_trial(
+                    params=params, distributions=distributions, value=objective
+                )
             )
-            self.study.add_trial(past)
+        else:
+            proposal.asked.set_user_attr(DRAWN, _Drawn(params, distributions))
+            self.study.tell(proposal.asked, objective)
 
-    def tell(self, proposal: Proposal, trial: Trial) -> None:
-        self.study.tell(proposal.asked, self._objective(trial))
 
-    def propose(self, in_time: Callable[[], bool]) -> Proposal | None:
-        """The default schedule first. None once nothing new turns up."""
-        for repeats in takewhile(lambda _: in_time(), range(_EXHAUSTED)):
-            usual = self.sampler if repeats < _STUCK else self._random
-            self.study.sampler = usual if self._seen else NeighbourSampler()
-            asked = self.study.ask()
-            draft = self.space.draw(TrialChooser(asked))
-            self.study.sampler = self.sampler
-            key: object = draft.schedule
-            if key not in self._seen:
-                self._seen[key] = None
-                try:
-                    program = draft.schedule.apply(self.space.program, self.target.gpu)
-                except IllegalScheduleError as refusal:
-                    return Proposal(asked, draft.schedule, draft.knobs, None, str(refusal))
-                artifact = generate(program, self.target)
-                key = artifact.digest
-                if key not in self._seen:
-                    self._seen[key] = None
-                    return Proposal(asked, draft.schedule, draft.knobs, artifact)
-                self._seen[draft.schedule] = self._seen[key]
-            known = self._seen[key]
-            self.study.tell(asked, known, optuna.trial.TrialState.FAIL if known is None else None)
-        return None
+class _Drawn(tuple[object, object]):
+    """It never changes, so Optuna's many deep copies of a trial can share it."""
+
+    def __new__(cls, *parts: object) -> _Drawn:
+        return super().__new__(cls, parts)  # type: ignore[arg-type]
+
+    def __deepcopy__(self, memo: object) -> _Drawn:
+        return self

@@ -4,27 +4,32 @@ from __future__ import annotations
 
 import numpy as np
 
-from autotune.ir.errors import AutotuneError, BuildError
+from autotune.ir.errors import AutotuneError, BuildError, IllegalScheduleError
 from autotune.ir.expr import MATH_FUNCTIONS, Op
 from autotune.ir.footprints import reads_old_content
 from autotune.ir.tree import all_expressions, written_names
 from autotune.ir.work import rounding_depth
 from autotune.kernels.memory import require_memory
-from autotune.kernels.source import Call
+from autotune.kernels.source import COMPILING, Call
 from autotune.measure.pools import Pool
 from autotune.measure.worker import ChildLost
 from autotune.measure.workload import Workload
-from autotune.targets.artifact import generate
+from autotune.search.candidates import Candidate
+from autotune.search.jobs import Job
+from autotune.search_spaces.space import Space
 from autotune.targets.executable import Binary
-from autotune.transformations import Schedule
+from autotune.targets.machine import Target
 
 
-def binary_for(call: Call, schedule: Schedule, pool: Pool) -> Binary:
-    program = schedule.apply(call.program, pool.target.gpu)
-    compiled = pool.compile(generate(program, pool.target)).result()
-    if compiled.binary is None:
-        raise BuildError(compiled.problem)
-    return compiled.binary
+def space_of(call: Call, target: Target, job: Job) -> Space:
+    only = tuple((pattern, tuple(options)) for pattern, options in job.only.items())
+    return Space(call.program, target.cpu, target.gpu, job.blas, only, tuple(job.rules))
+
+
+def binary_of(candidate: Candidate) -> Binary:
+    if candidate.binary is None:
+        raise (BuildError if candidate.is_legal else IllegalScheduleError)(candidate.reason)
+    return candidate.binary
 
 
 def make_workload(call: Call, baseline: Binary) -> Workload:
@@ -53,8 +58,10 @@ def make_workload(call: Call, baseline: Binary) -> Workload:
 
 def load(call: Call, baseline: Binary, pool: Pool, deadline: float) -> float:
     """Hand the call to the pool's timer. Gives the baseline's seconds."""
+    with COMPILING:
+        workload = make_workload(call, baseline)
     try:
-        return pool.timer.load(make_workload(call, baseline), deadline)
+        return pool.timer.load(pool.share(workload), deadline)
     except ChildLost as lost:
         raise AutotuneError(
             f"the baseline of `{call.program.name}` did not finish: {lost}. Try smaller sizes."

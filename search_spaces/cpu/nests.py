@@ -108,7 +108,7 @@ def _skewed(draft: Draft, name: str, cpu: CpuLimits) -> bool:
         is_second = loop.name == f"{name}.t1" or loop.name.startswith(f"{name}.t1.")
         if (
             is_second
-            and draft.knobs.get(f"{name}:wavefront")
+            and draft.decided.get(f"{name}:wavefront")
             and draft.verdict(loop.name).kind is Kind.MAP
         ):
             draft.attempt(Multithreading(loop.name, 1))

@@ -43,6 +43,16 @@ _ANY = {
 }
 _FLOAT = {
     "square": "$T $name($T a) { return a * a; }",
+    # glibc's vector form goes one lane at a time once any lane underflows, as masked ones do.
+    # The masks are bits, which the compiler cannot turn back into a branch around the call.
+    "vector_exp": """$T $name($T a) {
+  union { $T value; $U bits; } x = {a};
+  $U keep = ($U)(a < ($bits == 32 ? -104 : -746)) - 1;
+  x.bits &= keep;
+  x.value = exp$f(x.value);
+  x.bits &= keep;
+  return x.value;
+}""",
     "mod": _BINARY
     + """{
   $T r = fmod$f(a, b);

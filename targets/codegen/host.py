@@ -80,6 +80,12 @@ class HostWriter(StatementWriter):
         self._entry_point()
         return translation_unit([self])
 
+    def _operation(self, expr: Op, operands: list[str], dtype: str) -> str:
+        if expr.op != "exp" or self.program.strict_fp:
+            return super()._operation(expr, operands, dtype)
+        self.math_calls["exp" + "f" * (dtype == "float32")] = expr
+        return self._helper_call("vector_exp", dtype, operands) or ""
+
     def vector_math(self) -> list[str]:
         """glibc has vector forms of these. Declaring them spares us -ffast-math, which loses NaN."""
         declarations = [

@@ -1,4 +1,5 @@
 import sqlite3
+import uuid
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
@@ -8,6 +9,7 @@ import autotune
 from autotune.ir.errors import DatabaseError
 from autotune.results.database import Database
 from autotune.results.records import StudyKey, Trial
+from autotune.results.studies import Study
 from tests import kernels
 from tests.support import agrees
 
@@ -15,10 +17,10 @@ KEY = StudyKey("abc", "cpu", "a processor", "host", (3,))
 
 
 def add_trial(db, name="kernel"):
-    return (
-        Database(db)
-        .open_study(KEY, name, ["n"], {})
-        .add(Trial(0, "wrong", autotune.Schedule(), reason=name))
+    study = Study(Database(db), KEY, name, ["n"])
+    study.begin({}, 0)
+    return study.add(
+        Trial(0, "wrong", autotune.Schedule(), reason=name, digest=uuid.uuid4().hex), 99
     )
 
 

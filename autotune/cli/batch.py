@@ -1,0 +1,106 @@
+from __future__ import annotations
+
+import sys
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+from rich.console import Console
+from rich.live import Live
+from rich.table import Table
+from rich.text import Text
+
+from autotune.cli.options import Db, Json, Ray
+from autotune.cli.output import print_json, record_json, resumable
+
+if TYPE_CHECKING:
+    from autotune.batches.dispatch import BatchProgress, JobResult
+
+_MOST_ROWS = 16
+
+
+def batch(
+    jobs: Annotated[
+        Path, typer.Argument(metavar="JOBS.toml", help="The kernels, sizes and budgets.")
+    ],
+    db: Db = None,
+    ray: Ray = None,
+    timeout: Annotated[
+        float | None, typer.Option(metavar="S", help="Seconds for the whole run.")
+    ] = None,
+    json: Json = False,
+) -> None:
+    """Tune many kernels, on this machine or a Ray cluster. Running again resumes."""
+    from autotune.batches import api  # the other commands start faster without Optuna
+
+    with resumable(), _display() as progress:
+        results = api.batch(jobs, db=db, ray=ray, timeout=timeout, progress=progress)
+    if json:
+        print_json(
+            [
+                {
+                    **{key: getattr(result, key) for key in ("name", "device", "status", "reason")},
+                    "trials": result.progress.trials,
+                    "best": result.best and record_json(result.name, result.best),
+                }
+                for result in results
+            ]
+        )
+    else:
+        print("\n".join(map(_line, results)))
+    raise typer.Exit(any(result.status == "failed" for result in results))
+
+
+def _line(result: JobResult) -> str:
+    gain = f", {result.speedup:.2f}x" if result.speedup else ""
+    outcome = result.reason or f"{result.progress.trials} trials{gain}"
+    return (
+        f"{result.status}: {result.name}{f' on {result.device}' * bool(result.device)}: {outcome}"
+    )
+
+
+def _summary(state: BatchProgress) -> str:
+    counts = ", ".join(
+        f"{n} {status}" for status, n in Counter(r.status for r in state.jobs).items()
+    )
+    left = (
+        ""
+        if state.seconds_left is None
+        else f"; about {timedelta(seconds=round(state.seconds_left))} left"
+    )
+    return f"{counts}; {state.devices} devices {state.device_use:.0%} busy{left}"
+
+
+def _table(state: BatchProgress) -> Table:
+    table = Table(
+        "Job", "Device", "Status", "Trials", "Speed-up", caption=_summary(state), box=None
+    )
+    order = ("running", "failed", "waiting", "done", "skipped")
+    for result in sorted(state.jobs, key=lambda r: order.index(r.status))[:_MOST_ROWS]:
+        trials = f"{result.progress.trials}/{result.job.trial_budget}".removesuffix("/None")
+        gain = f"{result.speedup:.2f}x" if result.speedup else ""
+        table.add_row(*map(Text, (result.name, result.device, result.status, trials, gain)))
+    return table
+
+
+@contextmanager
+def _display() -> Iterator[Callable[[BatchProgress], None]]:
+    """A live table on a terminal; elsewhere a line whenever a job starts or ends."""
+    console = Console(stderr=True)
+    if console.is_terminal:
+        with Live(console=console, auto_refresh=False, transient=True) as live:
+            yield lambda state: live.update(_table(state), refresh=True)
+        return
+    known: dict[int, str] = {}
+
+    def log(state: BatchProgress) -> None:
+        for number, result in enumerate(state.jobs):
+            if known.get(number, "waiting") != result.status:
+                known[number] = result.status
+                print(f"{_line(result)} [{_summary(state)}]", file=sys.stderr, flush=True)
+
+    yield log

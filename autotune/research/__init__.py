@@ -1,0 +1,1 @@
+"""Studying schedules: pins, ablation, replays, and studies for Optuna's own tools."""

@@ -1,0 +1,80 @@
+"""From a few moves of the knobs to a binary. This is the work that spreads over a cluster."""
+
+from __future__ import annotations
+
+import hashlib
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from autotune.ir.dtypes import itemsize
+from autotune.ir.errors import BuildError, IllegalScheduleError
+from autotune.ir.nodes import Program
+from autotune.ir.printer import show
+from autotune.ir.simplify import evaluate
+from autotune.ir.work import arithmetic
+from autotune.kernels.source import COMPILING
+from autotune.results.records import Moves
+from autotune.search_spaces.choosers import Knob, MovesChooser, Option
+from autotune.search_spaces.space import Space
+from autotune.targets.artifact import generate
+from autotune.targets.executable import Binary, compile_artifact
+from autotune.targets.machine import Target
+from autotune.transformations import Schedule
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """Without a `binary`, the verifier or the compiler has refused it for the `reason`."""
+
+    schedule: Schedule
+    digest: str
+    binary: Binary | None = None
+    reason: str = ""
+    is_legal: bool = True
+    compile_seconds: float = 0.0
+    knobs: Mapping[str, Option] = field(default_factory=dict)
+    offered: tuple[Knob, ...] = ()
+
+
+def built(space: Space, target: Target, schedule: Schedule) -> Candidate:
+    try:
+        with COMPILING:
+            artifact = generate(schedule.apply(space.program, target.gpu), target)
+    except IllegalScheduleError as refusal:
+        digest = hashlib.sha256(schedule.to_json().encode()).hexdigest()[:32]
+        return Candidate(schedule, digest, reason=str(refusal), is_legal=False)
+    began = time.perf_counter()
+    try:
+        candidate = Candidate(schedule, artifact.digest, compile_artifact(artifact))
+    except BuildError as error:
+        candidate = Candidate(schedule, artifact.digest, reason=str(error))
+    return replace(candidate, compile_seconds=time.perf_counter() - began)
+
+
+def drawn(space: Space, target: Target, moves: Moves) -> Candidate:
+    with COMPILING:
+        draft = space.draw(MovesChooser(moves))
+    return replace(
+        built(space, target, draft.schedule),
+        knobs=draft.knobs,
+        offered=tuple(draft.offered.values()),
+    )
+
+
+def described(space: Space, target: Target, schedule: Schedule) -> dict[str, Any]:
+    """What a report shows of a best schedule. It is stored, since a report has no kernel at hand."""
+    program: Program = space.program
+    with COMPILING:
+        after = schedule.apply(program, target.gpu)
+        source = generate(after, target).source
+    sizes = dict(program.sizes)
+    visible = (program.containers[name] for name in program.visible)
+    return {
+        "before": show(program),
+        "after": show(after),
+        "source": source,
+        "operations": arithmetic(program),
+        "bytes": sum(evaluate(c.elements, sizes) * itemsize(c.dtype) for c in visible),
+    }

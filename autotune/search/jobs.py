@@ -1,0 +1,92 @@
+"""What is to be tuned, and within which budget."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field
+from numbers import Real
+from typing import Any
+
+from optuna.samplers import BaseSampler
+
+from autotune.ir.errors import UsageError
+from autotune.kernels.api import Function, require_count
+from autotune.search.samplers import make_sampler
+from autotune.search_spaces.choosers import Option
+from autotune.search_spaces.draft import Draft
+from autotune.targets.machine import target_name
+from autotune.transformations import Schedule
+
+DEFAULT_TRIALS, DEFAULT_PATIENCE = 60, 150
+
+
+def require_seconds(name: str, value: object) -> None:
+    if isinstance(value, bool) or not (isinstance(value, Real) and 0 < float(value) < math.inf):
+        raise UsageError(f"`{name}` must be a positive number of seconds, not {value!r}")
+
+
+@dataclass(frozen=True)
+class Job:
+    """One kernel at one size. `args` may be a function that makes them when their turn comes.
+
+    `device` is part of a model's name, or "each". With `emulate`, GPU code runs on the CPU.
+    """
+
+    kernel: Function
+    args: Sequence[Any] | Callable[[], Sequence[Any]]
+    _: KW_ONLY
+    name: str = ""
+    target: str | None = None
+    device: str | None = None
+    emulate: bool = False
+    trials: int | None = None
+    timeout: float | None = None
+    patience: int | None = None
+    sampler: str | BaseSampler = "guided"
+    seed: int | None = None
+    blas: bool = True
+    baseline: Schedule = field(default_factory=Schedule)
+    only: Mapping[str, Collection[Option]] = field(default_factory=dict)
+    rules: Sequence[Callable[[Draft], object]] = ()
+
+    def __post_init__(self) -> None:
+        for name, least in (("trials", 0), ("seed", 0), ("patience", 1)):
+            if getattr(self, name) is not None:
+                require_count(name, getattr(self, name), least)
+        if self.timeout is not None:
+            require_seconds("timeout", self.timeout)
+        for name, kind, what in (
+            ("emulate", bool, "true or false"),
+            ("blas", bool, "true or false"),
+            ("device", str | None, "text"),
+            ("baseline", Schedule, "a Schedule"),
+        ):
+            if not isinstance(getattr(self, name), kind):
+                raise UsageError(f"`{name}` must be {what}, not {getattr(self, name)!r:.40}")
+        if not isinstance(self.only, Mapping) or not all(
+            isinstance(v, list | tuple | set | range) for v in self.only.values()
+        ):
+            raise UsageError("`only` must give a list of options for each pattern of knob names")
+        make_sampler(self.sampler, self.seed)
+        if self.target_name == "cpu" and self.emulate:
+            raise UsageError("`emulate` is for the targets cuda and hip")
+
+    @property
+    def target_name(self) -> str:
+        return target_name(
+            getattr(self.kernel, "target", "auto") if self.target is None else self.target
+        )
+
+    @property
+    def label(self) -> str:
+        return self.name or str(getattr(self.kernel, "__name__", "kernel"))
+
+    @property
+    def trial_budget(self) -> int | None:
+        return DEFAULT_TRIALS if self.trials is None and self.timeout is None else self.trials
+
+    @property
+    def stall_limit(self) -> float:
+        """A number of trials that was asked for is run in full, unless `patience` says otherwise."""
+        return self.patience or (DEFAULT_PATIENCE if self.trials is None else math.inf)

@@ -1,0 +1,96 @@
+"""One job on one device, from its arguments to its stored record."""
+
+from __future__ import annotations
+
+import math
+import platform
+import time
+from collections import Counter
+from collections.abc import Callable, Sequence
+from functools import cache
+from importlib.metadata import version
+from typing import Any
+
+from autotune.ir.errors import SetupError
+from autotune.ir.tree import written_names
+from autotune.kernels.api import prepare
+from autotune.kernels.kernel import Kernel
+from autotune.kernels.source import Call
+from autotune.measure.pools import Devices, Slot
+from autotune.results.database import Database
+from autotune.results.lookup import devices_of
+from autotune.results.studies import Study
+from autotune.search.jobs import Job
+from autotune.search.loop import Progress, Search
+
+# How often in a row a job may lose its worker without gaining a trial.
+MOST_LOSSES = 3
+
+
+def models_for(job: Job, devices: Devices, database: Database) -> list[str]:
+    """The models of device that a job is to run on. Raises if there is none."""
+    counts = Counter(slot.target.device for slot in devices.slots(job.target_name, job.emulate))
+    if not counts:
+        raise SetupError(f"cannot run on {job.target_name}: {devices.why_none(job.target_name)}")
+    wanted = (job.device or "").lower()
+    if wanted == "each":
+        return sorted(counts)
+    named = [model for model in counts if wanted == model.lower()] or [
+        m for m in counts if wanted in m.lower()
+    ]
+    if not named:
+        raise SetupError(f"no device is a `{job.device}`: there are {'; '.join(sorted(counts))}")
+    # A job that is resumed must find its trials, whatever nodes have joined since.
+    used = devices_of(database, getattr(job.kernel, "__name__", "")) if len(named) > 1 else set()
+    return [min(named, key=lambda model: (model not in used, -counts[model], model))]
+
+
+def checked_call(job: Job) -> Call:
+    args: Sequence[Any] = job.args() if callable(job.args) else job.args
+    _, call = prepare(job.kernel, args)
+    call.arguments.check_access(written_names(call.program.body))
+    return call
+
+
+@cache
+def _versions() -> dict[str, str]:
+    packages = {"autotune": "autotune-sdfg", "numpy": "numpy", "islpy": "islpy", "optuna": "optuna"}
+    return {"python": platform.python_version()} | {n: version(p) for n, p in packages.items()}
+
+
+def run_job(
+    job: Job,
+    call: Call,
+    devices: Devices,
+    slot: Slot,
+    database: Database,
+    report: Callable[[Progress], object],
+    began: float,
+    latest: float = math.inf,
+    resumes_time: bool = False,
+) -> Study:
+    """With `resumes_time`, what earlier runs of the study took counts against the job's timeout."""
+    call.require_usable(slot.target)
+    study = Study(database, call.key(slot.target), call.program.name, list(call.sizes))
+    count, spent, settled = study.state()
+    left = math.inf if job.timeout is None else job.timeout - spent * resumes_time
+    if settled and (left <= 0 or (job.trial_budget is not None and count >= job.trial_budget)):
+        report(Progress(count))
+        return study
+    try:
+        with devices.lease(slot) as pool:
+            sampler = job.sampler if isinstance(job.sampler, str) else type(job.sampler).__name__
+            facts = pool.timer.facts(slot.target, call.program.strict_fp)
+            seed = None if job.seed is None else int(job.seed)
+            study.begin({**facts, **_versions(), "sampler": sampler, "seed": seed}, began)
+            Search(job, call, pool, study, min(began + left, latest), report).run()
+        # A search stops a little early, and must not start again for what that leaves.
+        used_up = (
+            left
+            if began + left < latest and study.state()[0] < (job.trial_budget or math.inf)
+            else 0
+        )
+        study.finish(max(time.monotonic() - began, used_up))
+    finally:
+        Kernel.generation += 1
+    return study

@@ -1,0 +1,65 @@
+"""The stored schedules that may suit a call, the most fitting first."""
+
+from __future__ import annotations
+
+import json
+import math
+from collections.abc import Iterator, Sequence
+
+import sqlalchemy as sql
+
+from autotune.results.database import Database
+from autotune.results.records import Moves, Record, StudyKey
+from autotune.results.schema import studies
+from autotune.transformations import Schedule
+
+_TUNED = sql.select(*(column for column in studies.c if column.name != "details")).where(
+    studies.c.best_schedule.is_not(None)
+)
+
+
+def _ranked(database: Database, key: StudyKey, **filters: str) -> list[sql.RowMapping]:
+    def distance(row: sql.RowMapping) -> tuple[bool, float]:
+        sizes = json.loads(row["sizes"])
+        gaps = [abs(math.asinh(a) - math.asinh(b)) for a, b in zip(sizes, key.sizes, strict=False)]
+        return row["fingerprint"] != key.fingerprint, sum(gaps)
+
+    related = sql.or_(
+        studies.c.fingerprint == key.fingerprint, studies.c.structure == key.structure
+    )
+    return sorted(database.read(_TUNED.where(related).filter_by(**filters)), key=distance)
+
+
+def records(database: Database, key: StudyKey, size_names: Sequence[str]) -> Iterator[Record]:
+    """Those of this kernel from the nearest size on, then those of similar kernels. One device's only."""
+    with database.parsing():
+        for row in _ranked(
+            database, key, target=key.target, device=key.device, objective=key.objective
+        ):
+            sizes, is_own = tuple(json.loads(row["sizes"])), row["fingerprint"] == key.fingerprint
+            yield Record(
+                Schedule.from_json(row["best_schedule"]),
+                float(row["best_seconds"]),
+                dict(zip(size_names if is_own else row["size_names"], sizes, strict=True)),
+                "similar" if not is_own else "exact" if sizes == key.sizes else "nearest",
+                float(row["baseline_seconds"]),
+                key.target,
+                key.device,
+                key.objective,
+                row["pinned"],
+            )
+
+
+def starting_points(database: Database, key: StudyKey) -> list[Moves]:
+    """What worked for other sizes, similar kernels and other devices: a search tries it early."""
+    with database.parsing():
+        return [
+            dict(r["best_moves"])
+            for r in _ranked(database, key, target=key.target)
+            if r["best_moves"]
+        ]
+
+
+def devices_of(database: Database, kernel: str) -> set[str]:
+    query = sql.select(studies.c.device).filter_by(kernel=kernel).distinct()
+    return {row["device"] for row in database.read(query)}

@@ -1,0 +1,156 @@
+"""One run's handle on a study. Several runs may write to the same study at once."""
+
+from __future__ import annotations
+
+import json
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import fields, replace
+from datetime import UTC, datetime
+from typing import Any
+
+import sqlalchemy as sql
+
+from autotune.results.database import Database
+from autotune.results.records import Moves, StudyKey, Trial
+from autotune.results.schema import runs, studies, trials
+from autotune.transformations import Schedule
+
+_THIS_STUDY = sql.bindparam("study")
+_LOCK = studies.update().where(studies.c.id == _THIS_STUDY).values(settled=False)
+_LAST = sql.select(sql.func.max(trials.c.number)).where(trials.c.study_id == _THIS_STUDY)
+_SAME_CODE = sql.select(trials.c.number).where(
+    trials.c.study_id == _THIS_STUDY, trials.c.digest == sql.bindparam("code")
+)
+_SPENT = runs.update().where(runs.c.id == sql.bindparam("run"))
+
+
+def study_id(
+    connection: sql.Connection, key: StudyKey, kernel: str, size_names: Sequence[str]
+) -> int:
+    """Of a study that is made if need be. The caller holds the lock on the whole database."""
+    columns = {**key.identity, "sizes": json.dumps(key.sizes)}
+    found = connection.scalar(sql.select(studies.c.id).filter_by(**columns))
+    if found is None:
+        new = studies.insert().values(
+            **columns, structure=key.structure, kernel=kernel, size_names=list(size_names)
+        )
+        found = connection.scalar(new.returning(studies.c.id))
+    assert found is not None
+    return int(found)
+
+
+class Study:
+    def __init__(
+        self, database: Database, key: StudyKey, kernel: str, size_names: Sequence[str]
+    ) -> None:
+        self.database, self.key = database, key
+        with database.changing() as connection:
+            self.id = study_id(connection, key, kernel, size_names)
+        self._run_id: int | None = None
+        self._began = 0.0
+
+    def begin(self, provenance: Mapping[str, Any], began: float) -> None:
+        """Note a run, which `began` at that reading of the monotonic clock."""
+        row = {
+            "study_id": self.id,
+            "started": datetime.now(UTC),
+            "seconds": 0,
+            "provenance": provenance,
+        }
+        with self.database.writing() as connection:
+            self._run_id = connection.scalar(runs.insert().values(row).returning(runs.c.id))
+        self._began = began
+
+    def state(self) -> tuple[int, float, bool]:
+        """Its trials, the seconds of all its runs, and whether a final round has seen every trial."""
+        count = sql.select(sql.func.count()).select_from(trials).filter_by(study_id=self.id)
+        spent = sql.select(sql.func.sum(runs.c.seconds)).filter_by(study_id=self.id)
+        query = sql.select(
+            count.scalar_subquery().label("count"),
+            spent.scalar_subquery().label("spent"),
+            studies.c.settled,
+        )
+        for row in self.database.read(query.where(studies.c.id == self.id)):
+            return row["count"], row["spent"] or 0.0, row["settled"]
+        raise self.database.lost()
+
+    def trials(self, first: int = 0) -> list[Trial]:
+        query = sql.select(trials).where(trials.c.study_id == self.id, trials.c.number >= first)
+        found = []
+        with self.database.parsing():
+            for row in self.database.read(query.order_by(trials.c.number)):
+                values = {field.name: row[field.name] for field in fields(Trial)}
+                values.update(
+                    schedule=Schedule.from_json(row["schedule"]), samples=tuple(row["samples"])
+                )
+                found.append(Trial(**values))
+        return found
+
+    def add(self, trial: Trial, budget: float) -> Trial | None:
+        """Store a trial under the next number, unless another run has stored it or used up the budget."""
+        row = vars(trial) | {
+            "schedule": trial.schedule.to_json(),
+            "study_id": self.id,
+            "run_id": self._run_id,
+        }
+        this = {"study": self.id}
+        with self.database.writing() as connection:
+            if not connection.execute(_LOCK, this).rowcount:
+                raise self.database.lost()
+            latest = connection.scalar(_LAST, this)
+            number = 0 if latest is None else latest + 1
+            if (
+                number >= budget
+                or connection.scalar(_SAME_CODE, this | {"code": trial.digest}) is not None
+            ):
+                connection.rollback()
+                return None
+            connection.execute(trials.insert(), row | {"number": number})
+            connection.execute(
+                _SPENT, {"run": self._run_id, "seconds": time.monotonic() - self._began}
+            )
+        return replace(trial, number=number)
+
+    def set_best(
+        self,
+        schedule: Schedule,
+        moves: Moves,
+        seconds: float,
+        baseline_seconds: float,
+        details: Mapping[str, Any] | None = None,
+        pin: bool = False,
+    ) -> None:
+        """With `details`, the figures come from a final round. Only a pin replaces a pinned one."""
+        values = {
+            "best_schedule": schedule.to_json(),
+            "best_moves": moves,
+            "best_seconds": seconds,
+            "baseline_seconds": baseline_seconds,
+            "details": details,
+            "pinned": pin,
+        }
+        this = studies.update().filter_by(id=self.id)
+        with self.database.writing() as connection:
+            connection.execute((this if pin else this.filter_by(pinned=False)).values(values))
+            connection.execute(this.values(settled=details is not None and not pin))
+
+    def finish(self, seconds: float) -> None:
+        with self.database.writing() as connection:
+            connection.execute(_SPENT, {"run": self._run_id, "seconds": seconds})
+
+    def unpin(self) -> None:
+        with self.database.writing() as connection:
+            connection.execute(
+                studies.update().filter_by(id=self.id).values(pinned=False, settled=False)
+            )
+
+    def revise(
+        self, number: int, status: str, seconds: float | None, samples: Sequence[float], reason: str
+    ) -> None:
+        """Replace a trial's outcome by that of a later, better measurement."""
+        update = trials.update().filter_by(study_id=self.id, number=number)
+        with self.database.writing() as connection:
+            connection.execute(
+                update.values(status=status, seconds=seconds, samples=samples, reason=reason)
+            )
