@@ -58,7 +58,7 @@ def import_records(path: str | os.PathLike[str], db: Location = None) -> dict[st
         for entry in entries:
             names, sizes = ([pair[n] for pair in entry["sizes"]] for n in range(2))
             identity = [entry[name] for name in ("fingerprint", "target", "device", "objective")]
-            key = StudyKey(*identity, tuple(sizes), entry["structure"])  # type: ignore[call-arg, arg-type]
+            key = StudyKey(*identity, tuple(sizes), entry["structure"])  # type: ignore[call-arg]
             this = studies.c.id == study_id(connection, key, entry["kernel"], names)
             seconds, pinned = connection.execute(
                 sql.select(studies.c.best_seconds, studies.c.pinned).where(this)

@@ -148,10 +148,14 @@ def _study(row: Row, trials: pd.DataFrame) -> Iterator[str]:
     if important := list(knob_importance(trials).items())[:_MOST_KNOBS]:
         yield "<h3>Knob importance</h3>"
         yield bars(
-            [(name, *[100 * share] * 3) for name, share in important],
+            [
+                (name, percent, percent, percent)
+                for name, share in important
+                if (percent := 100 * share) >= 0
+            ],
             "% of the variance in log time",
             log=False,
-        )  # type: ignore[misc]
+        )
     failed = trials[trials["status"] != "ok"]
     if len(failed):
         causes = failed.groupby(

@@ -16,7 +16,7 @@ from autotune.results.records import Moves, StudyKey, Trial
 from autotune.results.schema import runs, studies, trials
 from autotune.transformations import Schedule
 
-_THIS_STUDY = sql.bindparam("study")
+_THIS_STUDY = sql.bindparam("study", type_=sql.Integer)
 _LOCK = studies.update().where(studies.c.id == _THIS_STUDY).values(settled=False)
 _LAST = sql.select(sql.func.max(trials.c.number)).where(trials.c.study_id == _THIS_STUDY)
 _SAME_CODE = sql.select(trials.c.number).where(

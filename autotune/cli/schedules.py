@@ -22,7 +22,7 @@ ScheduleFile = Annotated[
 
 def _read(path: Path | None) -> Schedule | None:
     try:
-        return path and Schedule.from_json(path.read_bytes())
+        return Schedule.from_json(path.read_bytes()) if path else None
     except OSError as error:
         raise UsageError(f"cannot read {path}: {error.strerror}") from None
 

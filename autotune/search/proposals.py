@@ -89,7 +89,7 @@ class _Drawn(tuple[object, object]):
     """It never changes, so Optuna's many deep copies of a trial can share it."""
 
     def __new__(cls, *parts: object) -> _Drawn:
-        return super().__new__(cls, parts)  # type: ignore[arg-type]
+        return super().__new__(cls, parts)
 
     def __deepcopy__(self, memo: object) -> _Drawn:
         return self

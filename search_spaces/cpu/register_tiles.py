@@ -40,12 +40,14 @@ def register_tiles(draft: Draft, nest: Contraction, cpu: CpuLimits, may_thread: 
     depth = draft.choose(
         f"{k}:depth",
         up_to((16, 32, 64, 128, 192, 256, 384, 512), draft.trips(k)),
-        256 // other_depth,
+        min(2048 // size, 512) // other_depth,
     )
     panel = depth * other_depth * size
-    # Rows fill a part of L2, but leave every thread a few blocks.
-    rows = min(cpu.l2_bytes // 3 // panel, draft.trips(i) // (4 * cpu.cores if threaded else 1))
-    row_tiles = draft.choose(f"{i}:row tiles", (1, 2, 4, 6, 8, 12, 16, 24, 32), rows // height)
+    # Rows fill a part of L2, but leave every thread many blocks, so that all end together.
+    rows = min(cpu.l2_bytes // 3 // panel, draft.trips(i) // (16 * cpu.cores if threaded else 1))
+    row_tiles = draft.choose(
+        f"{i}:row tiles", (1, 2, 4, 6, 8, 12, 16, 24, 32), max(rows // height, 2)
+    )
     column_tiles = draft.choose(
         f"{j}:column tiles", (2, 4, 8, 16, 32, 64, 128, 256), (2 << 20) // panel // width
     )

@@ -6,19 +6,25 @@ import numpy as np
 import pytest
 
 from autotune.kernels.api import prepare
+from autotune.kernels.variants import compile_schedule
 from autotune.measure.comparison import Expectation
 from autotune.measure.pools import local_pool
 from autotune.measure.workload import Status
-from autotune.search.workloads import binary_for, load
+from autotune.search.workloads import load
 from autotune.targets.executable import compile_artifact
+from autotune.targets.machine import find_target
 from autotune.transformations import GpuOffload, Normalization, Schedule, Vectorization
 from tests import kernels
 from tests.support import random
 
 
+def binary_for(call, schedule, pool):
+    return compile_schedule(call.program, schedule, pool.target).binary
+
+
 @pytest.fixture
 def pool():
-    with local_pool("cpu") as opened:
+    with local_pool(find_target("cpu")) as opened:
         yield opened
 
 
@@ -92,7 +98,7 @@ def test_a_hopeless_candidate_is_cut_short(pool):
 
 
 def test_a_device_error_gets_a_new_process():
-    with local_pool("cuda", emulate=True) as pool:
+    with local_pool(find_target("cuda", emulate=True)) as pool:
         call, _ = loaded(pool, kernels.scale, kernels.pair())
         good = binary_for(call, Schedule((GpuOffload("i"),)), pool)
         before = pool.timer._child.process.pid
