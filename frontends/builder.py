@@ -23,12 +23,23 @@ from autotune.ir.expr import (
     const,
     loads,
     op,
+    size_of,
     symbols,
 )
 from autotune.ir.linear import Interval, Linear, linear
 from autotune.ir.nodes import Assign, Container, If, Loop, Program, Statement
 from autotune.ir.simplify import simplify, substitute
-from autotune.ir.tree import Path, fresh_name, loop_range, map_shapes, size_ranges, substitute_in
+from autotune.ir.tree import (
+    Path,
+    fresh_name,
+    loop_range,
+    loops_of,
+    map_shapes,
+    size_ranges,
+    substitute_in,
+)
+
+MOST_STATEMENTS, MOST_OPERATIONS, DEEPEST_LOOP = 20_000, 20_000, 16
 
 
 class Builder:
@@ -52,6 +63,7 @@ class Builder:
         self.contiguous: set[str] = set()
         # What a new array should be called: the variable that it is being assigned to.
         self.naming = "array"
+        self._emitted = 0
         self._names: set[str] = set()
         self._lasting: set[str] = set()
 
@@ -71,9 +83,20 @@ class Builder:
         return container
 
     def simplify(self, expr: Expr) -> Expr:
+        if size_of(expr) > MOST_OPERATIONS:
+            raise self.refuse(
+                f"this takes more than {MOST_OPERATIONS} operations an element",
+                "Split it with variables",
+            )
         return simplify(expr, self.ranges)
 
     def assign(self, target: Load, value: Expr) -> None:
+        self._emitted += 1
+        if self._emitted > MOST_STATEMENTS:
+            raise self.refuse(
+                f"the kernel grows to more than {MOST_STATEMENTS} statements",
+                "Loop over a range, not over a tuple, or split the kernel",
+            )
         self.statements.append(Assign(target, self.simplify(value)))
 
     def check(self, op: str, args: tuple[Expr, ...], problem: str) -> Expr:
@@ -131,6 +154,8 @@ class Builder:
 
     @contextmanager
     def loop(self, wanted: str, start: Expr, stop: Expr) -> Iterator[Sym]:
+        if len(loops_of(self.path)) == DEEPEST_LOOP:
+            raise self.refuse(f"loops nest more than {DEEPEST_LOOP} deep", "Merge some of them")
         loop = Loop(self.name(wanted), self.simplify(start), self.simplify(stop), ())
         self.ranges[loop.name] = loop_range(loop, self.ranges)
         outer, self.locals = self.locals, []
@@ -145,14 +170,14 @@ class Builder:
     def checkpoint(self) -> Callable[[], None]:
         """A function that takes back everything emitted from now on."""
         statements, declared, stores = len(self.statements), len(self.locals), len(self.stores)
-        names, frozen, site = set(self._names), dict(self.frozen), self.site
+        names, frozen, site, emitted = set(self._names), dict(self.frozen), self.site, self._emitted
 
         def roll_back() -> None:
             del self.statements[statements:], self.locals[declared:], self.stores[stores:]
             self._names &= names
             self.settled &= names
             self.contiguous &= names | self._lasting
-            self.frozen, self.site = dict(frozen), site
+            self.frozen, self.site, self._emitted = dict(frozen), site, emitted
 
         return roll_back
 

@@ -191,6 +191,14 @@ def symbols(expr: Expr) -> frozenset[str]:
     return known
 
 
+def size_of(expr: Expr) -> int:
+    """Its nodes when written out, however much of it is shared in memory."""
+    known: int | None = expr.__dict__.get("_size")
+    if known is None:
+        known = expr.__dict__["_size"] = 1 + sum(map(size_of, expr.args))
+    return known
+
+
 def loads(expr: Expr) -> list[Load]:
     return [e for e in subexpressions(expr) if isinstance(e, Load)]
 

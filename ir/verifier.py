@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 from autotune.ir.dependences import Kind, classify
 from autotune.ir.errors import IllegalScheduleError
 from autotune.ir.expr import FALSE, Expr, op, symbols
@@ -36,11 +38,18 @@ from autotune.ir.tree import (
     walk_paths,
 )
 
+MOST_COPIES = 8192
+
 
 def verify(program: Program, gpu: GpuLimits | None = None) -> None:
     """Raise unless names are in scope, subscripts in bounds and parallel loops free of races."""
     for statement, path in walk_paths(program.body):
         _verify_expressions(program, statement, path)
+        copies = math.prod(loop.width for loop in loops_of(path) if loop.mode is Mode.UNROLLED)
+        if copies > MOST_COPIES:
+            raise IllegalScheduleError(
+                f"unrolling makes {copies} copies of a statement, over the limit of {MOST_COPIES}"
+            )
         if isinstance(statement, Loop) and statement.mode in (Mode.THREADS, Mode.VECTOR):
             verdict = classify(program, statement, path)
             if verdict.kind is Kind.FOR or (verdict.accumulators and statement.mode is Mode.VECTOR):

@@ -105,6 +105,8 @@ class Worker:
         self._setup: list[tuple[str, Any]] = []
 
     def _ask(self, request: str, *arguments: Any) -> Any:
+        if self._child and self._child.process.poll() is not None:
+            self.close()  # it died while idle, which is no candidate's fault
         try:
             if self._child is None:
                 self._child = _Child(self._threads)

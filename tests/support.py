@@ -2,6 +2,7 @@
 
 import copy
 import importlib.util
+import sys
 import textwrap
 
 import numpy as np
@@ -83,6 +84,7 @@ def module_from(path, source):
     path.write_bytes(source if isinstance(source, bytes) else textwrap.dedent(source).encode())
     spec = importlib.util.spec_from_file_location(path.stem, path)
     module = importlib.util.module_from_spec(spec)
+    sys.modules[spec.name] = module
     exec(compile(path.read_bytes(), str(path), "exec"), vars(module))
     return module
 

@@ -16,7 +16,8 @@ from autotune.ir.tree import written_names
 from autotune.kernels.api import prepare
 from autotune.kernels.kernel import Kernel
 from autotune.kernels.source import Call
-from autotune.measure.pools import Devices, Slot
+from autotune.measure.pools import Devices, Slot, WorkerLost
+from autotune.measure.worker import ChildLost
 from autotune.results.database import Database
 from autotune.results.lookup import devices_of
 from autotune.results.studies import Study
@@ -91,6 +92,8 @@ def run_job(
             else 0
         )
         study.finish(max(time.monotonic() - began, used_up))
+    except ChildLost as lost:
+        raise WorkerLost(str(lost)) from None
     finally:
         Kernel.generation += 1
     return study

@@ -11,9 +11,9 @@ from autotune.ir.tree import all_expressions, written_names
 from autotune.ir.work import rounding_depth
 from autotune.kernels.memory import require_memory
 from autotune.kernels.source import COMPILING, Call
-from autotune.measure.pools import Pool
+from autotune.measure.pools import Pool, WorkerLost
 from autotune.measure.worker import ChildLost
-from autotune.measure.workload import Workload
+from autotune.measure.workload import Status, Workload
 from autotune.search.candidates import Candidate
 from autotune.search.jobs import Job
 from autotune.search_spaces.space import Space
@@ -63,6 +63,7 @@ def load(call: Call, baseline: Binary, pool: Pool, deadline: float) -> float:
     try:
         return pool.timer.load(pool.share(workload), deadline)
     except ChildLost as lost:
-        raise AutotuneError(
+        kind = WorkerLost if lost.measurement.status is Status.CRASHED else AutotuneError
+        raise kind(
             f"the baseline of `{call.program.name}` did not finish: {lost}. Try smaller sizes."
         ) from None

@@ -119,3 +119,22 @@ def test_more_than_2_to_the_31_elements():
     A = np.zeros((5, 2**29 + 1), np.uint8)
     autotune.kernel(mark, target="cpu")(A)
     assert A[:, -1].tolist() == [1, 2, 3, 4, 5]
+
+
+def test_a_repeated_call_is_checked_like_the_first():
+    def shifted(y, x, by=0.5):
+        y[:] = x + by
+        return y, x.sum()
+
+    compiled, memory = autotune.kernel(shifted, target="cpu"), random(9)
+    for by in ((), (), (2.0,), (3.0,), (4,), (5,)):
+        assert_agrees(compiled, shifted, (random(4), random(4, seed=1), *by))
+    frozen = np.frombuffer(memory[:4].tobytes())
+    unaligned = np.frombuffer(bytearray(33), offset=1)
+    assert_same(compiled(unaligned, frozen)[0], frozen + 0.5)
+    for args, message in [
+        ((memory[:4], memory[3:7]), "overlap"),
+        ((frozen, random(4)), "read-only"),
+    ]:
+        with pytest.raises(autotune.AutotuneError, match=message):
+            compiled(*args)

@@ -142,3 +142,27 @@ def test_wrong_calls_end_with_status_2(run, arguments, message):
     status, out, err = run("tune", *arguments)
     assert (status, out) == (2, "")
     assert message in err
+
+
+def test_from_a_c_file_to_a_pinned_exported_and_reported_schedule(run, tmp_path):
+    source = tmp_path / "scale.c"
+    source.write_text("void scale(int n, REAL *x) { for (int i = 0; i < n; i++) x[i] *= 2; }")
+    kernel = [source, "-DREAL=float", "--target", "cpu", "--size", "n=999"]
+    assert run("tune", *kernel[:-2])[::2] == (2, "error: `scale` needs --size n=...\n")
+    assert run("tune", *kernel, "--trials", 2)[0] == 0
+    assert "void scale ( int n , float * x ) {" in run("best", *kernel, "--source")[1]
+    schedule = json.loads(run("best", *kernel, "--schedule")[1])
+    unroll = {
+        "transformation_type": "LoopUnrolling",
+        "parameters": {"factor": 3},
+        "subgraph": {"0": {"element_id": "i"}},
+    }
+    (tmp_path / "edited.json").write_text(json.dumps(schedule | {"steps": [unroll]}))
+    assert "pinned" in run("pin", *kernel, "--schedule", tmp_path / "edited.json")[1]
+    assert "without LoopUnrolling(i, factor=3)" in run("ablate", *kernel)[1]
+    assert run("export", "-o", tmp_path / "records.json")[0] == 0
+    other = ["--db", tmp_path / "other.db"]
+    assert run("import", tmp_path / "records.json", *other)[1] == "1 added, 0 replaced, 0 kept\n"
+    assert run("report", *other, "-o", tmp_path / "report.html")[0] == 0
+    assert "factor=3" in (tmp_path / "report.html").read_text()
+    assert "is the database itself" in run("report", *other, "-o", other[1])[2]

@@ -23,4 +23,4 @@ def test_every_transformation_is_documented():
     documented = set(
         re.findall(r"^\| `(\w+)\(", (ROOT / "docs/transformations.md").read_text(), re.MULTILINE)
     )
-    assert documented == set(autotune.transformations.Transformation.registry)
+    assert documented == set(autotune.transformations.__all__) - {"Schedule", "Transformation"}

@@ -9,8 +9,9 @@ import numpy as np
 import pytest
 
 import autotune
-from benchmarks import cpu_examples, gpu
+from benchmarks import cpu_examples, cpu_suite, driver, gpu, scaling, search
 from benchmarks.gpu_kernels import CASES
+from examples.study import study
 from tests.support import assert_agrees
 
 
@@ -44,3 +45,22 @@ def test_a_wrong_result_stops_the_gpu_benchmark():
 def test_the_cpu_benchmark_runs(capsys):
     cpu_examples.main(["--size", "21", "--trials", "1", "--rounds", "1"])
     assert len(re.findall(r"\dx \|", capsys.readouterr().out)) == 4
+
+
+@pytest.mark.parametrize(
+    ("module", "arguments", "expected"),
+    [
+        (cpu_suite, "blur gram --size 20 --seconds 0.1 --rounds 1", "Tuned over the best peer"),
+        (driver, "--devices 3 --seconds 0.001 --trials 60 --each 10", "3 stand-in devices"),
+        (search, "transpose --trials 6 --seeds 2", "The engine's cost for heat"),
+        (scaling, "--statements 1", "Ten times the statements"),
+    ],
+)
+def test_the_other_benchmarks_run(module, arguments, expected, capsys):
+    module.main(arguments.split())
+    assert expected in capsys.readouterr().out
+
+
+def test_the_example_study_runs(tmp_path):
+    study(tmp_path, size=24, trials=2)
+    assert "softmax" in (tmp_path / "report.html").read_text()

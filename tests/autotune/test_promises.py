@@ -1,0 +1,98 @@
+"""What later releases are held to: the public names, and the files that this one writes."""
+
+import inspect
+import shutil
+from pathlib import Path
+
+import pytest
+import typer.main
+
+import autotune
+from autotune.cli import app
+from examples import matmul
+from tests.support import assert_agrees
+
+FIXTURES = Path(__file__).parents[1] / "fixtures"
+PARAMETERS = {
+    "Job": "kernel args name target device emulate trials timeout patience sampler seed blas baseline only rules",
+    "GuidedSampler": "seed model",
+    "Schedule": "steps names",
+    "Record": "schedule seconds sizes origin baseline_seconds target device objective pinned",
+    "TuningResult": "best trials",
+    "JobResult": "job name device status reason progress best",
+    "ablate": "k args schedule target db",
+    "batch": "jobs db ray timeout progress",
+    "build": "k args target schedule emulate arch",
+    "export_records": "db",
+    "import_records": "path db",
+    "kernel": "fn target db strict_fp",
+    "load_c": "path function defines include_dirs target db strict_fp",
+    "lookup": "k args target db",
+    "pin": "k args schedule target db",
+    "replay": "trials sampler seeds length",
+    "report": "db",
+    "sample": "k args target count seed arch blas",
+    "to_optuna": "storage db",
+    "trials": "db knob_columns",
+    "tune": "k args target trials timeout sampler seed db ray patience blas baseline only rules progress",
+    "unpin": "k args target db",
+}
+KERNEL_FLAGS = "--size --inputs -D -I --target --json"
+FLAGS = {
+    "tune": f"{KERNEL_FLAGS} --trials --timeout --sampler --seed --db --ray --blas",
+    "best": f"{KERNEL_FLAGS} --db --source --schedule",
+    "explain": f"{KERNEL_FLAGS} --arch --db",
+    "check": f"{KERNEL_FLAGS} --arch --count --seed",
+    "pin": f"{KERNEL_FLAGS} --db --schedule --remove",
+    "ablate": f"{KERNEL_FLAGS} --db --schedule",
+    "batch": "--db --ray --timeout --json",
+    "report": "--db -o",
+    "export": "--db -o --csv --optuna",
+    "import": "--db --json",
+    "doctor": "--db --json",
+}
+
+
+def test_the_public_names_and_their_parameters():
+    assert set(autotune.__all__) == {*PARAMETERS, "AutotuneError", "Built", "Kernel"}
+    for name, promised in PARAMETERS.items():
+        assert (
+            list(inspect.signature(getattr(autotune, name)).parameters)[: len(promised.split())]
+            == promised.split()
+        )
+
+
+def test_the_commands_and_their_flags():
+    commands = typer.main.get_command(app).commands
+    assert commands.keys() == FLAGS.keys()
+    for name, promised in FLAGS.items():
+        assert set(promised.split()) <= {flag for p in commands[name].params for flag in p.opts}
+
+
+@pytest.mark.parametrize("target", ["cpu", "cuda"])
+def test_a_stored_schedule_replays(target):
+    schedule, args = (
+        autotune.Schedule.from_json((FIXTURES / f"v1-{target}.json").read_text()),
+        matmul.inputs(37),
+    )
+    built = autotune.build(
+        matmul.matmul, args, target=target, schedule=schedule, emulate=target != "cpu"
+    )
+    assert len(schedule.steps) > 5
+    assert_agrees(built, matmul.matmul, args)
+
+
+def test_a_stored_database_opens_whole_and_is_found_by_its_kernel(database, tmp_path, monkeypatch):
+    from dataclasses import replace
+
+    from autotune.targets import machine
+
+    shutil.copy(FIXTURES / "v1.db", database)
+    trials = autotune.trials()
+    assert list(trials["number"]) == list(range(4))
+    assert "IR after" in autotune.report()
+    assert autotune.export_records() == (FIXTURES / "v1-records.json").read_text()
+    assert autotune.import_records(FIXTURES / "v1-records.json", tmp_path / "new.db")["added"] == 1
+    there = replace(machine.host(), device=trials["device"][0])
+    monkeypatch.setattr(machine, "host", lambda: there)
+    assert autotune.lookup(matmul.matmul, matmul.inputs(64), target="cpu").exact

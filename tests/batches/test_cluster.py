@@ -1,0 +1,110 @@
+"""Batches on a real Ray cluster of several nodes, whose GPUs the emulator serves."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+
+import pytest
+
+import autotune
+from autotune.kernels.loading import KernelFile
+from tests.batches.cluster import Cluster
+from tests.batches.test_storage import assert_whole
+
+pytest.importorskip("ray")
+
+ON_CPUS = '[[job]]\nBLUR\ntarget = "cpu"\ntrials = 24\nsizes = [{ N = 40 }, { N = 50 }]\n'
+ON_GPUS = """
+[defaults]
+BLUR
+target = "cuda"
+emulate = true
+trials = 2
+
+[[job]]
+device = "each"
+
+[[job]]
+device = "SM_80"
+sizes = { N = 9 }
+
+[[job]]
+device = "H100"
+
+[[job]]
+emulate = false
+"""
+
+
+@pytest.fixture
+def cluster(tmp_path_factory):
+    started = Cluster(tmp_path_factory.mktemp("home"))
+    yield started
+    started.close()
+
+
+def until(condition):
+    deadline = time.monotonic() + 120
+    while not (found := condition()):
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+    return found
+
+
+def driver(cluster, jobs):
+    command = [sys.executable, "-m", "autotune", "batch", jobs, "--ray", cluster.address, "--json"]
+    environment = cluster.environment | {"AUTOTUNE_DB": os.environ["AUTOTUNE_DB"]}
+    return subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, text=True)
+
+
+def test_a_timing_belongs_to_the_model_that_made_it(cluster, job_file, tmp_path):
+    for arch in ("sm_80", "sm_90"):
+        cluster.order(
+            "add", arch, {"num_cpus": 2, "num_gpus": 1, "resources": {f"autotune_arch:{arch}": 1}}
+        )
+    results = json.loads(driver(cluster, job_file(ON_GPUS)).communicate(timeout=250)[0])
+    assert [(r["device"], r["status"], r["trials"]) for r in results[:3]] == [
+        (f"emulated {arch}", "done", 2) for arch in ("sm_80", "sm_90", "sm_80")
+    ]
+    assert "no device is a `H100`: there are emulated sm_80; emulated sm_90" in results[3]["reason"]
+    trials = autotune.trials()
+    emulated = trials[trials["device"].str.startswith("emulated")]
+    assert [p["device"] for p in emulated["provenance"]] == list(emulated["device"])
+    assert set(emulated["status"]) <= {"ok", "pruned"}
+    if results[4]["status"] == "failed":  # as it must without a real GPU
+        file = KernelFile(str(tmp_path / "mes noyaux" / "flou é.py"))
+        assert "cannot run on cuda" in results[4]["reason"]
+        assert autotune.lookup(file.kernel, file.arguments({}), target="cuda") is None
+
+
+def test_a_batch_survives_the_loss_of_a_candidate_a_worker_a_node_and_the_driver(cluster, job_file):
+    def after_progress():
+        stored = len(autotune.trials())
+        until(lambda: len(autotune.trials()) > stored)
+
+    cluster.order("add", "first", {})
+    running = driver(cluster, job_file(ON_CPUS))
+    for victim in (0, 1):
+        after_progress()
+        os.kill(until(cluster.children)[0][victim], signal.SIGKILL)
+        time.sleep(0.5)
+    after_progress()
+    cluster.order("kill", "first")
+    for name in ("second", "third"):
+        cluster.order("add", name, {})
+    after_progress()
+    running.kill()
+    running.communicate()
+    until(lambda: not cluster.children())
+    before = autotune.trials()
+    assert len(before) < 48
+
+    running = driver(cluster, job_file(ON_CPUS))
+    results = json.loads(running.communicate(timeout=250)[0])
+    assert [(r["status"], r["trials"]) for r in results] == [("done", 24)] * 2
+    assert_whole(None, 2, 24)
+    assert set(before["schedule"]) <= set(autotune.trials()["schedule"])
+    until(lambda: not cluster.children())
