@@ -278,7 +278,9 @@ class Expressions(Scopes, ABC):
             if not symbol and self.allocation(variable, source):
                 return self.value(target)
             old, write = self.value(target), partial(self.bind, variable.name)
-        elif isinstance(target, c_ast.ArrayRef) or getattr(target, "op", "") == "*":
+        elif isinstance(target, c_ast.ArrayRef) or (
+            isinstance(target, c_ast.UnaryOp) and target.op == "*"
+        ):
             pointer, position = self._place(target)
             place = [
                 self.saved(part) if symbol or used else part for part in (pointer.node, position)
