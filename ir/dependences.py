@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from enum import StrEnum
 from functools import cache, lru_cache, reduce
 
+import islpy as isl
+
 from autotune.ir.expr import Const, Expr, Load, Sym, node
 from autotune.ir.nodes import Assign, Body, Loop, Program, Statement
 from autotune.ir.polyhedra import Formula, IslMap, IslSet, ordered_before, points
@@ -156,7 +158,7 @@ def turned_around(
     for conflict in dependences(parts, known):
         if not conflict.commutes:
             moved = conflict.pairs.apply_domain(retime()).apply_range(retime())
-            if not moved.is_subset(ordered_before(moved)):
+            if not moved.intersect(isl.Map.lex_ge(moved.get_space().domain())).is_empty():
                 return conflict
     return None
 

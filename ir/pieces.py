@@ -42,8 +42,8 @@ class Piece:
 @lru_cache(maxsize=256)
 def pieces_of(nest: Loop) -> tuple[Piece, ...]:
     found = list(_runs(nest, (), ()))
-    if len(found) > _MOST_PIECES:
-        raise IllegalScheduleError(f"loop `{nest.name}` has more than {_MOST_PIECES} parts")
+    if not 0 < len(found) <= _MOST_PIECES:
+        raise IllegalScheduleError(f"loop `{nest.name}` must have 1 to {_MOST_PIECES} parts")
     length = max(len(piece.part.time) for piece in found)
     padded = (
         Part(p.part.band, p.part.body, p.part.time + (ZERO,) * (length - len(p.part.time)))

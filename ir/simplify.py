@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable, Mapping
+from functools import lru_cache
 from typing import Any
 
 from autotune.ir.dtypes import BOOL, FLOATS, INDEX, Number, integer_range
@@ -23,9 +24,18 @@ from autotune.ir.expr import (
     op,
     operands_of,
     rewrite,
+    symbols,
     with_args,
 )
-from autotune.ir.linear import Linear, Ranges, interval, linear, never_wraps, unwrapped_interval
+from autotune.ir.linear import (
+    Interval,
+    Linear,
+    Ranges,
+    interval,
+    linear,
+    never_wraps,
+    unwrapped_interval,
+)
 
 _COMPARE: dict[str, Callable[..., Any]] = {
     "lt": operator.lt,
@@ -56,9 +66,20 @@ _ON_INTEGERS: dict[str, Callable[..., Any]] = {
 
 
 def simplify(expr: Expr, ranges: Ranges | None = None) -> Expr:
-    known = ranges or {}
     if isinstance(expr, Const | Sym):
         return expr
+    relevant = (
+        frozenset((name, ranges[name]) for name in symbols(expr) if name in ranges)
+        if ranges
+        else frozenset()
+    )
+    return _simplified(expr, relevant)
+
+
+@lru_cache(maxsize=32768)
+def _simplified(expr: Expr, ranges: frozenset[tuple[str, Interval]]) -> Expr:
+    """Remembered, since every step and every check goes over the same bounds again."""
+    known = dict(ranges)
     expr = with_args(expr, [simplify(arg, known) for arg in expr.args])
     if isinstance(expr, Check):
         return _without_check(expr, known)

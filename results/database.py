@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import threading
+import weakref
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import lru_cache
@@ -48,6 +49,7 @@ class Database:
         if url.drivername in ("postgresql", "postgres"):
             url = url.set(drivername="postgresql+psycopg")
         self._is_current = False
+        self._kept: sql.Connection | None = None
         # Threads that queue here are served at once, while SQLite's own waiting sleeps and retries.
         self._turn: AbstractContextManager[object] = (
             threading.RLock() if self.is_sqlite else nullcontext()
@@ -114,11 +116,23 @@ class Database:
     def writing(self) -> Iterator[sql.Connection]:
         if self._is_current and self.file and not self.file.exists():
             raise self.lost()
-        with self._errors(), self._turn, self.engine.begin() as connection:
+        with self._errors(), self._turn, self._writer() as connection, connection.begin():
             if self.is_sqlite:
                 # Take the write lock first: what is read here then stays true until the commit.
                 connection.exec_driver_sql("BEGIN IMMEDIATE")
             yield connection
+
+    @contextmanager
+    def _writer(self) -> Iterator[sql.Connection]:
+        """SQLite reads the schema anew for each connection, so a run keeps one for its writes."""
+        if not self.is_sqlite or not self._is_current:
+            with self.engine.connect() as connection:
+                yield connection
+            return
+        if self._kept is None:
+            self._kept = self.engine.connect()
+            weakref.finalize(self, self._kept.close)
+        yield self._kept
 
     @contextmanager
     def changing(self) -> Iterator[sql.Connection]:
@@ -150,8 +164,11 @@ class Database:
 
 @lru_cache(maxsize=16)
 def _engine(url: sql.URL) -> sql.Engine:
-    options = {"sqlite": {"timeout": _BUSY_SECONDS}, "postgresql": {"connect_timeout": 20}}
-    # No pool: a connection must not outlive its use, or be inherited by a fork.
+    options: dict[str, dict[str, Any]] = {
+        "sqlite": {"timeout": _BUSY_SECONDS, "check_same_thread": False},
+        "postgresql": {"connect_timeout": 20},
+    }
+    # No pool: a caller's lookup must not leave a connection open for a fork to inherit.
     return sql.create_engine(
         url, connect_args=options.get(url.get_backend_name(), {}), poolclass=sql.NullPool
     )

@@ -22,6 +22,9 @@ _LAST = sql.select(sql.func.max(trials.c.number)).where(trials.c.study_id == _TH
 _SAME_CODE = sql.select(trials.c.number).where(
     trials.c.study_id == _THIS_STUDY, trials.c.digest == sql.bindparam("code")
 )
+_REVISE = trials.update().where(
+    trials.c.study_id == _THIS_STUDY, trials.c.number == sql.bindparam("trial")
+)
 _SPENT = runs.update().where(runs.c.id == sql.bindparam("run"))
 
 
@@ -145,12 +148,9 @@ class Study:
                 studies.update().filter_by(id=self.id).values(pinned=False, settled=False)
             )
 
-    def revise(
-        self, number: int, status: str, seconds: float | None, samples: Sequence[float], reason: str
-    ) -> None:
-        """Replace a trial's outcome by that of a later, better measurement."""
-        update = trials.update().filter_by(study_id=self.id, number=number)
+    def revise(self, revised: Sequence[Trial]) -> None:
+        """Replace the outcomes of trials by those of a later, better measurement."""
         with self.database.writing() as connection:
-            connection.execute(
-                update.values(status=status, seconds=seconds, samples=samples, reason=reason)
-            )
+            for trial in revised:
+                outcome = {n: getattr(trial, n) for n in ("status", "seconds", "samples", "reason")}
+                connection.execute(_REVISE, outcome | {"study": self.id, "trial": trial.number})

@@ -7,7 +7,7 @@ import time
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future, wait
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 
 from autotune.kernels.source import Call
 from autotune.measure.pools import Pool
@@ -237,15 +237,22 @@ class Search:
             self._time_limit(3 * self.baseline_seconds),
         )
         self.device_seconds += time.monotonic() - began
-        timed = []
+        timed, revised = [], []
         for (entrant, _), result in zip(entrants, results, strict=True):
             if entrant is None:
                 base = result if result.samples else base
                 continue
-            self.study.revise(
-                entrant.number, result.status.value, result.seconds, result.samples, result.reason
+            revised.append(
+                replace(
+                    entrant,
+                    status=result.status.value,
+                    seconds=result.seconds,
+                    samples=result.samples,
+                    reason=result.reason,
+                )
             )
             timed += [(result, entrant)] if result.samples else []
+        self.study.revise(revised)
         unchanged = Trial(0, Status.OK, self.job.baseline)
         result, winner = min([(base, unchanged), *timed], key=lambda pair: pair[0].seconds or 0)
         details = pool.submit(
