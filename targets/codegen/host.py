@@ -214,18 +214,17 @@ class HostWriter(StatementWriter):
             self._threads(loop)
         elif loop.mode is Mode.VECTOR:
             self._vector(loop)
-        elif (
-            loop.mode is Mode.UNROLLED
-            and isinstance(loop.start, Const)
-            and isinstance(loop.stop, Const)
-            and tile_span(loop, self.ranges)
-        ):
+        elif self._disappears(loop):
             for _ in self._copies(loop, 1):
                 self.block(loop.body, loop.locals)
         else:
             if loop.mode is Mode.UNROLLED:
                 self.line(f"#pragma GCC unroll {loop.width}")
             super().loop(loop)
+
+    def _disappears(self, loop: Loop) -> bool:
+        is_fixed = isinstance(loop.start, Const) and isinstance(loop.stop, Const)
+        return loop.mode is Mode.UNROLLED and is_fixed and bool(tile_span(loop, self.ranges))
 
     def _copies(self, loop: Loop, step: int) -> Iterator[int]:
         for value in range(evaluate(loop.start, {}), evaluate(loop.stop, {}), step):
@@ -243,7 +242,9 @@ class HostWriter(StatementWriter):
                     self.line(vector_store(self, store, loop.name, kind))
             return
         faults = " reduction(max: fault)" if checks_in(loop.body) else ""
-        self.line(f"#pragma omp simd simdlen({loop.width}){faults}")
+        # gcc takes the pragma to speak for inner loops too, and drops the dependences that they carry.
+        if all(self._disappears(inner) for inner in find_all(loop.body, Loop)):
+            self.line(f"#pragma omp simd simdlen({loop.width}){faults}")
         super().loop(loop)
 
     def _threads(self, loop: Loop) -> None:

@@ -76,7 +76,7 @@ def trace(log):
     IllegalScheduleError.__init__ = noting
 
 
-def pytest_with(setting, *arguments):
+def run_tests(setting, *arguments):
     command = [sys.executable, "-m", "pytest", "-q", "-p", "tests.fuzzing.mutations", *arguments]
     return subprocess.run(command, env=os.environ | setting, capture_output=True).returncode
 
@@ -87,7 +87,7 @@ def main():
         (str(file), node) for file in files for node in checks_in(ast.parse(file.read_text()))
     ]
     with tempfile.NamedTemporaryFile("r") as log:
-        assert pytest_with({"TRACE_CHECKS": log.name}, "-n2", "-k", "not suite", *TESTS) == 0
+        assert run_tests({"TRACE_CHECKS": log.name}, "-n2", "-k", "not suite", *TESTS) == 0
         reached = [json.loads(line) for line in log]
 
     def verdict(check):
@@ -98,7 +98,7 @@ def main():
         if not tests:
             return "no test reaches it"
         failed = (
-            pytest_with({"DISABLE_CHECK": f"{file}:{node.lineno}"}, "-x", *sorted(tests)[:12]) == 1
+            run_tests({"DISABLE_CHECK": f"{file}:{node.lineno}"}, "-x", *sorted(tests)[:12]) == 1
         )
         return "" if failed else "no test misses it"
 
