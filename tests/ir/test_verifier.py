@@ -82,3 +82,35 @@ def test_the_life_of_device_buffers(kind, times, reason):
     program = program_of(kernels.scale, kernels.pair(), GpuOffload("i"))
     body = map_statements(program.body, lambda s: [s] * (times if isinstance(s, kind) else 1))
     rejected(replace(program, body=body), reason)
+
+
+def test_too_many_copies():
+    program = program_of(kernels.multiply, kernels.triple())
+    for name in "ijk":
+        program = with_loop(program, name, mode=Mode.UNROLLED, width=32)
+    rejected(program, "32768 copies")
+
+
+def test_a_container_outside_its_scope():
+    program = program_of(kernels.total, (random(9),))
+    rejected(replace(program, locals=()), "outside its scope")
+
+
+def test_a_buffer_that_outlives_its_block():
+    program = program_of(kernels.scale, kernels.pair())
+    loop, _ = locate(program, "i")
+    rejected(with_loop(program, "i", body=(Alloc("A"), *loop.body)), "outlives the block")
+
+
+def test_faults_inside_a_kernel():
+    def scans(A):
+        for i in range(A.shape[0]):
+            for j in range(1, A.shape[1]):
+                A[i, j] = A[i, j - 1] / 2
+
+    program = program_of(scans, (random(9, 9),), GpuOffload("i"))
+    rejected(with_loop(program, "j", mode=Mode.VECTOR, width=4), "host-only")
+    rejected(
+        with_loop(program, "j", mode=Mode.GPU_THREADS, width=8, axis="y"), "in an earlier iteration"
+    )
+    rejected(with_loop(program, "j", mode=Mode.GPU_TEAM, width=8), "changed its size")
