@@ -18,7 +18,6 @@ class Storage(StrEnum):
     HOST = "host"
     DEVICE = "device"
     SHARED = "shared"
-    REGISTER = "register"
 
 
 class Mode(StrEnum):

@@ -39,9 +39,6 @@ class Kind:
 
 
 Kinds: TypeAlias = frozenset[Kind]
-PYTHON_INT: Kinds = frozenset([Kind(INDEX, True)])
-PYTHON_FLOAT: Kinds = frozenset([Kind("float64", True)])
-PYTHON_BOOL: Kinds = frozenset([Kind(BOOL, True)])
 
 
 def storage(kinds: Iterable[Kind]) -> str:

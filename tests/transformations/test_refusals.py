@@ -124,7 +124,7 @@ CASES = [
     (f"{FOR_I}|>for j in range(i):|>>A[i, j] = 1", [STRIPS, LoopSinking("i.i")], "vary with it"),
     (
         f"{FOR_I}|>for j in range(i // 2 * i // 9):|>>x[j] += 1",
-        [LoopInterchange(("j", "i"))],
+        [LoopInterchange(("j", "i.2"))],
         "not affine in the others",
     ),
     (FAILING, [LoopTiling(("j",), (4,))], "may fail"),
