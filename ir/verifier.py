@@ -31,11 +31,14 @@ from autotune.ir.simplify import simplify
 from autotune.ir.tree import (
     Path,
     guarded_loads,
+    local_names,
     loops_of,
     own_expressions,
     ranges_at,
     size_ranges,
+    touched_names,
     walk_paths,
+    written_names,
 )
 
 MOST_COPIES = 8192
@@ -60,10 +63,19 @@ def verify(program: Program, gpu: GpuLimits | None = None) -> None:
                 raise IllegalScheduleError(
                     "the schedule offloads to a GPU, but the target is a CPU"
                 )
+            _verify_buffers(program, statement)
             verify_kernel(program, statement, path, gpu)
     resident = frozenset(c.name for c in program.arguments if c.storage is Storage.DEVICE)
     for leaked in sorted(_buffers_after(program.body, resident) - resident):
         raise IllegalScheduleError(f"the device buffer of `{leaked}` is never freed")
+
+
+def _verify_buffers(program: Program, launch: Launch) -> None:
+    """A later step may have given a kernel an array that was never put on the device."""
+    outer = touched_names(launch.body) - local_names([launch])
+    needed = {n for n in outer if program.containers[n].shape or n in written_names(launch.body)}
+    for name in sorted(needed - {region.array for region in launch.regions}):
+        raise IllegalScheduleError(f"kernel `{launch.name}` has no device buffer for `{name}`")
 
 
 def _verify_expressions(program: Program, statement: Statement, path: Path) -> None:

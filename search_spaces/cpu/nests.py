@@ -131,7 +131,9 @@ def _split(draft: Draft, band: Sequence[Loop], cpu: CpuLimits, may_thread: bool)
             continue
         step = LoopSplitting(loop.name, min(meeting))
         after = draft.preview(step)
-        frees = after and after.verdict(f"{loop.name}.after").kind is Kind.MAP
+        frees = after and all(
+            after.verdict(f"{loop.name}.{side}").kind is Kind.MAP for side in SIDES
+        )
         if frees and draft.wants(f"{loop.name}:split", True, cautious=True):
             draft.add(step)
             tops = [f"{loop.name}.{side}" for side in SIDES] if loop is band[0] else [band[0].name]

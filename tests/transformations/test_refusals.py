@@ -123,8 +123,8 @@ CASES = [
     (f"{LONG}|>{FOR_J}|>>Z[k, j] = 1", [LoopSinking("k")], "not within a tile"),
     (f"{FOR_I}|>for j in range(i):|>>A[i, j] = 1", [STRIPS, LoopSinking("i.i")], "vary with it"),
     (
-        f"{FOR_I}|>for j in range(i // 2 * i // 9):|>>x[j] += 1",
-        [LoopInterchange(("j", "i.2"))],
+        f"{FOR_I}|>for j in range(i % (i + 1)):|>>x[j] += 1",
+        [LoopInterchange(("j", "i"))],
         "not affine in the others",
     ),
     (FAILING, [LoopTiling(("j",), (4,))], "may fail"),
