@@ -139,7 +139,7 @@ class Builder:
                 self.site = site
                 raise self.refuse(
                     f"this changes an array that may share memory with `{self.frozen[array]}`",
-                    f"Give `{self.frozen[array]}` a copy of its own with `.copy()`",
+                    f"Give `{self.frozen[array]}` a `.copy()` of its own; swap arrays only in `for` loops",
                 )
 
     @contextmanager

@@ -9,6 +9,7 @@ from autotune.transformations.base import Transformation, require
 from autotune.transformations.normal_form.loops import distributed, ordered_by_stride
 from autotune.transformations.normal_form.reductions import with_reductions
 from autotune.transformations.normal_form.scalars import with_scalars_forwarded, with_sums_in_place
+from autotune.transformations.normal_form.sums import with_sums_freed
 
 
 @dataclass(frozen=True)
@@ -25,4 +26,4 @@ class Normalization(Transformation):
 @lru_cache(maxsize=64)
 def _normalised(program: Program) -> Program:
     program = with_reductions(with_sums_in_place(with_scalars_forwarded(program)))
-    return ordered_by_stride(distributed(program))
+    return ordered_by_stride(distributed(with_sums_freed(program)))

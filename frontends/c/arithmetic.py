@@ -47,6 +47,15 @@ def _as(builder: Builder, dtype: str, index: Expr) -> Expr:
     return index if all(map(builder.decide, tests)) else cast(index, dtype)
 
 
+def recast(dtype: str, builder: Builder, value: Scalar) -> Scalar:
+    """A `size_t` variable holds its bits as int64, like the exact indices that it may be given too."""
+    return (
+        value
+        if _is_index(value.expr) or not loads(value.expr)
+        else number(builder, cast(value.expr, dtype))
+    )
+
+
 def convert(source: str, dtype: str, builder: Builder, value: Scalar) -> Scalar:
     expr = value.expr
     if dtype == BOOL:

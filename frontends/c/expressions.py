@@ -17,7 +17,7 @@ from autotune.frontends.c.scopes import Scopes, Typed, Variable
 from autotune.frontends.c.types import INT, SIZE, VOID, CType, literal, promoted, usual
 from autotune.frontends.python.expressions import Apply
 from autotune.frontends.python.values import Scalar, Value
-from autotune.ir.dtypes import BOOL, FLOATS, Number, itemsize
+from autotune.ir.dtypes import BOOL, FLOATS, INDEX, Number, itemsize
 from autotune.ir.expr import const
 
 _MIRRORED = {">": "<", ">=": "<="}
@@ -86,7 +86,10 @@ class Expressions(Scopes, ABC):
         return self.converted(value, CType("int64")).node
 
     def test(self, node: Node) -> ast.expr:
-        return self.converted(self.number(node), CType(BOOL)).node
+        value = self.value(node)
+        if value.type.extents:  # a pointer always has its array: without memory, the call raises
+            return self.constant(True, BOOL).node
+        return self.converted(value, CType(BOOL)).node
 
     def converted(self, value: Typed, kind: CType) -> Typed:
         if value.type.is_number and kind.is_number:
@@ -118,6 +121,11 @@ class Expressions(Scopes, ABC):
                 return self._unary(node)
             case c_ast.BinaryOp(op="&&" | "||"):
                 return self._logical(node)
+            case c_ast.BinaryOp(
+                op="==" | "!=", right=c_ast.Cast(expr=c_ast.Constant(value="0"))
+            ) if self.type_of(node.right.to_type).extents:
+                test = self.test(node.left)
+                return Typed(test if node.op == "!=" else ast.UnaryOp(ast.Not(), test), INT)
             case c_ast.BinaryOp():
                 return self.binary(node.op, self.value(node.left), self.value(node.right))
             case c_ast.TernaryOp():
@@ -159,7 +167,13 @@ class Expressions(Scopes, ABC):
     def _named(self, name: str) -> Typed:
         meaning = self.names.get(name)
         if isinstance(meaning, Variable):
-            return Typed(self.located(read(meaning.name)), meaning.type)
+            value = self.located(read(meaning.name))
+            return Typed(
+                self.apply(partial(arithmetic.recast, SIZE.dtype), value)
+                if meaning.type == SIZE
+                else value,
+                meaning.type,
+            )
         if meaning is None or isinstance(meaning, c_ast.FuncDef | c_ast.Typedef):
             raise self.refuse(
                 f"`{name}` is no variable of this file", "Declare it, or define it with -D"
@@ -299,7 +313,11 @@ class Expressions(Scopes, ABC):
         new = self.binary(symbol, old, self.value(source)) if symbol else self.value(source)
         stored = self.converted(new, old.type).node
         stored = self.saved(stored) if used else stored
-        write(stored)
+        write(
+            self.apply(partial(arithmetic.recast, INDEX), stored)
+            if variable and old.type == SIZE
+            else stored
+        )
         return old if gives_old else Typed(stored, old.type)
 
     def _call(self, name: str, args: Sequence[Node]) -> Typed:

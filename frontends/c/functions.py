@@ -98,7 +98,9 @@ class Translator(Statements):
                 )
             extents = tuple(extent and self.integer(extent) for extent in kind.extents)
             pointer = CType(kind.dtype, (None, *kind.extents[1:])) if extents else kind
-            variable = self.declare(node.name, pointer)
+            with self.nested() as lengths:
+                variable = self.declare(node.name, self.with_fixed_extents(pointer))
+            self._prologue += lengths
             if extents and len(self._open) == 1:
                 self.separate.add(variable)
             return Parameter(node.name, variable, extents)

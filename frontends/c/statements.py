@@ -145,11 +145,24 @@ class Statements(Expressions):
             raise self.refuse(
                 "`void` variables are not supported", "Give it the type of its elements"
             )
+        kind = self.with_fixed_extents(kind)
         variable = self.declare(node.name, kind)
         if kind.extents and kind.extents[0] is not None:
             self._new_array(variable, [self.integer(extent) for extent in kind.extents], node.init)
         elif node.init is not None:
             self.assignment(c_ast.ID(node.name), "", node.init, used=False)
+
+    def with_fixed_extents(self, kind: CType) -> CType:
+        """The lengths in a type keep the values that they have where it is declared."""
+        extents = []
+        for extent in kind.extents:
+            if extent is not None and _identifiers(extent):
+                length = Variable(self.unique("length'"), CType("int64"))
+                self.names[length.name] = length
+                self.bind(length.name, self.integer(extent))
+                extent = c_ast.ID(length.name)
+            extents.append(extent)
+        return CType(kind.dtype, tuple(extents))
 
     def _new_array(self, variable: Variable, extents: Sequence[ast.expr], values: Node) -> None:
         declare = partial(pointers.declare, variable.name, variable.type.dtype)
@@ -233,6 +246,7 @@ class Statements(Expressions):
         if (
             getattr(left, "name", None) != counter
             or not (kind.is_number and kind.dtype in INTEGERS and itemsize(kind.dtype) >= 4)
+            or (isinstance(step, c_ast.Constant) and (sign == "+") != (symbol in _UPWARD))
             or counter in _identifiers(end) | _identifiers(step)
             or not all(self._is_invariant(node, loop.stmt) for node in (left, end, step))
         ):

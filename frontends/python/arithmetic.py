@@ -135,7 +135,7 @@ def operate(builder: Builder, name: str, operands: Sequence[Scalar], python: boo
         value = _as_numpy(builder, name, args)
     for kind in sorted(kinds, key=repr):
         if name in _MAY_OVERFLOW and not kind.weak and kind.dtype not in (result, *FLOATS):
-            problem = f"a variable here is {kind.dtype} only at times, and would overflow as that"
+            problem = f"a variable here is {kind.dtype} only at times, and would overflow as that: use int()"
             value = builder.bounded("within", value, *integer_range(kind.dtype), problem)
     return Scalar(builder.simplify(cast(value, result)), kinds)
 

@@ -112,7 +112,18 @@ class Expressions(ABC):
         return value
 
     def values(self, nodes: Sequence[ast.expr]) -> list[Value]:
-        return self.in_order([partial(self.value, node) for node in nodes])
+        values = self.in_order(
+            [partial(self.value, n.value if isinstance(n, ast.Starred) else n) for n in nodes]
+        )
+        spread: list[Value] = []
+        for node, value in zip(nodes, values, strict=True):
+            if not isinstance(node, ast.Starred):
+                spread.append(value)
+            elif isinstance(value, tuple):
+                spread += value
+            else:
+                raise self.builder.refuse(f"cannot spread {describe(value)}", "Write out its items")
+        return spread
 
     def in_order(self, steps: Sequence[Callable[[], Value]]) -> list[Value]:
         """Evaluate left to right: a helper's stores must not reach the operands before it."""
@@ -163,8 +174,9 @@ class Expressions(ABC):
                 return self.choose(self.test(test), *arms)
             case ast.Call(callee, args, keywords) if all(k.arg for k in keywords):
                 function, *given = self.values([callee, *args, *(k.value for k in keywords)])
-                named = {str(k.arg): v for k, v in zip(keywords, given[len(args) :], strict=True)}
-                return self.call(function, given[: len(args)], named)
+                count = len(given) - len(keywords)
+                named = {str(k.arg): v for k, v in zip(keywords, given[count:], strict=True)}
+                return self.call(function, given[:count], named)
         raise self.builder.refuse(
             f"this kind of expression ({type(node).__name__}) is not supported",
             "Write it with loops, assignments and arithmetic",

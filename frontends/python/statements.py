@@ -15,6 +15,7 @@ from autotune.frontends.python.functions import sequenced
 from autotune.frontends.python.values import (
     NONE,
     Array,
+    Listed,
     Scalar,
     Sequenced,
     Value,
@@ -134,6 +135,10 @@ class Frame(Edges):
         if isinstance(node.target, ast.Name):
             self.builder.naming = node.target.id.partition("'")[0]
             old, change = self.in_order([partial(self.variable, node.target.id), operand])
+            if isinstance(old, Listed):
+                raise self.builder.refuse(
+                    "a list cannot change in place", "Use an array, or `a = a + b`"
+                )
             new = self.operator(node.op, [old, change])
             if isinstance(old, Array):
                 memory.assign(self.builder, old, new, same_kind=True)

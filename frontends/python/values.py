@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -123,6 +123,8 @@ class Array:
     parts: tuple[Expr, ...]
     stored: bool = False
     mask: Expr | None = None
+    # A container whose memory NumPy might share with this array, though it is not stored here.
+    twin: str = ""
 
     @staticmethod
     def whole(container: Container, is_complex: bool = False) -> Array:
@@ -152,7 +154,14 @@ class Array:
         """The array whose element, at the new axes, is this one's at the `subscripts`."""
         table = {f"?{axis}": subscript for axis, subscript in enumerate(subscripts)}
         parts = tuple(substitute(part, table) for part in self.parts)
-        return Array(tuple(shape), parts, self.stored, self.mask and substitute(self.mask, table))
+        return Array(
+            tuple(shape), parts, self.stored, self.mask and substitute(self.mask, table), self.twin
+        )
+
+    def detached(self, may_share: bool = False) -> Array:
+        """As a copy in NumPy; or as what `may_share` its memory there, so that no store is safe."""
+        twin = (self.home if self.stored else self.twin) if may_share else ""
+        return replace(self, stored=False, twin=twin)
 
     def at(self, subscripts: Sequence[Expr]) -> Array:
         return self.remapped((), subscripts)

@@ -57,6 +57,9 @@ STATEMENTS = [
     "if x[0] > 0:\n    y = x + 1\nelse:\n    y = x - 1\nreturn y",
     "for i in range(5):\n    last = A[i] * i\nreturn last",
     "s = 0\nfor v in x:\n    s += v * 1j\n    s = s * (0.5 + 1j)\nreturn s",
+    "b = A[np.array(1)]\nb[0] = 7\nc = x.conj()\nc[1] = 2\nd = np.zeros_like(A)\nd.ravel()[3] = 1\nreturn d",
+    "s = A[:, 0].ravel().sum() + np.einsum('ii->i', A[:, :5]).sum()\nA += s\nreturn np.ones((*A.shape, 2))",
+    "y = x.astype(float, copy=False)\ny += 1\nreturn np.allclose(A, A + 1e-9), np.allclose(x, n)",
     "first, second = A[:2]\nm, k = (A.shape + (1,))[:2]\nreturn first * m, second * k",
 ]
 
@@ -107,6 +110,10 @@ def test_a_long_float32_sum_is_as_accurate_as_numpys(tmp_path):
         ("return np.zeros(n[0])", "must not depend on the data"),
         ("return np.linalg.inv(A)", "cannot be called in a kernel"),
         ("return A.sum(where=A > 0)", "this form of the call"),
+        ("y = A[:, 0].ravel(); y -= 1", "may share memory with `y`"),
+        ("y = np.broadcast_to(x, (2, 7)); x += 1; return y", "may share memory with `y`"),
+        ("y = np.einsum('ij->ji', A); y[0, 1] = 5", "may share memory with `y`"),
+        ("y = [1.0]; y += [2.0]", "cannot change in place"),
         ("x[:] = x * 1j", "a real number is needed"),
         ("y = A.T.reshape(35); A[0] = 0; return y", "may share memory with `y`"),
         ("for i in range(3): x[0] = i; x = x * 2", "may share memory with `x`"),

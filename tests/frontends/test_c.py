@@ -93,6 +93,9 @@ BODIES = [
     "for (int i = 0; i < n; i++) for (int j = abs(k[i]) % 9; j < abs(k[i + 1]) % 20; j++) A[i][0] += x[j];",
     "enum { LOW = 2, HIGH }; bool big = s > 0.1; assert(n > 0); double a, b; a = b = HIGH + big; return a + b;",
     "for (int i = 0; i < n; i++) scale(m, A[i], clamp(x[i]) + TAPS[i % 3]);",
+    "int t[n]; n = m = 2; return sizeof t / sizeof t[0] + sizeof A[0];",
+    "for (size_t i = n; i-- > 0;) x[i] += i; for (size_t j = m - 1; j < m; j--) k[j] = j; size_t u = m; while (u--) ; return u;",
+    "double *t = malloc(8 * n); if (!t || t == NULL) return 1; t[0] = 2; return t[0];",
 ]
 HELPERS = """
 static const float TAPS[] = {0.25f, 0.5f, 0.25f};

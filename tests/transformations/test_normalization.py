@@ -1,8 +1,9 @@
 import pytest
 
+import autotune
 from autotune.transformations import LoopTiling, Normalization
 from tests import kernels
-from tests.support import random, refused, scheduled, text_of
+from tests.support import assert_agrees, random, refused, scheduled, text_of
 
 
 def ikj(C, A, B):
@@ -62,3 +63,18 @@ def test_it_comes_first():
         Normalization(),
         reason="first step",
     )
+
+
+def test_a_sum_that_is_scaled_afterwards_still_gets_register_tiles():
+    def gemm(C, A, B, alpha):
+        for i in range(C.shape[0]):
+            for j in range(i, C.shape[1]):
+                total = 0.0
+                for k in range(A.shape[1]):
+                    total += A[i, k] * B[k, j]
+                C[i, j] = alpha * total + 0.5 * C[i, j]
+
+    args = random(41, 53), random(41, 37), random(37, 53), 1.5
+    built = autotune.build(gemm, args, target="cpu")
+    assert "Packing" in str(built.schedule)
+    assert_agrees(built, gemm, args)

@@ -4,14 +4,20 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
 from autotune.frontends.builder import Builder
 from autotune.frontends.python.arrays.elementwise import apply, as_dtype
-from autotune.frontends.python.arrays.memory import allocate, as_array, assign, fill, kept
+from autotune.frontends.python.arrays.memory import (
+    allocate,
+    as_array,
+    assign,
+    fill,
+    has_c_order,
+    kept,
+)
 from autotune.frontends.python.arrays.shapes import axis_numbers, larger, matched, shape_from
 from autotune.frontends.python.arrays.views import with_unit_axes
 from autotune.frontends.python.complex_numbers import common_dtype
@@ -53,6 +59,8 @@ def _new_like(
     model = as_array(builder, a)
     extents = model.shape if shape == NONE else _extents(builder, shape)
     array = allocate(builder, extents, dtype_named(builder, dtype, model.dtype))
+    if has_c_order(builder, model):
+        builder.contiguous.add(array.home)
     if content != NONE:
         assign(builder, array, content)
     return array
@@ -100,7 +108,7 @@ def _array(builder: Builder, object: Value, dtype: Value = NONE) -> Array:
 def _copy(builder: Builder, a: Value) -> Value:
     if not isinstance(a, Array) or a.mask is not None:
         return _array(builder, a) if isinstance(a, Array) else a
-    copy = kept(builder, replace(a, stored=False))
+    copy = kept(builder, a.detached())
     builder.contiguous.add(copy.home)
     return copy
 

@@ -69,3 +69,10 @@ def _histogram(a: Any, bins: Any = 10, *, weights: Any = None) -> Any:
         place += (a[n] >= edges[place + 1]) & (place < bins - 1)
         counts[place] += 1 if weights is None else weights[n]
     return counts, edges
+
+
+@defines(np.allclose)
+def _allclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8) -> Any:
+    return bool(
+        np.all((np.abs(a * 1.0 - b) <= atol + rtol * np.abs(b)) & np.isfinite(b) | (a == b))
+    )

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -26,11 +25,12 @@ from autotune.frontends.python.complex_numbers import calculate, common_dtype
 from autotune.frontends.python.conversions import (
     converted,
     dtype_named,
+    fixed_flag,
     fixed_integer,
     scalar,
     truth,
 )
-from autotune.frontends.python.table import METHODS, handles
+from autotune.frontends.python.table import handles
 from autotune.frontends.python.values import (
     NONE,
     Array,
@@ -46,7 +46,7 @@ from autotune.frontends.python.values import (
 from autotune.ir.dtypes import ARGUMENT_DTYPES, FLOATS
 from autotune.ir.expr import Const, const, op
 
-_ZERO = Scalar.of(0)
+_ZERO, _YES = Scalar.of(0), Scalar.of(True)
 # NumPy's `**` takes these short cuts for arrays of floats.
 _POWERS = {0.5: "sqrt", -1: "reciprocal", 1: "positive"}
 
@@ -107,7 +107,15 @@ def written_to(builder: Builder, out: Value, result: Value) -> Value:
 
 for _name in UFUNCS:
     handles(getattr(np, _name))(partial(_ufunc, getattr(np, _name)))
-METHODS.update(conj=np.conjugate, conjugate=np.conjugate)
+
+
+@handles(method="conj")
+@handles(method="conjugate")
+def _conjugate(builder: Builder, a: Value) -> Value:
+    """Unlike the function, the method gives a real array itself."""
+    return (
+        a if len(as_array(builder, a, masked=True).parts) == 1 else apply(builder, "conjugate", [a])
+    )
 
 
 def ufunc_name(builder: Builder, ufunc: Value) -> str:
@@ -146,7 +154,11 @@ def as_dtype(builder: Builder, value: Value, dtype: str) -> Value:
 
 
 @handles(np.astype, method="astype")
-def _astype(builder: Builder, x: Value, dtype: Value) -> Value:
+def _astype(builder: Builder, x: Value, dtype: Value, *, copy: Value = _YES) -> Value:
+    if not fixed_flag(builder, copy, "`copy`") and as_array(builder, x, True).dtype == dtype_named(
+        builder, dtype
+    ):
+        return x
     return as_dtype(builder, x, dtype_named(builder, dtype))
 
 
@@ -171,7 +183,7 @@ def _clip(
 ) -> Value:
     for name, bound in (("maximum", a_min), ("maximum", min), ("minimum", a_max), ("minimum", max)):
         a = a if bound == NONE else apply(builder, name, [a, bound])
-    return replace(a, stored=False) if isinstance(a, Array) else a
+    return a.detached() if isinstance(a, Array) else a
 
 
 @handles(np.where)

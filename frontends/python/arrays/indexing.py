@@ -30,8 +30,9 @@ def selected(builder: Builder, array: Array, key: Value) -> Value:
     view = subscripted(builder, array, items)
     if not view.shape and _ELLIPSIS not in items:
         return view.element
-    if any(isinstance(item, Array) for item in items):
-        return replace(view, stored=False)
+    given = key if isinstance(key, tuple) else (key,)
+    if any(isinstance(item, Array) for item in (*items, *given)):
+        return view.detached()
     return view
 
 

@@ -50,6 +50,8 @@ def allocate(builder: Builder, shape: Sequence[Expr], dtype: str, name: str = ""
         return Array((), tuple(builder.declare(name, part).at() for _ in range(2)), True)
     room = (*(limit(builder, extent) for extent in shape), *[Const(2)] * bool(part))
     whole = Array.whole(builder.declare(name, part or dtype, room), bool(part))
+    if len(shape) < 2:
+        builder.contiguous.add(whole.home)
     return replace(whole, shape=tuple(shape))
 
 
@@ -100,7 +102,29 @@ def copied(builder: Builder, array: Array, name: str = "") -> Array:
 
 def kept(builder: Builder, array: Array, name: str = "") -> Array:
     """The array in a form that a variable can hold: a view stays one."""
-    return array if array.stored and array.mask is None else copied(builder, array, name)
+    if array.stored and array.mask is None:
+        return array
+    copy = copied(builder, array, name)
+    if array.twin:
+        builder.frozen |= dict.fromkeys(
+            (array.twin, copy.home), (name or builder.naming).partition("'")[0]
+        )
+    elif has_c_order(builder, array):
+        builder.contiguous.add(copy.home)
+    return copy
+
+
+def has_c_order(builder: Builder, array: Array) -> bool:
+    """Whether NumPy lays out in C order an array that it makes from this one."""
+
+    def is_in_order(load: Load) -> bool:
+        used = [int(name[1:]) for e in load.args for name in sorted(symbols(e)) if name[0] == "?"]
+        plain = (
+            load.array in builder.contiguous and not loads(load)[1:] and used == sorted(set(used))
+        )
+        return len(used) < 2 or plain
+
+    return array.rank < 2 or all(is_in_order(load) for part in array.parts for load in loads(part))
 
 
 def reusable(builder: Builder, array: Array) -> Array:
@@ -131,7 +155,7 @@ def as_array(builder: Builder, value: Value, masked: bool = False) -> Array:
         raise builder.refuse(f"an array is needed here, not {describe(value)}", "Pass an array")
     if value.mask is not None and not masked:
         raise builder.refuse(
-            "the elements that a mask selects can only be computed with, reduced whole or "
+            "the elements that a mask selects can only be computed with, summed up whole or "
             "assigned through the same mask",
             "Use np.where",
         )

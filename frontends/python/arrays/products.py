@@ -68,6 +68,8 @@ def contracted(
     product = reduce(lambda x, y: calculate(builder, "multiply", [x, y], False), factors)
     products = Array(tuple(extents[label] for label in order), parts_of(product))
     summed = range(len(kept), len(order))
+    if len(terms) == 1 and not summed:
+        return replace(products, twin=terms[0][0].detached(may_share=True).twin)
     return folded(builder, "add", products, summed) if summed else products
 
 
@@ -113,7 +115,7 @@ def _inner(builder: Builder, a: Value, b: Value, /) -> Value:
 
 def _flat(builder: Builder, value: Value) -> Array:
     array = as_array(builder, value)
-    return array if array.rank == 1 else flattened(builder, replace(array, stored=False))
+    return array if array.rank == 1 else flattened(builder, array.detached())
 
 
 @handles(np.outer)

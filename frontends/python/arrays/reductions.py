@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -211,7 +210,7 @@ handles(np.std, method="std")(partial(_spread, True))
 
 def _along(builder: Builder, a: Value, axis: Value) -> tuple[Array, int]:
     if axis == NONE or not as_array(builder, a).shape:
-        return flattened(builder, replace(as_array(builder, a), stored=False)), 0
+        return flattened(builder, as_array(builder, a).detached()), 0
     array = as_array(builder, a)
     if isinstance(axis, tuple):
         raise builder.refuse("this function takes one axis", "Reshape first")

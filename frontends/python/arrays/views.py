@@ -9,7 +9,7 @@ from dataclasses import replace
 import numpy as np
 
 from autotune.frontends.builder import Builder
-from autotune.frontends.python.arrays.memory import as_array, copied
+from autotune.frontends.python.arrays.memory import as_array
 from autotune.frontends.python.arrays.shapes import (
     axis_numbers,
     count_of,
@@ -61,7 +61,7 @@ def attribute(builder: Builder, owner: Array | Scalar | Complex, name: str) -> V
 def part_of(imaginary: bool, builder: Builder, value: Value) -> Value:
     array = as_array(builder, value, masked=True)
     if imaginary and len(array.parts) == 1:
-        array = replace(array, parts=(const(0, array.dtype),) * 2, stored=False)
+        array = replace(array.detached(), parts=(const(0, array.dtype),) * 2)
     part = array.parts[imaginary]
     if isinstance(value, Scalar | Complex):
         return Scalar.typed(part, value.weak)
@@ -145,7 +145,7 @@ def _roll(builder: Builder, a: Value, shift: Value, axis: Value = NONE) -> Array
             distance = op("mod", distance, op("max", extent, 1))
         moved = op("sub", subscripts[n], distance)
         subscripts[n] = op("select", op("lt", moved, 0), op("add", moved, extent), moved)
-    return replace(array.remapped(array.shape, subscripts), stored=False)
+    return array.remapped(array.shape, subscripts).detached()
 
 
 def with_unit_axes(array: Array, places: Sequence[int]) -> Array:
@@ -175,7 +175,7 @@ def _squeeze(builder: Builder, a: Value, axis: Value = NONE) -> Array:
 @handles(np.broadcast_to)
 def _broadcast_to(builder: Builder, array: Value, shape: Value) -> Array:
     wide = fitted(builder, as_array(builder, array), shape_from(builder, shape))
-    return replace(wide, stored=False)
+    return wide.detached(may_share=True)
 
 
 @handles(np.diagonal, method="diagonal")
@@ -212,12 +212,18 @@ def _reshape_method(builder: Builder, a: Value, first: Value, *more: Value) -> A
 
 @handles(np.ravel, method="ravel")
 def flattened(builder: Builder, a: Value) -> Array:
-    return _reshape(builder, a, _LAST)
+    array = as_array(builder, a)
+    flat = _reshape(builder, array, _LAST)
+    return (
+        flat.detached(may_share=True)
+        if array.stored and not _is_contiguous(builder, array)
+        else flat
+    )
 
 
 @handles(method="flatten")
 def _flatten(builder: Builder, a: Value) -> Array:
-    return flattened(builder, replace(as_array(builder, a), stored=False))
+    return flattened(builder, as_array(builder, a).detached())
 
 
 def reshaped(builder: Builder, array: Array, shape: Sequence[Expr]) -> Array:
@@ -247,12 +253,13 @@ def reshaped(builder: Builder, array: Array, shape: Sequence[Expr]) -> Array:
         quotient = op("floordiv", flat, max(math.prod(before[position + 1 :]), 1))
         subscripts[n] = op("mod", quotient, max(before[position], 1)) if position else quotient
     result = array.remapped(shape, subscripts)
+    # Whether NumPy copies to merge axes depends on the strides.
     merges = sum(extent > 1 for extent in before) > 1
-    if merges and array.stored and not _is_contiguous(builder, array):
-        # Whether NumPy copies here depends on strides, so nothing may tell a copy from a view.
-        result = copied(builder, result)
-        builder.frozen |= dict.fromkeys((array.home, result.home), builder.naming)
-    return result
+    return (
+        result.detached(may_share=True)
+        if merges and array.stored and not _is_contiguous(builder, array)
+        else result
+    )
 
 
 def _is_contiguous(builder: Builder, array: Array) -> bool:
