@@ -16,7 +16,7 @@ from importlib.machinery import SourceFileLoader
 from pathlib import Path
 
 FOLDERS = ("ir", "transformations")
-TESTS = ["tests/ir", "tests/transformations"]
+TESTS = ["tests/ir", "tests/transformations", "tests/fuzzing/test_found.py"]
 HELPERS = ("require", "require_between", "require_unused")
 
 

@@ -37,24 +37,22 @@ def test_the_report_in_a_browser(tuned, tmp_path):
     browser = shutil.which("chromium")
     if not browser and not os.environ.get("CI"):
         pytest.skip("Chromium is not installed")
+    # Whatever its flags say, Chromium probes a public address. It gets no network at all.
+    offline = ["unshare", "--map-root-user", "--net"]
+    if subprocess.run([*offline, "true"], capture_output=True).returncode:
+        pytest.skip("this system does not allow a process without a network")
     page = tmp_path / "report.html"
     # The probe runs in the browser, and writes down how the page was laid out.
     probe = "<script>document.body.dataset.charts = [...document.querySelectorAll('svg')].filter(s => s.getBBox().width > 300).length</script>"
     page.write_text(autotune.report(tuned) + probe)
-    offline = [
-        "--host-resolver-rules=MAP * ~NOTFOUND",
-        "--disable-background-networking",
-        "--no-proxy-server",
-    ]
     flags = [
         "--headless",
         "--no-sandbox",
         f"--user-data-dir={tmp_path}/profile",
         "--dump-dom",
-        *offline,
     ]
     shown = subprocess.run(
-        [browser, *flags, page.as_uri()], capture_output=True, text=True, timeout=120
+        [*offline, browser, *flags, page.as_uri()], capture_output=True, text=True, timeout=120
     ).stdout
     assert "<title>autotune report</title>" in shown
     assert shown.count("<script") == 1

@@ -1,9 +1,13 @@
 """Each step refuses by itself what it cannot do, without the verifier's help."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
 from autotune.ir.errors import IllegalScheduleError
+from autotune.ir.expr import Const
+from autotune.ir.nodes import Container
 from autotune.transformations import (
     AffineTiling,
     ArrayPrivatization,
@@ -15,6 +19,7 @@ from autotune.transformations import (
     LibraryOffload,
     LocalAccumulation,
     LoopCollapse,
+    LoopDistribution,
     LoopFusion,
     LoopInterchange,
     LoopSinking,
@@ -175,6 +180,11 @@ CASES = [
         [OFF, SharedMemoryStaging("i.t", "w")],
         "for a block of this size",
     ),
+    (
+        f"{FOR_I}|>for j in range(5):|>>if y[0] > 0:|>>>x[i] += 1",
+        [LocalAccumulation("j"), TilePadding("j")],
+        "not affine",
+    ),
     (COPY, [LoopWidening("j", "i")], "is not inside"),
     (COPY, [LoopWidening("i", "j")], "is rectangular"),
     (RAGGED, [LoopWidening("i", "j")], "depend on data"),
@@ -205,3 +215,28 @@ def test_the_last_step_is_refused(code, steps, reason, tmp_path):
         program = step.apply(program)
     with pytest.raises(IllegalScheduleError, match=reason):
         steps[-1].apply(program)
+
+
+@pytest.mark.parametrize(
+    ("code", "step", "taken"),
+    [
+        (COPY, STRIPS, "i.o"),
+        (f"{FOR_I}|>x[i] = 1|>y[i] = 2", LoopDistribution("i"), "i.1"),
+        (COPY, LoopSinking("i"), "i.1"),
+        (COPY, LoopSplitting("j", "i"), "j.at"),
+        (BINS, SharedAccumulation("i.t", "x"), "i.t.bins"),
+    ],
+)
+def test_a_derived_name_must_be_free(code, step, taken, tmp_path):
+    program = lifted(code, tmp_path)
+    program = OFF.apply(program) if isinstance(step, SharedAccumulation) else program
+    with pytest.raises(IllegalScheduleError, match="is taken"):
+        step.apply(replace(program, locals=(*program.locals, Container(taken, "int8"))))
+
+
+def test_loops_that_compute_their_own_bounds_are_not_fused(tmp_path):
+    program = lifted(f"{FOR_I}|>p[i] = 1|{FOR_J}|>y[0] += 1", tmp_path)
+    first, second = program.body
+    second = replace(second, stop=program.containers["p"].at(Const(0)))
+    with pytest.raises(IllegalScheduleError, match="depend on what they compute"):
+        LoopFusion("i", "j").apply(replace(program, body=(first, second)))

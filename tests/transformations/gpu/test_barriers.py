@@ -1,12 +1,17 @@
 """Shared memory, block-wide reductions, and the guards around their barriers."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
+from autotune.ir.errors import IllegalScheduleError
 from autotune.ir.expr import symbols
 from autotune.ir.kernels import is_index_guard
+from autotune.ir.limits import architecture
 from autotune.ir.nodes import Assign, Barrier
-from autotune.ir.tree import walk_paths
+from autotune.ir.tree import map_statements, specialise, walk_paths
+from autotune.ir.verifier import verify
 from autotune.transformations import (
     BlockCooperation,
     BlockGrouping,
@@ -192,3 +197,22 @@ def test_bins_in_shared_memory(dialect):
         *steps,
         target=dialect,
     )
+
+
+def test_threads_that_hand_on_global_memory_need_their_barrier():
+    def mirrored(B, A):
+        for i in range(A.shape[0]):
+            for j in range(A.shape[1]):
+                A[i, j] *= 2
+            for k in range(A.shape[1]):
+                B[i, k] = A[i, A.shape[1] - 1 - k]
+
+    program = program_of(
+        mirrored,
+        (random(5, 70), random(5, 70)),
+        GpuOffload("i", "y", 2),
+        BlockCooperation("i.t", 32),
+    )
+    body = map_statements(program.body, lambda s: [] if isinstance(s, Barrier) else [s])
+    with pytest.raises(IllegalScheduleError, match="with no barrier after"):
+        verify(specialise(replace(program, body=body), dict(program.sizes)), architecture("cuda"))
