@@ -92,12 +92,30 @@ def loops_of(path: Path) -> list[Loop]:
     return [step for step in path if isinstance(step, Loop)]
 
 
+@lru_cache(maxsize=8192)
+def _names_within(statement: Statement) -> tuple[str, ...]:
+    return tuple(loop.name for loop in find_all([statement], Loop))
+
+
+@lru_cache(maxsize=16)
+def _homes(program: Program) -> dict[str, int]:
+    """For each loop, which statement of the program holds it. A step changes few of those."""
+    homes: dict[str, int] = {}
+    for position, statement in enumerate(program.body):
+        for name in _names_within(statement):
+            homes.setdefault(name, position)
+    return homes
+
+
 def locate(program: Program, name: str) -> tuple[Loop, Path]:
-    for statement, path in walk_paths(program.body):
-        if isinstance(statement, Loop) and statement.name == name:
-            return statement, path
-    known = [loop.name for loop in find_all(program.body, Loop)]
-    raise IllegalScheduleError(unknown("loop", name, known))
+    homes = _homes(program)
+    if name not in homes:
+        raise IllegalScheduleError(unknown("loop", name, list(homes)))
+    return next(
+        (statement, path)
+        for statement, path in walk_paths([program.body[homes[name]]])
+        if isinstance(statement, Loop) and statement.name == name
+    )
 
 
 def own_expressions(statement: Statement) -> tuple[Expr, ...]:
@@ -164,7 +182,7 @@ def local_names(body: Iterable[Statement]) -> set[str]:
 
 def element_names(program: Program) -> list[str]:
     """The names that a schedule can refer to, in an order that no renaming changes."""
-    return [*program.containers, *(loop.name for loop in find_all(program.body, Loop))]
+    return [*program.containers, *(name for s in program.body for name in _names_within(s))]
 
 
 def fresh_name(wanted: str, taken: Names[str]) -> str:

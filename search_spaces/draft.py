@@ -32,11 +32,11 @@ class Draft:
         self.knobs: dict[str, Option] = {}
         # The knobs, and the decisions for which there was only one option.
         self.decided: dict[str, Option] = {}
-        self._names = tuple(element_names(program))
+        self._original = program
 
     @property
     def schedule(self) -> Schedule:
-        return Schedule(self.steps, self._names)
+        return Schedule(self.steps, tuple(element_names(self._original)))
 
     def choose(self, name: str, options: Iterable[T], default: T, cautious: bool = False) -> T:
         """Ask for one of the options. A default that is not among them gives way to the nearest."""
