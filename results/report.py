@@ -110,7 +110,10 @@ def _roofline(device: str, rows: Sequence[Row]) -> Iterator[str]:
         corners = min(*intensities, ridge) / 2, ridge, max(*intensities, ridge) * 2
         lines["float64 roof"] = [(x, min(x, ridge) * peaks["bytes"] / 1e9) for x in corners]
     yield f"<h2>Roofline of {escape(device)}</h2>"
-    yield "<p>Counts are upper bounds from the loops. Data that stays in a cache can pass the roof.</p>"
+    yield (
+        "<p>Counts are upper bounds from the loops. "
+        "Work in float32, or on data that stays in a cache, can pass the roof.</p>"
+    )
     yield plot(
         lines, dots, "operations a byte of arguments", "billion operations a second", True, 720
     )

@@ -14,6 +14,8 @@ from autotune.targets.toolchain import compile_c
 
 _CHAINS, _STEPS = 12, 4_000_000
 _STREAM_ELEMENTS = 16 << 20
+# New threads may share a core for a while, which would halve the peak.
+_SECONDS = 0.7
 _SOURCE = """
 typedef double lanes __attribute__((vector_size(BYTES)));
 void multiply_add(double *io) {
@@ -51,8 +53,8 @@ def measure_peaks() -> dict[str, float]:
     data = np.full(_STREAM_ELEMENTS, 0.5)
 
     def fastest(name: str) -> float:
-        times = []
-        for _ in range(5):
+        times: list[float] = []
+        while sum(times) < _SECONDS:
             began = time.perf_counter()
             getattr(library, name)(ctypes.c_void_p(data.ctypes.data))
             times.append(time.perf_counter() - began)
