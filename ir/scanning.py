@@ -8,7 +8,6 @@ from typing import Any
 
 import islpy as isl
 
-from autotune.ir.errors import IllegalScheduleError
 from autotune.ir.expr import Const, Expr, Sym, fold, op
 from autotune.ir.nodes import Body, Container, If, Loop
 from autotune.ir.polyhedra import IslMap, IslSet, ir_name
@@ -100,8 +99,7 @@ class _Reader:
         self.counts[label] += 1
         name = label if self.counts[label] == 1 else f"{label}.{self.counts[label]}"
         test, step = node.for_get_cond(), node.for_get_inc().get_val().to_python()
-        if test.get_op_type().name not in ("le", "lt"):
-            raise IllegalScheduleError("a loop of the new order has no single upper bound")
+        assert test.get_op_type().name in ("le", "lt"), "isl gives each loop one upper bound"
         stop: Expr = op("add", self.expr(test.get_op_arg(1)), int(test.get_op_type().name == "le"))
         self.values[iterator] = Sym(name)
         if step != 1:
