@@ -20,6 +20,8 @@ from autotune.transformations import (
     Vectorization,
 )
 
+_FEW_ROWS = 16
+
 
 def register_tiles(draft: Draft, nest: Contraction, cpu: CpuLimits, may_thread: bool) -> None:
     i, j, k = nest.rows, nest.columns, nest.depth
@@ -27,20 +29,22 @@ def register_tiles(draft: Draft, nest: Contraction, cpu: CpuLimits, may_thread: 
     lanes = cpu.vector_bytes // size
     work = max(draft.work(name) for name in nest.order)
     threaded = may_thread and draft.wants(f"{i}:tiles:threads", is_worth_threads(work, cpu))
-    vectors = draft.choose(
-        f"{j}:vectors", up_to((1, 2, 4), draft.trips(j) // lanes), cpu.vector_registers // 8
-    )
+    # A copy pays only if several register tiles use it. With few rows, the other operand streams by.
+    streams = not draft.wants(f"{j}:pack", draft.trips(i) > _FEW_ROWS, cautious=True)
+    needed = math.ceil(draft.trips(j) / lanes)
+    vectors = draft.choose(f"{j}:vectors", up_to((1, 2, 4), needed), min(2, needed))
     # The accumulators, one row of an operand and a broadcast must all stay in registers.
     most_rows = (cpu.vector_registers - vectors - 1) // vectors
-    height = draft.choose(
-        f"{i}:rows@{vectors}", [n for n in (2, 3, 4, 5, 6, 8, 12, 14) if n <= most_rows], 6
-    )
+    heights = [n for n in (2, 3, 4, 5, 6, 8, 12, 14) if n <= most_rows]
+    # A tile costs its rows, the padded ones too, and about one more for its loads.
+    cheapest = min(heights[:7], key=lambda n: math.ceil(draft.trips(i) / n) * (n + 1))
+    height = draft.choose(f"{i}:rows@{vectors}", heights, cheapest)
     width = min(vectors * lanes, 128)
     other_depth = math.prod(map(draft.trips, nest.other_sums)) or 1
     depth = draft.choose(
         f"{k}:depth",
-        up_to((16, 32, 64, 128, 192, 256, 384, 512), draft.trips(k)),
-        min(2048 // size, 512) // other_depth,
+        up_to((8, 16, 32, 64, 128, 192, 256, 384, 512), draft.trips(k)),
+        (16 if streams else min(2048 // size, 512)) // other_depth,
     )
     panel = depth * other_depth * size
     # Rows fill a part of L2, but leave every thread many blocks, so that all end together.
@@ -48,8 +52,11 @@ def register_tiles(draft: Draft, nest: Contraction, cpu: CpuLimits, may_thread: 
     row_tiles = draft.choose(
         f"{i}:row tiles", (1, 2, 4, 6, 8, 12, 16, 24, 32), max(rows // height, 2)
     )
+    share = math.ceil(draft.trips(j) / width / (cpu.cores if threaded else 1))
     column_tiles = draft.choose(
-        f"{j}:column tiles", (2, 4, 8, 16, 32, 64, 128, 256), (2 << 20) // panel // width
+        f"{j}:column tiles",
+        sorted({2, 4, 8, 16, 32, 64, 128, 256, *([min(max(share, 1), 256)] * streams)}),
+        share if streams else (2 << 20) // panel // width,
     )
     draft.add(
         LoopInterchange((*nest.batch, j, k, i, *nest.other_sums)),
@@ -61,7 +68,7 @@ def register_tiles(draft: Draft, nest: Contraction, cpu: CpuLimits, may_thread: 
         LoopUnrolling(f"{i}.i.i", height),
         LocalAccumulation((*nest.other_sums, f"{k}.i")[0]),
     )
-    packed = draft.attempt(Packing(f"{k}.o", f"{i}.i.i"))
+    packed = not streams and draft.attempt(Packing(f"{k}.o", f"{i}.i.i"))
     draft.attempt(Packing(f"{i}.o", f"{j}.i.i"))
     draft.attempt(TilePadding(f"{j}.i.i"))
     draft.attempt(TilePadding(f"{i}.i.i"))
@@ -70,6 +77,7 @@ def register_tiles(draft: Draft, nest: Contraction, cpu: CpuLimits, may_thread: 
     if threaded:
         many = [name for name in nest.batch[:1] if draft.trips(name) >= 2 * cpu.cores]
         choices = (*nest.batch[:1], f"{i}.o", f"{j}.o")
-        loop = draft.choose(f"{i}:tiles:thread loop", choices, many[0] if many else f"{i}.o")
+        default = many[0] if many else f"{j if streams else i}.o"
+        loop = draft.choose(f"{i}:tiles:thread loop", choices, default)
         if draft.attempt(Multithreading(loop, 1)) and packed and loop == f"{i}.o":
             draft.attempt(Multithreading(f"{k}.o.pack.copy0"))

@@ -53,6 +53,15 @@ _FLOAT = {
   x.bits &= keep;
   return x.value;
 }""",
+    # Without a call or a branch. Scaling by a power of two keeps the squares in range.
+    "vector_hypot": _BINARY
+    + """{
+  double x = fabs(a), y = fabs(b), most = x < y ? y : x;
+  double down = most > 0x1p500 ? 0x1p-600 : most < 0x1p-400 ? 0x1p600 : 1;
+  double up = most > 0x1p500 ? 0x1p600 : most < 0x1p-400 ? 0x1p-600 : 1;
+  double length = up * sqrt((x * down) * (x * down) + (y * down) * (y * down));
+  return (x == INFINITY) | (y == INFINITY) ? INFINITY : length;
+}""",
     "mod": _BINARY
     + """{
   $T r = fmod$f(a, b);

@@ -16,6 +16,7 @@ from autotune.transformations import (
     LoopSplitting,
     LoopTiling,
     Multithreading,
+    Packing,
     Vectorization,
 )
 from benchmarks import cpu_kernels
@@ -92,6 +93,17 @@ def test_sinking_vectorises_across_recurrences():
     steps = LoopTiling(("j",), (4,)), LoopSinking("j.i"), Vectorization("j.i.2", 4)
     scheduled(filters, args, *steps)
     assert "level: float64[4]" in text_of(filters, args, *steps)
+
+
+@pytest.mark.parametrize(("rows", "copies"), [(5, 1), (16, 1), (40, 2)])
+def test_a_product_copies_its_wide_operand_only_if_enough_rows_use_it(rows, copies):
+    def product(A, B):
+        return A @ B
+
+    args = random(rows, 67), random(67, 131, seed=1)
+    built = autotune.build(product, args, target="cpu")
+    assert sum(isinstance(step, Packing) for step in built.schedule.steps) == copies
+    assert_agrees(built, product, args)
 
 
 @pytest.mark.parametrize(
