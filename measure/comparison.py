@@ -40,12 +40,12 @@ class Expectation:
         """`computed` marks the elements that the kernel changed: they alone set the scale."""
         self.name = name
         self.expected = expected
+        self.computed = computed
         self.tolerance: Any = None
         if expected.dtype.kind == "f" and depth:
             size = np.where(np.isfinite(expected), np.abs(expected), 0)
-            changed = size[np.broadcast_to(computed, size.shape)]
             # An element near zero may be the difference of terms as large as a typical one.
-            typical = np.median(changed) if changed.size else 0
+            typical = self._typical(size)
             limits = np.finfo(expected.dtype)
             self.tolerance = (size + typical) * limits.eps * (
                 8 + 2 * math.sqrt(depth)
@@ -59,7 +59,13 @@ class Expectation:
         if self.tolerance is not None:
             with np.errstate(all="ignore"):
                 drift = np.abs(rounded - self.expected)
-            self.tolerance = self.tolerance + 2 * np.where(np.isfinite(drift), drift, 0)
+            drift = np.where(np.isfinite(drift), drift, 0)
+            # Among a million elements, some drift by chance far less than their like.
+            self.tolerance = self.tolerance + 2 * (drift + self._typical(drift))
+
+    def _typical(self, values: Any) -> Any:
+        changed = values[np.broadcast_to(self.computed, values.shape)]
+        return np.median(changed) if changed.size else 0
 
     def mismatch(self, found: Any) -> str:
         """What is wrong with an array, or nothing."""
