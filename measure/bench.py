@@ -45,7 +45,8 @@ class Bench:
         self.arrays = {name: array.copy() for name, array in self.pristine.items()}
         self.expectations: list[Expectation] = []
         self.baseline_seconds = 0.0
-        self.probed = False
+        self.unprobed = list(DIRECTED_ROUNDING)
+        self.laps: dict[str, float] = {}
 
     def _run(self, executable: Executable, deadline: float) -> float:
         """One run from the caller's data. Restoring it is not part of the time."""
@@ -53,7 +54,8 @@ class Bench:
             self.arrays[name][...] = self.pristine[name]
         arrays = self.arrays | executable.temporaries(self.arrays, self.workload.sizes)
         self.announce(deadline)
-        seconds = executable.time(arrays, self.workload.sizes)
+        with executable.timing_nests() as self.laps:
+            seconds = executable.time(arrays, self.workload.sizes)
         self.announce(None)
         return seconds
 
@@ -78,20 +80,20 @@ class Bench:
     def _mismatch(self) -> str:
         found = self._outputs()
         doubted = [e for e in self.expectations if e.mismatch(found[e.name])]
-        if not self.probed and doubted and all(e.tolerance is not None for e in doubted):
+        # Each probe costs a run of the baseline, so it waits until it is needed.
+        while self.unprobed and doubted and all(e.tolerance is not None for e in doubted):
             found = {name: array.copy() for name, array in found.items()}
-            self._probe_rounding()
-        return next(filter(None, (e.mismatch(found[e.name]) for e in doubted)), "")
+            self._probe_rounding(self.unprobed.pop())
+            doubted = [e for e in doubted if e.mismatch(found[e.name])]
+        return doubted[0].mismatch(found[doubted[0].name]) if doubted else ""
 
-    def _probe_rounding(self) -> None:
-        self.probed = True
-        for mode in DIRECTED_ROUNDING:
-            with suppress(KernelFault):
-                with rounding(mode):
-                    self._run(self.baseline, 5 * self.baseline_seconds + 5)
-                outputs = self._outputs()
-                for expectation in self.expectations:
-                    expectation.allow_for(outputs[expectation.name])
+    def _probe_rounding(self, mode: int) -> None:
+        with suppress(KernelFault):
+            with rounding(mode):
+                self._run(self.baseline, 5 * self.baseline_seconds + 5)
+            outputs = self._outputs()
+            for expectation in self.expectations:
+                expectation.allow_for(outputs[expectation.name])
 
     def _checked_run(self, executable: Executable, deadline: float) -> Measurement:
         try:
@@ -100,9 +102,10 @@ class Bench:
             return Measurement(
                 Status.WRONG, reason=f"it raises where the baseline does not: {fault}"
             )
+        laps = self.laps  # the comparison may run the baseline
         if problem := self._mismatch():
             return Measurement(Status.WRONG, reason=problem)
-        return Measurement(Status.OK, (seconds,))
+        return Measurement(Status.OK, (seconds,), laps=laps)
 
     def check(self, binary: Binary, deadline: float) -> Measurement:
         return self._checked_run(Executable(binary), deadline)
@@ -117,9 +120,10 @@ class Bench:
         is_long = first.seconds > min(max(2 * _HOPELESS * best, 0.05), _LONG_SECONDS)
         cold_but_clear = is_long and not binary.artifact.calls
         samples = [first.seconds if cold_but_clear else self._run(executable, deadline)]
+        laps = [first.laps if cold_but_clear else self.laps]
         if samples[0] > _HOPELESS * best + 1e-4:
             reason = f"cut short at {samples[0] / best:.1f} times the best time so far"
-            return Measurement(Status.PRUNED, tuple(samples), reason)
+            return Measurement(Status.PRUNED, tuple(samples), reason, laps[0])
         began = time.perf_counter()
         while len(samples) < _MOST_SAMPLES:
             spent = time.perf_counter() - began + samples[0]
@@ -128,7 +132,9 @@ class Bench:
             ):
                 break
             samples.append(self._run(executable, deadline))
-        return Measurement(Status.OK, tuple(samples))
+            laps.append(self.laps)
+        typical = {name: statistics.median(run[name] for run in laps) for name in laps[0]}
+        return Measurement(Status.OK, tuple(samples), laps=typical)
 
     def retime(
         self, binaries: Sequence[Binary], budget: float, deadline: float

@@ -103,10 +103,11 @@ class Worker:
         self._threads = threads
         self._child: _Child | None = None
         self._setup: list[tuple[str, Any]] = []
+        self._aside: list[tuple[_Child | None, list[tuple[str, Any]]]] = []
 
     def _ask(self, request: str, *arguments: Any) -> Any:
         if self._child and self._child.process.poll() is not None:
-            self.close()  # it died while idle, which is no candidate's fault
+            self._end_child()  # it died while idle, which is no candidate's fault
         try:
             if self._child is None:
                 self._child = _Child(self._threads)
@@ -115,7 +116,7 @@ class Worker:
             return self._child.ask(request, *arguments)
         except BaseException:
             # After a device error every later call in that process fails too.
-            self.close()
+            self._end_child()
             raise
 
     def find_target(self, name: str, arch: str | None, emulate: bool) -> Target:
@@ -137,6 +138,15 @@ class Worker:
         self._ask("expect", reference)
         self._setup = [("load", workload), ("expect", reference)]
         return reference.seconds
+
+    def set_aside(self) -> None:
+        """Keep what is loaded until `take_back`, while something else is."""
+        self._aside.append((self._child, self._setup))
+        self._child, self._setup = None, []
+
+    def take_back(self) -> None:
+        self._end_child()
+        self._child, self._setup = self._aside.pop()
 
     def check(self, binary: Binary, deadline: float) -> Measurement:
         return self._guarded(lambda: [self._ask("check", binary, deadline)])[0]
@@ -162,6 +172,11 @@ class Worker:
             return [Measurement(Status.CRASHED, reason=str(error))]
 
     def close(self) -> None:
+        while self._aside:
+            self.take_back()
+        self._end_child()
+
+    def _end_child(self) -> None:
         if self._child:
             child, self._child = self._child, None
             child.kill()

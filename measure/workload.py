@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import statistics
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any
 
@@ -26,6 +26,8 @@ class Measurement:
     status: Status
     samples: tuple[float, ...] = ()
     reason: str = ""
+    # The seconds of the outermost nests, each under the name of a loop in it.
+    laps: Mapping[str, float] = field(default_factory=dict)
 
     @property
     def seconds(self) -> float | None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from functools import lru_cache
 from typing import TypeVar, cast
@@ -22,6 +23,15 @@ T = TypeVar("T", bound=Option)
 Restrictions = tuple[tuple[str, tuple[Option, ...]], ...]
 
 
+@dataclass(frozen=True)
+class Section:
+    """An outermost nest: the knobs that act on it alone, and the loops that it became."""
+
+    name: str
+    knobs: frozenset[str]
+    loops: frozenset[str]
+
+
 class Draft:
     def __init__(self, program: Program, chooser: Chooser, only: Restrictions = ()) -> None:
         self.only = only
@@ -32,6 +42,7 @@ class Draft:
         self.knobs: dict[str, Option] = {}
         # The knobs, and the decisions for which there was only one option.
         self.decided: dict[str, Option] = {}
+        self.sections: list[Section] = []
         self._original = program
 
     @property

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from autotune.ir.limits import CpuLimits, GpuLimits
 from autotune.ir.nodes import Program
 from autotune.search_spaces.choosers import Chooser, FixedChooser, RandomChooser
-from autotune.search_spaces.cpu.nests import cpu_body
+from autotune.search_spaces.cpu.nests import cpu_program
 from autotune.search_spaces.draft import Draft, Restrictions
 from autotune.search_spaces.gpu.nests import GpuRules
 from autotune.transformations import Normalization, Schedule, TransferMinimization
@@ -35,7 +35,7 @@ class Space:
             GpuRules(self.gpu, self.cpu, self.blas).body(draft, draft.program.body)
             draft.add(TransferMinimization())
         else:
-            cpu_body(draft, draft.program.body, self.cpu)
+            cpu_program(draft, self.cpu)
         return draft
 
     def default(self) -> Schedule:

@@ -19,7 +19,10 @@ from autotune.targets.plan import DeviceCall
 
 @dataclass(frozen=True)
 class Artifact:
-    """A failing check reports its position in `checks`, counted from 1."""
+    """A failing check reports its position in `checks`, counted from 1.
+
+    `laps` names a loop in each of the outermost nests, if these can be timed one by one.
+    """
 
     target: Target
     host_source: str
@@ -32,6 +35,7 @@ class Artifact:
     checks: tuple[Check, ...]
     strict_fp: bool
     computes_on_host: bool
+    laps: tuple[str, ...]
 
     @property
     def source(self) -> str:
@@ -74,4 +78,5 @@ def generate(program: Program, target: Target) -> Artifact:
             for s, path in walk_paths(body)
         )
         or not host.device_calls,
+        tuple(host.laps.values()),
     )

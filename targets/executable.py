@@ -5,7 +5,8 @@ from __future__ import annotations
 import ctypes
 import math
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -17,7 +18,7 @@ from autotune.ir.nodes import Container, Storage
 from autotune.ir.simplify import evaluate
 from autotune.targets.artifact import Artifact
 from autotune.targets.cache import CachedFile
-from autotune.targets.codegen.host import DEVICE_STOPPED, ENTRY_POINT, OUT_OF_MEMORY
+from autotune.targets.codegen.host import DEVICE_STOPPED, ENTRY_POINT, LAPS, OUT_OF_MEMORY
 from autotune.targets.cupy_device import CupyDevice
 from autotune.targets.device import Device, Driver, Transfer
 from autotune.targets.emulator.compiler import compile_emulated
@@ -67,11 +68,12 @@ class Executable:
         self.transfers: list[Transfer] = []
         path = binary.host.path()
         try:
-            self.entry = getattr(ctypes.CDLL(str(path)), ENTRY_POINT)
+            self._library = ctypes.CDLL(str(path))
         except OSError as error:
             raise SetupError(
                 f"cannot load {path}: {error}. Delete it, or set AUTOTUNE_CACHE."
             ) from None
+        self.entry = getattr(self._library, ENTRY_POINT)
         self._mirrored = {call.array for call in self.artifact.calls if isinstance(call, Copy)}
 
     @cached_property
@@ -130,6 +132,19 @@ class Executable:
         if self.artifact.calls:
             return self.device().time(lambda: self.run(arrays, sizes))
         return self.run(arrays, sizes)
+
+    @contextmanager
+    def timing_nests(self) -> Iterator[dict[str, float]]:
+        """After a run within it, the dictionary has the seconds of the artifact's `laps`."""
+        names, seconds = self.artifact.laps, dict[str, float]()
+        clock = np.zeros(len(names) + 1)
+        pointer = ctypes.c_void_p.in_dll(self._library, LAPS) if names else ctypes.c_void_p()
+        pointer.value = clock.ctypes.data
+        try:
+            yield seconds
+        finally:
+            pointer.value = None
+        seconds.update(zip(names, np.diff(clock).tolist(), strict=True))
 
 
 def shape_of(container: Container, sizes: Mapping[str, int]) -> tuple[int, ...]:

@@ -16,7 +16,9 @@ from autotune.ir.simplify import evaluate
 from autotune.ir.work import arithmetic
 from autotune.kernels.source import COMPILING
 from autotune.results.records import Moves
-from autotune.search_spaces.choosers import Knob, MovesChooser, Option
+from autotune.search.proposals import moves_of
+from autotune.search_spaces.choosers import FixedChooser, Knob, MovesChooser, Option
+from autotune.search_spaces.draft import Section
 from autotune.search_spaces.space import Space
 from autotune.targets.artifact import generate
 from autotune.targets.executable import Binary, compile_artifact
@@ -36,6 +38,7 @@ class Candidate:
     compile_seconds: float = 0.0
     knobs: Mapping[str, Option] = field(default_factory=dict)
     offered: tuple[Knob, ...] = ()
+    sections: tuple[Section, ...] = ()
 
 
 def built(space: Space, target: Target, schedule: Schedule) -> Candidate:
@@ -60,7 +63,15 @@ def drawn(space: Space, target: Target, moves: Moves) -> Candidate:
         built(space, target, draft.schedule),
         knobs=draft.knobs,
         offered=tuple(draft.offered.values()),
+        sections=tuple(draft.sections),
     )
+
+
+def moves_to(space: Space, knobs: Mapping[str, Option]) -> Moves:
+    """The moves that give these very values, whatever the defaults are in this space."""
+    with COMPILING:
+        draft = space.draw(FixedChooser(knobs))
+    return moves_of(draft.offered.values(), draft.knobs)
 
 
 def described(space: Space, target: Target, schedule: Schedule) -> dict[str, Any]:

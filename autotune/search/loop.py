@@ -7,8 +7,10 @@ import time
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future, wait
+from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 
+from autotune.ir.errors import BuildError, IllegalScheduleError, KernelFault
 from autotune.kernels.source import Call
 from autotune.measure.pools import Pool
 from autotune.measure.workload import Measurement, Status
@@ -16,7 +18,9 @@ from autotune.results.lookup import starting_points
 from autotune.results.records import Trial
 from autotune.results.studies import Study
 from autotune.search import candidates
+from autotune.search.apart import NestProposer
 from autotune.search.candidates import Candidate
+from autotune.search.excerpts import excerpt, scratch_study
 from autotune.search.jobs import Job
 from autotune.search.proposals import Proposal, Proposer, moves_of, offered_in
 from autotune.search.samplers import make_sampler
@@ -30,6 +34,11 @@ _MOST_SPILL_BYTES = 256
 # After so many repeats in a row the space is taken to be used up.
 _EXHAUSTED = 100
 _REAL_GAIN = 0.99
+# A dear trial is timed again only if it is this close to the best.
+_CLOSE, _CHEAP_SECONDS = 1.3, 0.1
+# Runs longer than the first are ranked on an excerpt that takes about the second.
+_LONG_SECONDS, _EXCERPT_SECONDS = 0.4, 0.05
+_CONFIRMED, _BUILD_SECONDS = 3, 2.0
 
 
 @dataclass(frozen=True)
@@ -62,10 +71,12 @@ class Search:
             deadline,
             report,
         )
+        self.call = call
         self.budget = math.inf if job.trial_budget is None else job.trial_budget
         self.final_seconds = min(_FINAL_SECONDS, max(deadline - time.monotonic(), 0) / 20)
         self.count, self.last_gain, self.device_seconds, self.longest_trial = 0, 0, 0.0, 0.0
         self.finalists: list[tuple[Trial, Binary | None]] = []
+        self.baseline_seconds = self.best_seconds = math.inf
         self.seen: dict[str, float] = {}
         self.pending: deque[tuple[Proposal, Future[Candidate]]] = deque()
 
@@ -78,6 +89,7 @@ class Search:
             [] if stored else [{}, *starting_points(study.database, study.key)[:_STARTING_POINTS]]
         )
         self.proposer = Proposer(make_sampler(job.sampler, seed), seed, starts)
+        self.nests = NestProposer(self.proposer, seed)
         baseline = pool.submit(candidates.built, self.space, pool.target, job.baseline)
         if not stored:
             self._fill()
@@ -111,7 +123,11 @@ class Search:
                 self.last_gain = self.count
             self.best_seconds = min(self.best_seconds, trial.seconds)
             self.finalists.append((trial, binary))
-            self.finalists = sorted(self.finalists, key=lambda f: f[0].seconds or 0)[:_FINALISTS]
+            reach = max(_CLOSE * self.best_seconds, _CHEAP_SECONDS)
+            close = (f for f in self.finalists if (f[0].seconds or 0) <= reach)
+            ranked = sorted(close, key=lambda f: f[0].seconds or 0)
+            # The default stays in: what beat it may only have met a quiet spell of the machine.
+            self.finalists = [f for n, f in enumerate(ranked) if n < _FINALISTS or not f[0].number]
 
     def _goes_on(self) -> bool:
         """Whether there is reason and time for more than the final round. The default is always tried."""
@@ -119,16 +135,16 @@ class Search:
             return False
         if not self.count:
             return True
-        reserve = self.final_seconds + len(self.finalists) * self.best_seconds + self.longest_trial
+        reserve = self.final_seconds + sum(t.seconds or 0 for t, _ in self.finalists)
         stalled = self.count - self.last_gain >= self.job.stall_limit
-        return not stalled and time.monotonic() + reserve < self.deadline
+        return not stalled and time.monotonic() + reserve + self.longest_trial < self.deadline
 
     def _fill(self) -> None:
         # The first results steer all later draws, so only the starting points go without them.
         while len(self.pending) < min(self.pool.width, self.budget - self.count) and (
             self.count or self.proposer.starts
         ):
-            proposal = self.proposer.propose()
+            proposal = self.nests.propose(self.best_seconds)
             self.pending.append(
                 (
                     proposal,
@@ -143,7 +159,14 @@ class Search:
             wait([future for _, future in self.pending])
 
     def run(self) -> None:
-        while self._goes_on():
+        self._explore(until=len(self.proposer.starts) + len(self.pending))
+        self._rehearse()
+        self._explore()
+        self._settle()
+
+    def _explore(self, until: float = math.inf) -> None:
+        while self._goes_on() and until > 0:
+            until -= 1
             began = time.monotonic()
             # A CPU is timed with nothing else of ours running; a GPU while the next ones compile.
             if self.pool.target.gpu or not self.pending:
@@ -151,8 +174,43 @@ class Search:
             proposal, future = self.pending.popleft()
             self._try(proposal, future.result())
             self.longest_trial = max(0.8 * self.longest_trial, time.monotonic() - began)
-        wait([future for _, future in self.pending if not future.cancel()])
-        self._settle()
+
+    def _rehearse(self) -> None:
+        """Search on an excerpt of a long run, and make its best the next trials of the whole."""
+        pool = self.pool
+        # The first trial may also have probed the baseline's rounding, which is done once.
+        self.longest_trial = min(self.longest_trial, self.best_seconds + _BUILD_SECONDS)
+        confirming = 2 * (self.best_seconds + _BUILD_SECONDS) + self.final_seconds
+        confirming += _CONFIRMED * self.best_seconds  # their final round
+        deadline = self.deadline - confirming
+        share = _EXCERPT_SECONDS / max(self.best_seconds, _EXCERPT_SECONDS)
+        if (
+            pool.target.gpu
+            or self.job.trial_budget is not None
+            or not isinstance(self.job.sampler, str)  # the caller's own can serve one study only
+            or self.best_seconds < _LONG_SECONDS
+            or deadline - time.monotonic() < confirming / 2
+            or not (short := excerpt(self.call, share))
+        ):
+            return
+        ranked: list[Trial] = []
+        pool.timer.set_aside()
+        # An excerpt is not the user's kernel: its times are not kept, and it may fail.
+        with (
+            scratch_study(short, pool.target) as study,
+            suppress(IllegalScheduleError, KernelFault),
+        ):
+            search = Search(self.job, short, pool, study, deadline, lambda _: self._report())
+            search._start_from([trial for trial, _ in self.finalists[:1]])
+            search.run()
+            self.device_seconds += search.device_seconds
+            ranked = [trial for trial in study.trials() if trial.status == Status.OK]
+        pool.timer.take_back()
+        self._start_from(sorted(ranked, key=lambda trial: trial.seconds or 0)[:_CONFIRMED])
+
+    def _start_from(self, trials: list[Trial]) -> None:
+        futures = [self.pool.submit(candidates.moves_to, self.space, t.knobs) for t in trials]
+        self.proposer.starts += [future.result() for future in futures]
 
     def _time_limit(self, slowest: float) -> float:
         # A device's first run loads code, and perhaps a library.
@@ -182,7 +240,11 @@ class Search:
         is_repeat = candidate.digest in self.seen
         self.proposer.repeats = self.proposer.repeats + 1 if is_repeat else 0
         if not is_repeat:
-            self._store(candidate, self._measure(candidate))
+            measurement = self._measure(candidate)
+            self._store(candidate, measurement)
+            # Any other sampler was asked for by name, and gets every trial.
+            if self.job.sampler == "guided":
+                self.nests.tell(proposal, candidate, measurement.laps)
         seconds = self.seen.get(candidate.digest, self.baseline_seconds)
         self.proposer.tell(proposal, candidate.offered, candidate.knobs, seconds)
         self._report()
@@ -216,6 +278,7 @@ class Search:
     def _settle(self) -> None:
         """The best of many timings is a lucky one: time the finalists afresh, and store that."""
         pool = self.pool
+        wait([future for _, future in self.pending if not future.cancel()])
         entrants: list[tuple[Trial | None, Binary]] = []
         for trial, known in self.finalists:
             # One that was stored by another release, or edited, may no longer build.
@@ -259,7 +322,8 @@ class Search:
             candidates.described, self.space, pool.target, winner.schedule
         ).result()
         details |= {"samples": result.samples, "baseline_samples": base.samples}
-        details |= {} if pool.target.gpu else {"peaks": pool.timer.peaks()}
+        with suppress(BuildError):  # only a report's roofline would miss them
+            details |= {} if pool.target.gpu else {"peaks": pool.timer.peaks()}
         self.baseline_seconds, self.best_seconds = base.seconds or 0, result.seconds or 0
         moves = moves_of(offered_in(winner), winner.knobs)
         self.study.set_best(

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import optuna
 from optuna.distributions import BaseDistribution
@@ -25,6 +25,8 @@ class Proposal:
     moves: Moves
     # None for a starting point, which no sampler chose.
     asked: optuna.Trial | None = None
+    # What it is made of, by nest, where each has a sampler of its own.
+    parts: Mapping[str, Proposal] = field(default_factory=dict)
 
 
 def offered_in(trial: Trial) -> list[Knob]:

@@ -3,21 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import partial
 from itertools import islice, permutations, product
 
 from autotune.ir.dependences import Kind, accesses
 from autotune.ir.expr import Sym, symbols
 from autotune.ir.limits import CpuLimits
-from autotune.ir.nodes import Body, Loop
-from autotune.ir.tree import find_all, locate, loops_of
+from autotune.ir.nodes import Loop
+from autotune.ir.tree import find_all, locate, loops_of, walk
 from autotune.search_spaces.contractions import find_contraction
 from autotune.search_spaces.cpu.leaves import leaf, leaves_of, side_by_side, vectors
 from autotune.search_spaces.cpu.register_tiles import register_tiles
-from autotune.search_spaces.cpu.skewed_tiles import is_promising, plan_for, skewed_tiles
+from autotune.search_spaces.cpu.skewed_tiles import chosen_plan, skewed_tiles
 from autotune.search_spaces.cpu.threads import can_thread, is_uneven, is_worth_threads
-from autotune.search_spaces.draft import Draft, up_to
+from autotune.search_spaces.draft import Draft, Section, outermost_loops, up_to
 from autotune.search_spaces.fusion import fuse_neighbours
 from autotune.transformations import (
     LoopInterchange,
@@ -33,9 +32,21 @@ _WELCOME = (Kind.MAP, Kind.REDUCE)
 _TILE_SIZES = (4, 8, 16, 32, 64, 128, 256, 512, 1024)
 
 
-def cpu_body(draft: Draft, body: Body, cpu: CpuLimits, may_thread: bool = True) -> None:
-    for name in fuse_neighbours(draft, body, _WELCOME):
-        cpu_nest(draft, name, cpu, may_thread)
+def cpu_program(draft: Draft, cpu: CpuLimits) -> None:
+    fuse_neighbours(draft, draft.program.body, _WELCOME)
+    statements = draft.program.body
+    for position, statement in enumerate(statements):
+        names, known = outermost_loops((statement,)), set(draft.offered)
+        later = len(statements) - position - 1
+        start = len(draft.program.body) - later - 1
+        for name in names:
+            cpu_nest(draft, name, cpu)
+        if names:
+            made = draft.program.body[start : len(draft.program.body) - later]
+            # The count tells a nest from what fusion makes of it.
+            label = f"{names[0]}/{len(list(walk([statement])))}"
+            loops = frozenset(loop.name for loop in find_all(made, Loop))
+            draft.sections.append(Section(label, frozenset(draft.offered.keys() - known), loops))
 
 
 def cpu_nest(draft: Draft, name: str, cpu: CpuLimits, may_thread: bool = True) -> None:
@@ -84,13 +95,12 @@ def cpu_nest(draft: Draft, name: str, cpu: CpuLimits, may_thread: bool = True) -
 def _skewed(draft: Draft, name: str, cpu: CpuLimits) -> bool:
     if draft.work(name) < _LEAST_SKEWED_WORK or draft.verdict(name).kind is not Kind.FOR:
         return False
-    if not (plan := plan_for(replace(draft.program, sizes=()), name)):
-        return False
     inner = leaves_of(draft.loop(name))
     has_vectors = any(draft.verdict(loop.name).kind is not Kind.FOR for loop in inner)
-    promising = is_promising(draft, name, plan, cpu, has_vectors)
+    if not (plan := chosen_plan(draft, name, cpu, has_vectors)):
+        return False
     rule = partial(skewed_tiles, name=name, plan=plan, cpu=cpu, has_vectors=has_vectors)
-    if not (draft.wants(f"{name}:skewed tiles", promising) and draft.attempt_rule(rule)):
+    if not draft.attempt_rule(rule):
         return False
     made = [s for s in find_all(draft.program.body, Loop) if s.name.startswith(f"{name}.")]
     points = [s for s in made if s.name.startswith(f"{name}.p")]
@@ -191,6 +201,8 @@ def _thread_loop(draft: Draft, order: Sequence[str], cpu: CpuLimits) -> str | No
     if not candidates:
         return None
     wide = [name for name in candidates if draft.trips(name) >= cpu.cores]
-    default = wide[0] if wide and is_worth_threads(draft.work(wide[0]), cpu) else "none"
+    # The threads of a reduction meet twice more, to add up their results in order.
+    meetings = 3 if wide and draft.verdict(wide[0]).kind is Kind.REDUCE else 1
+    default = wide[0] if wide and is_worth_threads(draft.work(wide[0]) // meetings, cpu) else "none"
     chosen = draft.choose(f"{order[0]}:threads", ("none", *candidates), default)
     return None if chosen == "none" else chosen

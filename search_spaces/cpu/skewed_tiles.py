@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import lru_cache
+from dataclasses import dataclass, replace
+from functools import lru_cache, partial
 
 from autotune.ir.dependences import context
 from autotune.ir.dtypes import itemsize
@@ -15,7 +15,7 @@ from autotune.ir.linear import interval
 from autotune.ir.nodes import Assign, Program
 from autotune.ir.pieces import Piece, Times, pieces_of, proposed_times
 from autotune.ir.polyhedra import effort
-from autotune.ir.tree import exact_ranges, find_all, locate, touched_names
+from autotune.ir.tree import exact_ranges, find_all, locate, loops_of, touched_names, walk_paths
 from autotune.search_spaces.draft import Draft
 from autotune.transformations import AffineTiling
 from autotune.transformations.affine_tiling import as_text
@@ -39,7 +39,7 @@ class Plan:
 
 
 @lru_cache(maxsize=256)
-def plan_for(program: Program, name: str) -> Plan | None:
+def _plan(program: Program, name: str) -> Plan | None:
     loop, path = locate(program, name)
     try:
         with effort(_SCHEDULER_EFFORT):
@@ -76,15 +76,27 @@ def plan_for(program: Program, name: str) -> Plan | None:
     return Plan(times, depth, inner, is_blocked, most == depth)
 
 
-def is_promising(draft: Draft, name: str, plan: Plan, cpu: CpuLimits, has_vectors: bool) -> bool:
+def chosen_plan(draft: Draft, name: str, cpu: CpuLimits, has_vectors: bool) -> Plan | None:
     """Tiles pay where the data outgrows the caches, or where nothing runs in parallel without them."""
-    ranges, containers = exact_ranges(draft.program), draft.program.containers
-    used = (containers[array] for array in touched_names((draft.loop(name),)))
+    loop, ranges, containers = (
+        draft.loop(name),
+        exact_ranges(draft.program),
+        draft.program.containers,
+    )
+    used = (containers[array] for array in touched_names((loop,)))
     footprint = sum(interval(c.elements, ranges)[1] * itemsize(c.dtype) for c in used)
-    passes = draft.work(name) / max(footprint, 1)
-    if plan.is_blocked or not has_vectors or not plan.is_complete:
-        return passes > 8 and footprint > cpu.l2_bytes
-    return passes > 8 and footprint > 16 * cpu.l2_bytes and plan.depth <= 3
+    depth = max(len(loops_of(path)) for _, path in walk_paths([loop]))
+    promising = draft.work(name) > 8 * footprint > 8 * cpu.l2_bytes and not (
+        has_vectors and depth > 3
+    )
+    # isl's scheduler can take seconds, so it is asked only when its answer matters.
+    plan = partial(_plan, replace(draft.program, sizes=()), name)
+    if promising:
+        if not (found := plan()):
+            return None
+        is_stencil = has_vectors and found.is_complete and not found.is_blocked
+        promising = not is_stencil or footprint > 16 * cpu.l2_bytes
+    return plan() if depth > 1 and draft.wants(f"{name}:skewed tiles", promising) else None
 
 
 def skewed_tiles(draft: Draft, name: str, plan: Plan, cpu: CpuLimits, has_vectors: bool) -> None:

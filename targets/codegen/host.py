@@ -30,23 +30,36 @@ from autotune.targets.codegen.lowering import tile_span
 from autotune.targets.codegen.statements import StatementWriter
 from autotune.targets.codegen.vectors import vector_lanes, vector_store, vector_type
 
-ENTRY_POINT = "autotune_run"
+ENTRY_POINT, LAPS = "autotune_run", "autotune_laps"
 # Fault codes beyond those of the program's checks.
 OUT_OF_MEMORY = 1 << 29
 DEVICE_STOPPED = 1 << 30
 
 _MOST_STACK_BYTES = 16 * 1024
 # Plain malloc, because glibc does not reuse the memory that aligned_alloc gave until much later.
-_ALLOCATE = """static inline void *allocate(size_t bytes) {
-  char *raw = malloc(bytes + 64 + sizeof raw);
+# Large arrays ask for huge pages, as NumPy's do: they take fewer faults and TLB entries.
+_ALLOCATE = """#include <sys/mman.h>
+static inline void *allocate(size_t bytes) {
+  const size_t huge = 2 << 20, unit = bytes < huge / 2 ? 64 : huge;
+  bytes = (bytes + unit - 1) / unit * unit;
+  char *raw = malloc(bytes + unit + sizeof raw);
   if (!raw) return 0;
-  char **start = (char **)(((size_t)raw + sizeof raw + 63) / 64 * 64);
+  char **start = (char **)(((size_t)raw + sizeof raw + unit - 1) / unit * unit);
+#ifdef MADV_HUGEPAGE
+  if (unit == huge) madvise(start, bytes, MADV_HUGEPAGE);
+#endif
   start[-1] = raw;
   return start;
 }
 static inline void release(void *start) { if (start) free(((char **)start)[-1]); }"""
+_LAP = f"""#include <time.h>
+double *{LAPS};  // set only while tuning
+static inline void lap(int n) {{
+  struct timespec now;
+  if ({LAPS} && !clock_gettime(CLOCK_MONOTONIC, &now)) {LAPS}[n] = now.tv_sec + 1e-9 * now.tv_nsec;
+}}"""
 _VECTOR_MATH = (
-    *("exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "pow", "cbrt", "hypot", "erf"),
+    *("exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "pow", "cbrt", "erf"),
     *("erfc", "sin", "cos", "tan", "asin", "acos", "atan", "atan2", "sinh", "cosh", "tanh"),
     *("asinh", "acosh", "atanh"),
 )
@@ -74,17 +87,23 @@ class HostWriter(StatementWriter):
         self.functions: list[str] = []
         # The accumulators of the thread being written, which it has its own copies of.
         self.partials: set[str] = set()
+        # The outermost statements that are timed one by one, each with the name of a loop in it.
+        self.laps: dict[int, str] = {}
 
     def source(self, body: Body) -> str:
+        nests = {n: found[0].name for n, s in enumerate(body) if (found := find_all([s], Loop))}
+        if len(nests) > 1 and not self.device_calls:
+            self.laps, self.types["lap"] = nests, _LAP
         self.main_function(body)
         self._entry_point()
         return translation_unit([self])
 
     def _operation(self, expr: Op, operands: list[str], dtype: str) -> str:
-        if expr.op != "exp" or self.program.strict_fp:
+        if expr.op not in ("exp", "hypot") or self.program.strict_fp:
             return super()._operation(expr, operands, dtype)
-        self.math_calls["exp" + "f" * (dtype == "float32")] = expr
-        return self._helper_call("vector_exp", dtype, operands) or ""
+        if expr.op == "exp":
+            self.math_calls["exp" + "f" * (dtype == "float32")] = expr
+        return self._helper_call(f"vector_{expr.op}", dtype, operands) or ""
 
     def vector_math(self) -> list[str]:
         """glibc has vector forms of these. Declaring them spares us -ffast-math, which loses NaN."""
@@ -126,6 +145,9 @@ class HostWriter(StatementWriter):
         """Like NumPy, hold a temporary only from the first statement that needs it to the last."""
         used = [touched_names((statement,)) for statement in body]
         live: list[Container] = []
+        numbers = {position: number for number, position in enumerate(self.laps, start=1)}
+        if numbers:
+            self.line("lap(0);")
         for position, statement in enumerate(body):
             later = frozenset[str]().union(*used[position + 1 :])
             new = [c for c in large if c.name in used[position] and c not in live]
@@ -139,6 +161,8 @@ class HostWriter(StatementWriter):
             for container in [c for c in live if c.name not in later]:
                 self.line(f"release({self.name(container.name)});")
                 live.remove(container)
+            if position in numbers:
+                self.line(f"lap({numbers[position]});")
 
     def _entry_point(self) -> None:
         arguments = []

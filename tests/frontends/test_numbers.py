@@ -103,6 +103,19 @@ def test_functions_match_numpy(dtype):
     agrees(functions, np.zeros((x.size, 7), dtype), x)
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_hypot_neither_overflows_nor_underflows_on_the_way(dtype):
+    def lengths(x):
+        return np.hypot(x[:, None], x)
+
+    limits = np.finfo(dtype)
+    scales = np.geomspace(limits.tiny, limits.max / 2, 60, dtype=dtype)
+    x = np.array([0, -3, 4, np.nan, np.inf, -np.inf, limits.smallest_subnormal, *scales], dtype)
+    found = autotune.kernel(lengths, target="cpu")(x)
+    np.testing.assert_allclose(found, lengths(x), rtol=2 * limits.eps)
+    assert found[1, 2] == 5
+
+
 def test_math_functions_compute_in_double():
     def functions(x):
         v = x[0]

@@ -125,3 +125,35 @@ def test_a_device_error_gets_a_new_process():
 )
 def test_tolerance_follows_dtype_length_and_magnitude(expected, found, depth, agrees):
     assert (Expectation("A", expected, depth).mismatch(found) == "") == agrees
+
+
+def test_an_element_that_drifts_little_by_chance_gets_the_allowance_of_its_like():
+    expectation, drift = Expectation("A", np.ones(5), 1), np.array([0, 1, 1, 1, 1]) * 1e-12
+    expectation.allow_for(1 + drift)
+    assert not expectation.mismatch(np.ones(5) + 1e-12)
+    assert expectation.mismatch(np.ones(5) + 1e-10)
+
+
+def two_nests(x, y):
+    for i in range(len(x)):
+        x[i] += 1
+    for j in range(len(y)):
+        y[j] *= 2
+
+
+def test_each_nest_has_its_own_share_of_the_time(pool):
+    _, good = loaded(pool, two_nests, (random(9), random(7)))
+    slow = edited(good, "lap(1);", "lap(1); int usleep(unsigned); usleep(50000);")
+    measured = pool.timer.measure(slow, 1.0, 60)
+    assert list(measured.laps) == ["i", "j"]
+    assert 0 < measured.laps["i"] < 0.05 <= measured.laps["j"]
+
+
+def test_a_workload_that_was_set_aside_is_the_reference_again(pool):
+    _, first = loaded(pool, kernels.scale, kernels.pair())
+    pool.timer.set_aside()
+    _, second = loaded(pool, two_nests, (random(9), random(7)))
+    assert pool.timer.check(second, 60).status is Status.OK
+    pool.timer.take_back()
+    assert pool.timer.check(first, 60).status is Status.OK
+    assert pool.timer.check(edited(first, "j_ < 37LL", "j_ < 36LL"), 60).status is Status.WRONG
