@@ -6,13 +6,14 @@ import statistics
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from autotune.ir.errors import KernelFault
 from autotune.ir.nodes import Storage
-from autotune.measure.comparison import DIRECTED_ROUNDING, Expectation, poison, rounding
+from autotune.measure.comparison import DIRECTED_ROUNDING, Expectation, nudged, poison, rounding
 from autotune.measure.workload import Measurement, Reference, Status, Workload
 from autotune.targets.cupy_device import cupy_module
 from autotune.targets.executable import Binary, Executable
@@ -45,7 +46,10 @@ class Bench:
         self.arrays = {name: array.copy() for name, array in self.pristine.items()}
         self.expectations: list[Expectation] = []
         self.baseline_seconds = 0.0
-        self.unprobed = list(DIRECTED_ROUNDING)
+        self.probes: list[Callable[[], None]] = [
+            self._probe_inputs,
+            *(partial(self._probe_rounding, mode) for mode in DIRECTED_ROUNDING),
+        ]
         self.laps: dict[str, float] = {}
 
     def _run(self, executable: Executable, deadline: float) -> float:
@@ -81,19 +85,35 @@ class Bench:
         found = self._outputs()
         doubted = [e for e in self.expectations if e.mismatch(found[e.name])]
         # Each probe costs a run of the baseline, so it waits until it is needed.
-        while self.unprobed and doubted and all(e.tolerance is not None for e in doubted):
+        while self.probes and doubted and all(e.tolerance is not None for e in doubted):
             found = {name: array.copy() for name, array in found.items()}
-            self._probe_rounding(self.unprobed.pop())
+            with suppress(KernelFault):
+                self.probes.pop(0)()
             doubted = [e for e in doubted if e.mismatch(found[e.name])]
         return doubted[0].mismatch(found[doubted[0].name]) if doubted else ""
 
     def _probe_rounding(self, mode: int) -> None:
-        with suppress(KernelFault):
-            with rounding(mode):
-                self._run(self.baseline, 5 * self.baseline_seconds + 5)
+        with rounding(mode):
+            self._run(self.baseline, 5 * self.baseline_seconds + 5)
+        outputs = self._outputs()
+        for expectation in self.expectations:
+            expectation.allow_for(outputs[expectation.name])
+
+    def _probe_inputs(self) -> None:
+        saved = self.pristine, self.arrays
+        # Scalars often steer the work, and device arrays stay as they are.
+        self.pristine = {
+            name: nudged(a) if isinstance(a, np.ndarray) and a.ndim else a
+            for name, a in self.pristine.items()
+        }
+        self.arrays = {name: array.copy() for name, array in self.pristine.items()}
+        try:
+            self._run(self.baseline, 5 * self.baseline_seconds + 5)
             outputs = self._outputs()
-            for expectation in self.expectations:
-                expectation.allow_for(outputs[expectation.name])
+        finally:
+            self.pristine, self.arrays = saved
+        for expectation in self.expectations:
+            expectation.allow_for_nudge(outputs[expectation.name])
 
     def _checked_run(self, executable: Executable, deadline: float) -> Measurement:
         try:

@@ -33,6 +33,16 @@ def poison(array: Any) -> None:
     )
 
 
+def nudged(array: Any) -> Any:
+    """Each float one step up or down at random. Zeros stay, as they may mark a structure."""
+    if array.dtype.kind != "f":
+        return array
+    ups = np.random.default_rng(0).integers(0, 2, array.shape, bool)
+    with np.errstate(all="ignore"):
+        moved = np.nextafter(array, np.where(ups, 2 * array, 0).astype(array.dtype))
+    return np.asarray(np.where(np.isfinite(array), moved, array))
+
+
 class Expectation:
     """The right content of one array, and how far each element may be from it."""
 
@@ -41,20 +51,33 @@ class Expectation:
         self.name = name
         self.expected = expected
         self.computed = computed
+        self.roundings = 8 + 2 * math.sqrt(depth)
         self.tolerance: Any = None
         if expected.dtype.kind == "f" and depth:
-            size = np.where(np.isfinite(expected), np.abs(expected), 0)
-            # An element near zero may be the difference of terms as large as a typical one.
-            typical = self._typical(size)
             limits = np.finfo(expected.dtype)
-            self.tolerance = (size + typical) * limits.eps * (
-                8 + 2 * math.sqrt(depth)
-            ) + limits.tiny
+            self.tolerance = self._scale() * limits.eps * self.roundings + limits.tiny
+
+    def _scale(self) -> Any:
+        size = np.where(np.isfinite(self.expected), np.abs(self.expected), 0)
+        # An element near zero may be the difference of terms as large as a typical one.
+        return size + self._typical(size)
+
+    def allow_for_nudge(self, nudged: Any) -> None:
+        """Widen by the factor by which the baseline magnifies a change in its inputs' last bits.
+
+        At least half of the digits must still agree. A larger jump is a branch, not rounding.
+        """
+        if self.tolerance is not None:
+            scale, most = self._scale(), math.sqrt(np.finfo(self.expected.dtype).eps)
+            with np.errstate(all="ignore"):
+                drift = np.abs(nudged - self.expected) / scale
+            worst = np.max(drift, where=drift < most, initial=0)
+            self.tolerance = self.tolerance + scale * min(worst * self.roundings, most)
 
     def allow_for(self, rounded: Any) -> None:
         """Widen by what the baseline itself does when every operation rounds in one direction.
 
-        That measures cancellation and ill-conditioning, which no formula can foresee.
+        That measures cancellation, which no formula can foresee.
         """
         if self.tolerance is not None:
             with np.errstate(all="ignore"):

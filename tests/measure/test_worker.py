@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from autotune.kernels.api import prepare
-from autotune.kernels.variants import compile_schedule
+from autotune.kernels.variants import compile_schedule, default_schedule
 from autotune.measure.comparison import Expectation
 from autotune.measure.pools import local_pool
 from autotune.measure.workload import Status
@@ -132,6 +132,25 @@ def test_an_element_that_drifts_little_by_chance_gets_the_allowance_of_its_like(
     expectation.allow_for(1 + drift)
     assert not expectation.mismatch(np.ones(5) + 1e-12)
     assert expectation.mismatch(np.ones(5) + 1e-10)
+
+
+def test_a_reordered_solver_passes_on_an_ill_conditioned_matrix_but_a_flawed_one_does_not(pool):
+    def factorise(A):
+        return np.linalg.cholesky(A)
+
+    lower = np.tril(1 - np.arange(300) / 300 * np.ones((300, 1)), -1) + np.eye(300)
+    call, good = loaded(pool, factorise, (lower @ lower.T,))
+    reordered = binary_for(call, default_schedule(call.program, pool.target), pool)
+    assert pool.timer.check(reordered, 60).status is Status.OK
+    assert pool.timer.check(edited(good, "sqrt(", "1.000001 * sqrt("), 60).status is Status.WRONG
+
+
+def test_a_jump_under_nudged_inputs_widens_nothing():
+    expectation = Expectation("A", np.ones(3), 1)
+    expectation.allow_for_nudge(np.array([2, 1, np.nan]))
+    assert expectation.mismatch(np.ones(3) + 1e-13)
+    expectation.allow_for_nudge(np.array([2, 1 + 1e-13, 1]))
+    assert not expectation.mismatch(np.ones(3) + 1e-13)
 
 
 def two_nests(x, y):
