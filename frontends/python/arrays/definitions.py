@@ -37,7 +37,13 @@ def _norm(x: Any, *, axis: Any = None, keepdims: Any = False) -> Any:
 def _cov(m: Any) -> Any:
     rows = m[:, :] * np.float64(1)
     gaps = rows - np.mean(rows, axis=1, keepdims=True)
-    return np.squeeze(gaps @ gaps.T.conj() / np.float64(max(m.shape[1] - 1, 0)))
+    lower = np.zeros((len(m), len(m)), gaps.dtype)
+    for i in range(len(m)):
+        for j in range(i + 1):
+            for k in range(m.shape[1]):
+                lower[i, j] += gaps[i, k] * np.conj(gaps[j, k])
+    sums = np.where(np.arange(len(m))[:, None] < np.arange(len(m)), lower.T.conj(), lower)
+    return np.squeeze(sums / np.float64(max(m.shape[1] - 1, 0)))
 
 
 @defines(np.linalg.cholesky)
