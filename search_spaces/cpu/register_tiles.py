@@ -21,6 +21,7 @@ from autotune.transformations import (
 )
 
 _FEW_ROWS = 16
+_PANEL_BYTES = 2 << 20
 
 
 def register_tiles(draft: Draft, nest: Contraction, cpu: CpuLimits, may_thread: bool) -> None:
@@ -52,11 +53,12 @@ def register_tiles(draft: Draft, nest: Contraction, cpu: CpuLimits, may_thread: 
     row_tiles = draft.choose(
         f"{i}:row tiles", (1, 2, 4, 6, 8, 12, 16, 24, 32), max(rows // height, 2)
     )
-    share = math.ceil(draft.trips(j) / width / (cpu.cores if threaded else 1))
+    # Even blocks: a narrow last one would copy all the rows again for little work.
+    columns = max(math.ceil(draft.trips(j) / width), 1)
+    blocks = cpu.cores**threaded if streams else round(columns * width * panel / _PANEL_BYTES)
+    even = min(math.ceil(columns / max(blocks, 1)), 256)
     column_tiles = draft.choose(
-        f"{j}:column tiles",
-        sorted({2, 4, 8, 16, 32, 64, 128, 256, *([min(max(share, 1), 256)] * streams)}),
-        share if streams else (2 << 20) // panel // width,
+        f"{j}:column tiles", sorted({even, *up_to((2, 4, 8, 16, 32, 64, 128, 256), columns)}), even
     )
     draft.add(
         LoopInterchange((*nest.batch, j, k, i, *nest.other_sums)),

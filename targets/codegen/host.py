@@ -8,12 +8,14 @@ from dataclasses import replace
 
 from autotune.ir.dependences import classify
 from autotune.ir.dtypes import identity, itemsize
-from autotune.ir.expr import Check, Const, Load, Op, const, fold, op
+from autotune.ir.expr import TRUE, Check, Const, Expr, Load, Op, const, fold, op
 from autotune.ir.limits import CpuLimits
+from autotune.ir.linear import is_affine
 from autotune.ir.nodes import (
     Assign,
     Body,
     Container,
+    If,
     Launch,
     Loop,
     Mode,
@@ -27,6 +29,7 @@ from autotune.targets.codegen.device_calls import DeviceCallWriter
 from autotune.targets.codegen.expressions import bare
 from autotune.targets.codegen.helpers import C_TYPES
 from autotune.targets.codegen.lowering import tile_span
+from autotune.targets.codegen.prefetches import wanted_after
 from autotune.targets.codegen.statements import StatementWriter
 from autotune.targets.codegen.vectors import vector_lanes, vector_store, vector_type
 
@@ -40,13 +43,12 @@ _MOST_STACK_BYTES = 16 * 1024
 # Large arrays ask for huge pages, as NumPy's do: they take fewer faults and TLB entries.
 _ALLOCATE = """#include <sys/mman.h>
 static inline void *allocate(size_t bytes) {
-  const size_t huge = 2 << 20, unit = bytes < huge / 2 ? 64 : huge;
-  bytes = (bytes + unit - 1) / unit * unit;
+  const size_t huge = 2 << 20, unit = bytes < huge ? 64 : huge;
   char *raw = malloc(bytes + unit + sizeof raw);
   if (!raw) return 0;
   char **start = (char **)(((size_t)raw + sizeof raw + unit - 1) / unit * unit);
 #ifdef MADV_HUGEPAGE
-  if (unit == huge) madvise(start, bytes, MADV_HUGEPAGE);
+  if (unit == huge) madvise(start, bytes / huge * huge, MADV_HUGEPAGE);
 #endif
   start[-1] = raw;
   return start;
@@ -77,6 +79,12 @@ def _on_heap(container: Container) -> bool:
     return bool(container.shape) and not (
         isinstance(size, Const) and 0 < size.value * itemsize(container.dtype) <= _MOST_STACK_BYTES
     )
+
+
+def _has_ragged_vectors(loop: Loop) -> bool:
+    """At a tile's edge the cells are in memory anyway, and copies would only slow the compiler."""
+    vectors = (s for s in find_all(loop.body, Loop) if s.mode is Mode.VECTOR)
+    return any(not (isinstance(s.start, Const) and isinstance(s.stop, Const)) for s in vectors)
 
 
 class HostWriter(StatementWriter):
@@ -228,6 +236,15 @@ class HostWriter(StatementWriter):
         else:
             super().statement(statement)
 
+    def look_ahead(self, statement: Statement, later: Statement) -> None:
+        condition: Expr = TRUE
+        if isinstance(later, If) and later.body and is_affine(later.condition):
+            condition, later = later.condition, later.body[0]  # the version for whole tiles
+        if cells := wanted_after(statement, later):
+            with self.braces(f"if ({bare(self.value(condition))})"):
+                for cell in cells:
+                    self.line(f"__builtin_prefetch(&{self.element(cell)}, 1);")
+
     def assign(self, store: Assign) -> None:
         if store.combine and store.target.array in self.partials:
             store = replace(store, target=replace(store.target, array=_partial(store.target.array)))
@@ -238,6 +255,8 @@ class HostWriter(StatementWriter):
             self._threads(loop)
         elif loop.mode is Mode.VECTOR:
             self._vector(loop)
+        elif loop.mode is Mode.UNROLLED and _has_ragged_vectors(loop):
+            super().loop(loop)
         elif self._disappears(loop):
             for _ in self._copies(loop, 1):
                 self.block(loop.body, loop.locals)

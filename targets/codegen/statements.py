@@ -53,8 +53,13 @@ class StatementWriter(ExpressionWriter):
     def block(self, body: Body, private: Iterable[Container] = ()) -> None:
         for container in private:
             self.declare(container)
-        for statement in body:
+        for position, statement in enumerate(body, start=1):
+            for later in body[position : position + 1]:
+                self.look_ahead(statement, later)
             self.statement(statement)
+
+    def look_ahead(self, statement: Statement, later: Statement) -> None:
+        """Write what helps the `later` statement, if it is done before the one ahead of it."""
 
     def statement(self, statement: Statement) -> None:
         match statement:

@@ -1,0 +1,38 @@
+"""A register tile ends by updating memory. Asking for those lines first hides the wait for them."""
+
+from __future__ import annotations
+
+from itertools import product
+
+from autotune.ir.dtypes import itemsize
+from autotune.ir.expr import Const, Load
+from autotune.ir.linear import is_affine
+from autotune.ir.nodes import Assign, Loop, Mode, Statement
+from autotune.ir.simplify import simplify, substitute
+from autotune.ir.tree import touched_names
+
+_LINE_BYTES = 64
+
+
+def wanted_after(first: Statement, rows: Statement) -> list[Load]:
+    """An element of each cache line that a whole tile updates, after a loop that does not use them."""
+    if not isinstance(first, Loop) or not isinstance(rows, Loop) or rows.mode is not Mode.UNROLLED:
+        return []
+    match rows:
+        case Loop(
+            row,
+            Const(top),
+            Const(bottom),
+            [Loop(column, Const(left), Const(right), [Assign() as store], _, Mode.VECTOR)],
+        ) if (
+            store.combine
+            and all(map(is_affine, store.target.args))
+            and store.target.array not in touched_names((first,))
+        ):
+            # A row need not start a line, so its last element may lie in one more.
+            line = _LINE_BYTES // itemsize(store.target.dtype)
+            columns = sorted({*range(int(left), int(right), line), int(right) - 1})
+            places = product(range(int(top), int(bottom)), columns)
+            cells = (substitute(store.target, {row: Const(r), column: Const(c)}) for r, c in places)
+            return [cell for cell in map(simplify, cells) if isinstance(cell, Load)]
+    return []
