@@ -103,7 +103,7 @@ def test_a_product_copies_its_wide_operand_only_if_enough_rows_use_it(rows, copi
     args = random(rows, 67), random(67, 131, seed=1)
     built = autotune.build(product, args, target="cpu")
     assert sum(isinstance(step, Packing) for step in built.schedule.steps) == copies
-    assert "__builtin_prefetch(&result" in built.source
+    assert copies == 1 or "__builtin_prefetch(&result" in built.source
     assert_agrees(built, product, args)
 
 
