@@ -84,7 +84,17 @@ class Expectation:
                 drift = np.abs(rounded - self.expected)
             drift = np.where(np.isfinite(drift), drift, 0)
             # Among a million elements, some drift by chance far less than their like.
-            self.tolerance = self.tolerance + 2 * (drift + self._typical(drift))
+            like = np.maximum(self._typical(drift), self._noise(drift))
+            self.tolerance = self.tolerance + 2 * (drift + like)
+
+    def _noise(self, drift: Any) -> Any:
+        """If some elements lose all their digits, their worst drift, for all that lose half.
+
+        Those are made of rounding errors, as after a pivot that should have been zero.
+        """
+        scale = self._scale()
+        worst = np.max(drift, where=drift > scale, initial=0)
+        return np.where(drift > scale * math.sqrt(np.finfo(self.expected.dtype).eps), worst, 0)
 
     def _typical(self, values: Any) -> Any:
         changed = values[np.broadcast_to(self.computed, values.shape)]

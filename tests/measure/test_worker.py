@@ -145,6 +145,32 @@ def test_a_reordered_solver_passes_on_an_ill_conditioned_matrix_but_a_flawed_one
     assert pool.timer.check(edited(good, "sqrt(", "1.000001 * sqrt("), 60).status is Status.WRONG
 
 
+def orthogonalise(A, R):
+    for k in range(A.shape[1]):
+        R[k, k] = np.sqrt(np.sum(A[:, k] ** 2))
+        A[:, k] /= R[k, k]
+        for j in range(k + 1, A.shape[1]):
+            R[k, j] = np.sum(A[:, k] * A[:, j])
+            A[:, j] -= R[k, j] * A[:, k]
+
+
+def test_columns_past_the_rank_of_a_matrix_may_differ_but_those_before_may_not(pool):
+    random = np.random.default_rng(0).standard_normal
+    A = random((400, 200)) @ random((200, 300))
+    call, good = loaded(pool, orthogonalise, (A, np.zeros((300, 300))))
+    reordered = binary_for(call, default_schedule(call.program, pool.target), pool)
+    assert pool.timer.check(reordered, 60).status is Status.OK
+    assert pool.timer.check(edited(good, "sqrt(", "1.000001 * sqrt("), 60).status is Status.WRONG
+
+
+def test_drift_in_large_elements_does_not_excuse_small_ones():
+    expected = np.array([1, 1, 1, 1e6])
+    expectation = Expectation("A", expected, 1)
+    expectation.allow_for(expected * 1.001)
+    assert not expectation.mismatch(expected * 1.002)
+    assert expectation.mismatch(expected + 0.1)
+
+
 def test_a_jump_under_nudged_inputs_widens_nothing():
     expectation = Expectation("A", np.ones(3), 1)
     expectation.allow_for_nudge(np.array([2, 1, np.nan]))
