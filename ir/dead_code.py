@@ -33,6 +33,8 @@ def _needed(body: Body, visible: set[str]) -> frozenset[str]:
             sources[statement.target.array].update(read)
         else:
             pending += read
+            if isinstance(statement, Assign) and statement.combine:
+                pending.append(statement.target.array)
     needed: set[str] = set()
     while pending:
         needed.add(name := pending.pop())

@@ -87,6 +87,9 @@ def c_flags(compiler: Compiler, cpu: CpuLimits, strict_fp: bool, threads: bool) 
         f"-ffp-contract={'off' if strict_fp else 'fast'}",
         "-fopenmp" if threads else "-fopenmp-simd",
     ]
+    if threads and not compiler.is_clang:
+        # It loads and stores back the cells between a loop's stores, which may be another thread's.
+        flags.append("-fno-predictive-commoning")
     if platform.machine() != "x86_64":
         return [*flags, "-mcpu=native", "-lm"]
     flags += ["-march=native", f"-mprefer-vector-width={8 * cpu.vector_bytes}"]

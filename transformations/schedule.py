@@ -14,6 +14,7 @@ from autotune.ir.tree import element_names, specialise
 from autotune.ir.verifier import verify
 from autotune.transformations.base import Transformation, expect
 from autotune.transformations.gpu.transfer_minimization import TransferMinimization
+from autotune.transformations.gpu.transfer_order import require_transfers_kept
 
 FORMAT_VERSION = 1
 # In isl's operations: some tens of seconds.
@@ -25,7 +26,11 @@ _KEYS = ("version", "names", "steps")
 def _outcome(step: Transformation, program: Program) -> Program | str:
     try:
         with effort(_PROOF_EFFORT):
-            return step.apply(program)
+            after = step.apply(program)
+        # The GPU's own steps are the ones that place copies.
+        if not step.__module__.startswith("autotune.transformations.gpu."):
+            require_transfers_kept(program, after)
+        return after
     except IllegalScheduleError as refusal:
         return str(refusal)
 

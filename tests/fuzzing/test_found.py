@@ -1,6 +1,24 @@
 """What random programs have found, shrunk."""
 
-from autotune.transformations import GpuOffload, LocalAccumulation, Vectorization
+import os
+import subprocess
+import sys
+
+import numpy as np
+
+import autotune
+from autotune.transformations import (
+    GpuOffload,
+    LocalAccumulation,
+    LoopDistribution,
+    LoopTiling,
+    Multithreading,
+    Normalization,
+    SerialOffload,
+    TransferMinimization,
+    Vectorization,
+)
+from autotune.transformations.schedule import Schedule
 from tests.support import agrees, random, refused, scheduled
 
 
@@ -21,7 +39,7 @@ def test_a_host_buffer_does_not_reach_into_a_kernel():
             for j in range(len(c)):
                 c[j] += p[j]
 
-    steps = GpuOffload("j"), LocalAccumulation("_")
+    steps = GpuOffload("j"), TransferMinimization(), LocalAccumulation("_")
     refused(kernel, (random(5), random(5)), *steps, reason="no device buffer", target="cuda")
 
 
@@ -32,3 +50,49 @@ def test_a_loop_that_splitting_does_not_free_is_not_split_for_ever():
                 x[j] += x[i] + x[j // 2]
 
     agrees(kernel, random(9))
+
+
+def clear_on_two_threads():
+    def kernel(A):
+        T = np.zeros_like(A)
+        return T
+
+    tiles = LoopTiling(("T_0", "T_1"), (4, 16))
+    steps = Normalization(), tiles, Vectorization("T_1.i", 16), Multithreading("T_1.o", 1)
+    args = (random(24, 24),)
+    built = autotune.build(kernel, args, target="cpu", schedule=Schedule(steps))
+    for _ in range(1000):
+        result = built(*args)
+        assert not result.any()
+        result.fill(1)  # a later call gets this memory again
+
+
+def test_a_thread_does_not_store_back_the_cells_of_another():
+    code = "from tests.fuzzing.test_found import clear_on_two_threads as run; run()"
+    # A thread that has to be woken comes too late to race.
+    spinning = os.environ | {"OMP_WAIT_POLICY": "active"}
+    done = subprocess.run([sys.executable, "-c", code], env=spinning, capture_output=True)
+    assert done.returncode == 0, done.stderr
+
+
+def test_a_copy_to_the_device_is_not_split_off_from_its_loop():
+    def kernel(c):
+        for i in range(len(c)):
+            for j in range(len(c)):
+                c[j] += c[i]
+            c[i] *= 0.5
+
+    args, steps = (random(5),), (SerialOffload("j"), TransferMinimization())
+    scheduled(kernel, args, *steps, target="cuda")
+    refused(kernel, args, *steps, LoopDistribution("i"), reason="across a copy", target="cuda")
+
+
+def test_an_update_that_is_kept_only_for_its_check_reads_what_was_stored():
+    def kernel(x, p):
+        unused = np.zeros_like(x)
+        for i in range(len(x)):
+            x[i] *= 2
+            unused[p[i]] += x[i]
+
+    steps = Normalization(), SerialOffload("i"), TransferMinimization()
+    scheduled(kernel, (random(5), np.arange(5)), *steps, target="cuda")
