@@ -57,6 +57,10 @@ class Expectation:
             limits = np.finfo(expected.dtype)
             self.tolerance = self._scale() * limits.eps * self.roundings + limits.tiny
 
+    @property
+    def _half_the_digits(self) -> float:
+        return math.sqrt(np.finfo(self.expected.dtype).eps)
+
     def _scale(self) -> Any:
         size = np.where(np.isfinite(self.expected), np.abs(self.expected), 0)
         # An element near zero may be the difference of terms as large as a typical one.
@@ -68,7 +72,7 @@ class Expectation:
         At least half of the digits must still agree. A larger jump is a branch, not rounding.
         """
         if self.tolerance is not None:
-            scale, most = self._scale(), math.sqrt(np.finfo(self.expected.dtype).eps)
+            scale, most = self._scale(), self._half_the_digits
             with np.errstate(all="ignore"):
                 drift = np.abs(nudged - self.expected) / scale
             worst = np.max(drift, where=drift < most, initial=0)
@@ -94,7 +98,7 @@ class Expectation:
         """
         scale = self._scale()
         worst = np.max(drift, where=drift > scale, initial=0)
-        return np.where(drift > scale * math.sqrt(np.finfo(self.expected.dtype).eps), worst, 0)
+        return np.where(drift > scale * self._half_the_digits, worst, 0)
 
     def _typical(self, values: Any) -> Any:
         changed = values[np.broadcast_to(self.computed, values.shape)]

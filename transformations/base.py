@@ -63,6 +63,8 @@ class Transformation(ABC):
     """One legal rewrite. Fields that name program elements form the subgraph of its JSON."""
 
     registry: ClassVar[dict[str, type[Transformation]]] = {}
+    # Any other step must leave the copies to and from a device where they are.
+    places_transfers: ClassVar[bool] = False
 
     def __init_subclass__(cls) -> None:
         Transformation.registry[cls.__name__] = cls

@@ -3,32 +3,41 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import lru_cache
 
+from autotune.ir.deadline import deadline
 from autotune.ir.errors import IllegalScheduleError, UsageError, unknown
 from autotune.ir.limits import GpuLimits
 from autotune.ir.nodes import Program, Storage
 from autotune.ir.polyhedra import effort
-from autotune.ir.tree import element_names, specialise
+from autotune.ir.tree import element_names, specialise, walk
 from autotune.ir.verifier import verify
 from autotune.transformations.base import Transformation, expect
 from autotune.transformations.gpu.transfer_minimization import TransferMinimization
 from autotune.transformations.gpu.transfer_order import require_transfers_kept
 
 FORMAT_VERSION = 1
-# In isl's operations: some tens of seconds.
 _PROOF_EFFORT = 50_000_000
+_PROOF_SECONDS, _SECONDS_PER_STATEMENT = 20, 0.25
 _KEYS = ("version", "names", "steps")
+
+
+@contextmanager
+def _bounded(program: Program) -> Iterator[None]:
+    statements = sum(1 for _ in walk(program.body))
+    with deadline(_PROOF_SECONDS + _SECONDS_PER_STATEMENT * statements), effort(_PROOF_EFFORT):
+        yield
 
 
 @lru_cache(maxsize=1024)
 def _outcome(step: Transformation, program: Program) -> Program | str:
     try:
-        with effort(_PROOF_EFFORT):
+        with _bounded(program):
             after = step.apply(program)
-        # The GPU's own steps are the ones that place copies.
-        if not step.__module__.startswith("autotune.transformations.gpu."):
+        if not step.places_transfers:
             require_transfers_kept(program, after)
         return after
     except IllegalScheduleError as refusal:
@@ -81,7 +90,7 @@ class Schedule:
             # Whatever stayed on the host needs copies of the arrays that live on the device.
             program = applied(TransferMinimization(), program)
         program = specialise(program, dict(program.sizes))
-        with effort(_PROOF_EFFORT):
+        with _bounded(program):
             verify(program, gpu)
         return program
 

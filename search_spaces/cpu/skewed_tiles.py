@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 
+from autotune.ir.deadline import deadline
 from autotune.ir.dependences import context
 from autotune.ir.dtypes import itemsize
 from autotune.ir.errors import IllegalScheduleError
@@ -21,7 +22,7 @@ from autotune.transformations import AffineTiling
 from autotune.transformations.affine_tiling import as_text
 from autotune.transformations.normal_form.loops import stride_cost
 
-_SCHEDULER_EFFORT = 1_000_000
+_SCHEDULER_EFFORT, _SCHEDULER_SECONDS = 1_000_000, 10
 _WHOLE = 65536
 _SIZES = (4, 8, 16, 24, 32, 48, 64, 96, 128, 192, 256, 512, 1024, 4096, _WHOLE)
 
@@ -42,7 +43,7 @@ class Plan:
 def _plan(program: Program, name: str) -> Plan | None:
     loop, path = locate(program, name)
     try:
-        with effort(_SCHEDULER_EFFORT):
+        with deadline(_SCHEDULER_SECONDS), effort(_SCHEDULER_EFFORT):
             pieces = pieces_of(loop)
             times, depth = proposed_times(pieces, context(program, path))
     except IllegalScheduleError:

@@ -8,6 +8,7 @@ import numpy as np
 
 import autotune
 from autotune.transformations import (
+    AffineTiling,
     GpuOffload,
     LocalAccumulation,
     LoopDistribution,
@@ -96,3 +97,28 @@ def test_an_update_that_is_kept_only_for_its_check_reads_what_was_stored():
 
     steps = Normalization(), SerialOffload("i"), TransferMinimization()
     scheduled(kernel, (random(5), np.arange(5)), *steps, target="cuda")
+
+
+def test_a_skew_of_skewed_tiles_is_stopped_by_the_clock(monkeypatch):
+    def kernel(A):
+        T = np.zeros_like(A)
+        return T
+
+    args = (random(9, 9),)
+    steps = (
+        LoopTiling(("T_1", "T_0"), (4, 2)),
+        AffineTiling("T_1.o", ("1 0 0 1, 1 1 0 0, 0 0 1 0",), (2, 3, 16), (1, 2, 0), separate=True),
+        AffineTiling(
+            "T_1.o.t1", ("1 0 0 0 0, 1 1 0 0 0, 1 1 1 0 0, 0 1 0 1 0",), (4, 2), (2, 0, 1, 3)
+        ),
+    )
+    scheduled(kernel, args, *steps)
+    rows = (
+        "1 0 0 0 0 0 0 0 1, 0 1 0 0 0 0 0 0 0, 0 0 1 0 0 0 0 0 0, 1 0 0 1 0 0 0 0 1, "
+        "1 1 0 0 1 0 0 0 0, 1 0 0 0 1 1 0 0 0, 1 0 0 0 0 0 1 0 0, 0 0 1 1 0 1 0 1 0"
+    )
+    endless = AffineTiling("T_0.o", (rows,), (1, 0, 3), (0, 7, 4, 1, 3, 2, 5, 6), wavefront=True)
+    monkeypatch.setattr("autotune.transformations.schedule._PROOF_SECONDS", 0)
+    refused(kernel, args, *steps, endless, reason="step 5.*too intricate .* limit of . s")
+    monkeypatch.undo()
+    agrees(kernel, random(9, 7))

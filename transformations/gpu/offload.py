@@ -17,6 +17,8 @@ class GpuOffload(Transformation):
     dimension: str = "x"
     block_size: int = 32
 
+    places_transfers = True
+
     def apply(self, program: Program) -> Program:
         loop, path = serial_loop(program, self.loop)
         launch = on_device(program, f"{loop.name}.kernel", (loop,), path)

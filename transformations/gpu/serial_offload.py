@@ -19,6 +19,8 @@ class SerialOffload(Transformation):
 
     loop: LoopName
 
+    places_transfers = True
+
     def apply(self, program: Program) -> Program:
         loop, path = serial_loop(program, self.loop)
 

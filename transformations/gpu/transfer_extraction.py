@@ -14,6 +14,8 @@ class TransferExtraction(Transformation):
 
     kernel: KernelName
 
+    places_transfers = True
+
     def apply(self, program: Program) -> Program:
         launch, path = find_launch(program, self.kernel)
         require(launch.own_transfers, f"`{launch.name}` does no transfers of its own")

@@ -50,6 +50,8 @@ class TransferMinimization(Transformation):
     Copies move out of every loop that does not need them, such as a time loop of kernels.
     """
 
+    places_transfers = True
+
     def apply(self, program: Program) -> Program:
         body = map_statements(program.body, lambda s: [] if isinstance(s, Transfer) else [s])
         bare = replace(program, body=_with_scalars_resident(program, body))
