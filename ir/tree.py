@@ -97,6 +97,11 @@ def _names_within(statement: Statement) -> tuple[str, ...]:
     return tuple(loop.name for loop in find_all([statement], Loop))
 
 
+@lru_cache(maxsize=8192)
+def statement_count(statement: Statement) -> int:
+    return sum(1 for _ in walk([statement]))
+
+
 @lru_cache(maxsize=16)
 def _homes(program: Program) -> dict[str, int]:
     """For each loop, which statement of the program holds it. A step changes few of those."""
@@ -215,6 +220,8 @@ def splice(body: Body, old: Statement, new: Iterable[Statement]) -> Body:
         for index, statement in enumerate(statements):
             if statement is old:
                 return statements[:index] + replacement + statements[index + 1 :]
+            if isinstance(old, Loop) and old.name not in _names_within(statement):
+                continue
             if any(inner is old for inner in walk(children(statement))):
                 return (*statements[:index], map_bodies(statement, visit), *statements[index + 1 :])
         return statements

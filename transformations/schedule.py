@@ -13,7 +13,7 @@ from autotune.ir.errors import IllegalScheduleError, UsageError, unknown
 from autotune.ir.limits import GpuLimits
 from autotune.ir.nodes import Program, Storage
 from autotune.ir.polyhedra import effort
-from autotune.ir.tree import element_names, specialise, walk
+from autotune.ir.tree import element_names, specialise, statement_count
 from autotune.ir.verifier import verify
 from autotune.transformations.base import Transformation, expect
 from autotune.transformations.gpu.transfer_minimization import TransferMinimization
@@ -27,7 +27,7 @@ _KEYS = ("version", "names", "steps")
 
 @contextmanager
 def _bounded(program: Program) -> Iterator[None]:
-    statements = sum(1 for _ in walk(program.body))
+    statements = sum(map(statement_count, program.body))
     with deadline(_PROOF_SECONDS + _SECONDS_PER_STATEMENT * statements), effort(_PROOF_EFFORT):
         yield
 

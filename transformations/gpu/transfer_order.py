@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import lru_cache
 from itertools import groupby
 
 from autotune.ir.nodes import Body, If, Launch, Loop, Program, Statement, Transfer, While
@@ -25,6 +26,7 @@ def require_transfers_kept(before: Program, after: Program) -> None:
     )
 
 
+@lru_cache(maxsize=8192)
 def _holds_transfer(statement: Statement) -> bool:
     return any(isinstance(inner, Transfer) for inner in walk([statement]))
 
