@@ -43,8 +43,9 @@ MOST_STATEMENTS, MOST_OPERATIONS, DEEPEST_LOOP = 20_000, 20_000, 16
 
 
 class Builder:
-    def __init__(self, site: Site, sizes: Mapping[str, int]) -> None:
+    def __init__(self, site: Site, sizes: Mapping[str, int], strict_fp: bool) -> None:
         self.site = site
+        self.strict_fp = strict_fp
         self.ranges: dict[str, Interval] = {}
         # Shapes are settled for the sizes at hand, and a call with others may be lifted anew.
         self.assumptions = Assumptions(sizes, self.ranges)
@@ -63,6 +64,9 @@ class Builder:
         self.contiguous: set[str] = set()
         # What a new array should be called: the variable that it is being assigned to.
         self.naming = "array"
+        # How many of the user's loops are open, and the iterators that one has run over.
+        self.repeats = 0
+        self.spent: frozenset[object] = frozenset()
         self._emitted = 0
         self._names: set[str] = set()
         self._lasting: set[str] = set()
@@ -167,10 +171,19 @@ class Builder:
         finally:
             self.locals = outer
 
+    @contextmanager
+    def repeating(self) -> Iterator[None]:
+        self.repeats += 1
+        try:
+            yield
+        finally:
+            self.repeats -= 1
+
     def checkpoint(self) -> Callable[[], None]:
         """A function that takes back everything emitted from now on."""
         statements, declared, stores = len(self.statements), len(self.locals), len(self.stores)
         names, frozen, site, emitted = set(self._names), dict(self.frozen), self.site, self._emitted
+        spent = self.spent
 
         def roll_back() -> None:
             del self.statements[statements:], self.locals[declared:], self.stores[stores:]
@@ -178,6 +191,7 @@ class Builder:
             self.settled &= names
             self.contiguous &= names | self._lasting
             self.frozen, self.site, self._emitted = dict(frozen), site, emitted
+            self.spent = spent
 
         return roll_back
 
@@ -187,7 +201,6 @@ class Builder:
         arguments: Iterable[Container],
         symbols: Iterable[str],
         results: Iterable[str],
-        strict_fp: bool,
     ) -> Program:
         program = Program(
             name,
@@ -196,7 +209,7 @@ class Builder:
             tuple(self.statements),
             tuple(self.locals),
             tuple(results),
-            strict_fp=strict_fp,
+            strict_fp=self.strict_fp,
         )
         program = _with_sizes_merged(without_dead_code(program), self.assumptions.equalities)
         return replace(program, assumptions=tuple(self.assumptions.inequalities))

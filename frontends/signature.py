@@ -6,6 +6,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias
 
+import numpy as np
+
 from autotune.ir.expr import Expr
 from autotune.ir.nodes import Program
 
@@ -68,9 +70,20 @@ class Watch:
             now = self.read()
         except (LookupError, AttributeError, ValueError):
             return False
-        if now is self.value:
-            return True
-        return type(now) is type(self.value) and type(now) is int and now == self.value
+        return now is self.value or _same_constant(now, self.value)
+
+
+def _same_constant(first: object, second: object) -> bool:
+    """A property makes its number anew each time. As text, -0.0 is not 0.0 and NaN is NaN."""
+    if type(first) is not type(second):
+        return False
+    if isinstance(first, tuple) and isinstance(second, tuple):
+        return len(first) == len(second) and all(map(_same_constant, first, second))
+    if isinstance(first, np.generic) and isinstance(second, np.generic):
+        return first.tobytes() == second.tobytes()
+    return first is second or (
+        isinstance(first, int | float | complex | str) and repr(first) == repr(second)
+    )
 
 
 @dataclass(frozen=True)

@@ -92,6 +92,12 @@ def loops_of(path: Path) -> list[Loop]:
     return [step for step in path if isinstance(step, Loop)]
 
 
+def sums_in_blocks(total: Expr, path: Path) -> bool:
+    """Whether the innermost loop adds partial sums to one float32, too short for all their terms."""
+    loops = loops_of(path)
+    return total.dtype == "float32" and bool(loops) and loops[-1].name not in symbols(total)
+
+
 @lru_cache(maxsize=8192)
 def _names_within(statement: Statement) -> tuple[str, ...]:
     return tuple(loop.name for loop in find_all([statement], Loop))

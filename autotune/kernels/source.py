@@ -135,8 +135,11 @@ class Source(ABC):
         with COMPILING, within_depth(self.name):
             lifted = self.lift(arguments)
         known[:] = [lifted, *known[:_MOST_LIFTED]]
-        call = self.call(lifted, arguments)
-        assert call
+        if not (call := self.call(lifted, arguments)):
+            raise UnsupportedError(
+                f"`{self.name}` reads something from outside that is new at each reading, such as "
+                "a property that makes an array. Pass it as an argument."
+            )
         return call
 
 

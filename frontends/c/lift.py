@@ -38,8 +38,8 @@ def lift(
     """`lengths` are the elements of each array, or None for as many as the function wants."""
 
     def attempt(strides: Mapping[str, Sequence[Product]]) -> tuple[Lifted, CBuilder]:
-        builder = CBuilder(function.site, sizes, strides)
-        return _Lifting(function, builder, types, lengths).run(strict_fp), builder
+        builder = CBuilder(function.site, sizes, strides, strict_fp)
+        return _Lifting(function, builder, types, lengths).run(), builder
 
     flat, builder = attempt({})
     found = {key: strides_of(seen, sizes) for key, seen in builder.flat_subscripts.items()}
@@ -70,7 +70,7 @@ class _Lifting:
         self.row_shapes: dict[str, tuple[Expr, ...]] = {}
         self.declared_rows: dict[str, Expr] = {}
 
-    def run(self, strict_fp: bool) -> Lifted:
+    def run(self) -> Lifted:
         function, builder, outside = self.function, self.builder, self.builder.outside
         for parameter in function.parameters:
             value = self._array(parameter) if parameter.extents else self._number(parameter)
@@ -82,9 +82,7 @@ class _Lifting:
             builder.assign(cell, cast(scalar(builder, value).expr, cell.dtype))
             returns = Returned(cell.array, weak=True)
         results = [returns.name] if isinstance(returns, Returned) else []
-        program = builder.program(
-            function.name, outside.arguments, outside.symbols, results, strict_fp
-        )
+        program = builder.program(function.name, outside.arguments, outside.symbols, results)
         return Lifted(
             program,
             returns,

@@ -23,9 +23,13 @@ class CBuilder(Builder):
     """Flat arrays with `strides` are declared with rows. The others' subscripts are collected."""
 
     def __init__(
-        self, site: Site, sizes: Mapping[str, int], strides: Mapping[str, Sequence[Product]]
+        self,
+        site: Site,
+        sizes: Mapping[str, int],
+        strides: Mapping[str, Sequence[Product]],
+        strict_fp: bool,
     ) -> None:
-        super().__init__(site, sizes)
+        super().__init__(site, sizes, strict_fp)
         self.outside = Surroundings(self)
         self.strides = strides
         self.flat_subscripts: dict[str, list[Expr]] = defaultdict(list)

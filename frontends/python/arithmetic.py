@@ -219,11 +219,17 @@ def _as_python(
     """Python's numbers raise on a zero divisor, and its integers do not wrap."""
     too_large = "a Python integer grows beyond 64 bits"
     integers = args[0].dtype in INTEGERS
+    divides_by_known = name == "floor_divide" and isinstance(args[1], Const) and args[1].value > 0
+    if args[0].dtype == INDEX and name in ("absolute", "floor_divide") and not divides_by_known:
+        lowest = integer_range(INDEX)[0]
+        args = [builder.bounded("outside", args[0], lowest, lowest, too_large), *args[1:]]
     if name in ("divide", "floor_divide", "remainder"):
         divisor = builder.bounded("outside", operands[1].expr, 0, 0, "division by zero")
         return op(_DIRECT[name], args[0], cast(divisor, args[1].dtype))
     if name == "power" and not integers:
         base, exponent = args
+        pole = op("and", op("lt", exponent, _like(exponent, 0)), op("eq", base, _like(base, 0)))
+        builder.require(op("not", pole), "division by zero")
         whole = isinstance(exponent, Const) and float(exponent.value).is_integer()
         if operands[1].expr.dtype in FLOATS and not whole:
             base = builder.bounded("within", base, 0, math.inf, "the power would be complex")

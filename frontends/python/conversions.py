@@ -53,6 +53,16 @@ def scalar(builder: Builder, value: Value) -> Scalar:
     return number
 
 
+def parsed(builder: Builder, value: Value) -> Value:
+    """A string as the float that it spells, such as "inf". Any other value as it is."""
+    if not isinstance(value, Static) or not isinstance(value.value, str):
+        return value
+    try:
+        return Scalar.of(float(value.value))
+    except ValueError:
+        raise builder.refuse(f"{value.value!r} is not a number", "Check its spelling") from None
+
+
 def truth(value: Scalar) -> Expr:
     expr = value.expr
     return expr if expr.dtype == BOOL else op("ne", expr, const(0, expr.dtype))
@@ -133,7 +143,8 @@ def dtype_named(builder: Builder, value: Value, default: str = "float64") -> str
     if value == NONE:
         return default
     try:
-        name = np.dtype(value.value).name if isinstance(value, Static) else ""
+        dtype = np.dtype(value.value if isinstance(value, Static) else object)
+        name = dtype.name if dtype.isnative else ""
     except TypeError:
         name = ""
     if name not in ARGUMENT_DTYPES:

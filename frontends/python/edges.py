@@ -9,13 +9,13 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from autotune.frontends.python.arrays.memory import allocate, as_array, copied, fill, result_of
 from autotune.frontends.python.arrays.shapes import matched
 from autotune.frontends.python.conversions import converted, preserved
 from autotune.frontends.python.expressions import Expressions
-from autotune.frontends.python.flow import RESULT, assigned
+from autotune.frontends.python.flow import RESULT, assigned, flag_of
 from autotune.frontends.python.values import (
     Array,
     Complex,
@@ -42,9 +42,17 @@ class Edge:
     live: set[str]
     steady: dict[str, Value]
     homes: dict[str, Array] = field(default_factory=dict)
+    # The homes of Python's own complex numbers.
+    weak: set[str] = field(default_factory=set)
+    # For the arrays that may be unassigned at the edge, what tells: see `flag_of`.
+    flags: dict[str, Value] = field(default_factory=dict)
     first_store: int = 0
     # Whether the last crossing brought only arrays that nothing else shares.
     renewed: bool = False
+
+    def at_home(self, name: str) -> Value:
+        value = result_of(self.homes[name])
+        return replace(value, weak=name in self.weak) if isinstance(value, Complex) else value
 
 
 @dataclass
@@ -73,7 +81,15 @@ class Edges(Expressions):
     # What the caller may still hold: the containers that the parameters refer to.
     borrowed: set[str]
 
+    def track_assignment(self, edge: Edge, name: str) -> None:
+        """For an array that gets its home before a loop, which may never assign it."""
+        flag = self.builder.declare("has_" + name.partition("'")[0], BOOL).at()
+        self.builder.assign(flag, FALSE)
+        edge.flags[name] = self.variables[flag_of(name)] = Scalar(FALSE, _PLACEHOLDER, flag)
+
     def bind_name(self, name: str, value: Value) -> None:
+        if isinstance(tracked := self.variables.get(flag_of(name)), Scalar) and tracked.bound:
+            self.builder.assign(tracked.bound, TRUE)
         slot = self.slots.get(name)
         if slot is None:
             self.variables[name] = self.held(name.strip("'"), value)
@@ -112,6 +128,10 @@ class Edges(Expressions):
             roll_back = self.builder.checkpoint()
             self.variables = dict(entry)
             edge = Edge(names, live, steady, first_store=len(self.builder.stores))
+            edge.flags = {name: entry[flag_of(name)] for name in names if flag_of(name) in entry}
+            edge.weak = {
+                n for n, model in models.items() if isinstance(model, Complex) and model.weak
+            }
             edge.homes = {name: self._home(name, model) for name, model in models.items()}
             for name, kinds in expected.items():
                 self._open_slot(edge, name, kinds)
@@ -179,7 +199,12 @@ class Edges(Expressions):
         for name, home in edge.homes.items():
             if name not in now and not may_be_unset:
                 raise self._refusal(name, "is not always assigned")
-            if name in now and now[name] != result_of(home):
+            if name in edge.weak and name in now and not getattr(now[name], "weak", False):
+                raise _Rebound(edge, {name: result_of(home)})
+            if self.variables.get(flag_of(name)) != edge.flags.get(name):
+                # The flag of a loop inside does not cross this edge.
+                self.require_assigned(name)
+            if name in now and now[name] != edge.at_home(name):
                 value = self._suited(name, home)
                 moving[name] = (
                     copied(self.builder, value) if homes & containers_in(value) else value
@@ -189,7 +214,7 @@ class Edges(Expressions):
         edge.renewed = sources.isdisjoint(self.builder.frozen)
         for name, value in moving.items():
             fill(self.builder, edge.homes[name], value)
-        now.update({name: result_of(home) for name, home in edge.homes.items()})
+        now.update({name: edge.at_home(name) for name in edge.homes})
 
     def _suited(self, name: str, home: Array) -> Array:
         value = self.variables[name]

@@ -7,13 +7,16 @@ import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
+from operator import eq
 from types import FunctionType
 
 import numpy as np
 
 from autotune.frontends.python.arrays import elementwise, indexing, memory, products, views
 from autotune.frontends.python.conversions import index, scalar, truth, united
+from autotune.frontends.python.flow import RESULT, flag_of
 from autotune.frontends.python.surroundings import Surroundings
 from autotune.frontends.python.table import DEFINITIONS, FUNCTIONS
 from autotune.frontends.python.values import (
@@ -22,6 +25,7 @@ from autotune.frontends.python.values import (
     Complex,
     Listed,
     Method,
+    Once,
     Scalar,
     Slice,
     Static,
@@ -105,6 +109,8 @@ class Expressions(ABC):
                 return memory.held_number(self.builder, name, value)
             case Array():
                 return memory.kept(self.builder, value, name)
+            case Once(tuple() as items):
+                return replace(value, items=tuple(self.held(name, item) for item in items))
             case Method(function, owner):
                 return Method(function, self.held(name, owner))
             case Slice(start, stop, step):
@@ -185,12 +191,20 @@ class Expressions(ABC):
     def variable(self, name: str) -> Value:
         if name not in self.variables:
             return self.outer_variable(name)
+        self.require_assigned(name)
         value = self.variables[name]
+        return Scalar(value.expr, value.kinds) if isinstance(value, Scalar) else value
+
+    def require_assigned(self, name: str) -> None:
+        value = self.variables.get(flag_of(name), self.variables.get(name))
         if isinstance(value, Scalar) and value.bound:
             label = name.partition("'")[0]
-            self.builder.require(value.bound, f"`{label}` is read before it is assigned")
-            return Scalar(value.expr, value.kinds)
-        return value
+            self.builder.require(
+                value.bound,
+                "the function ends without returning a value"
+                if name.startswith(RESULT)
+                else f"`{label}` is read before it is assigned",
+            )
 
     def test(self, node: ast.expr) -> Expr:
         """The truth of an expression."""
@@ -203,8 +217,10 @@ class Expressions(ABC):
             return self.truth(value)
 
     def truth(self, value: Value) -> Expr:
-        if isinstance(value, Static | tuple):
-            return TRUE if (value.value if isinstance(value, Static) else value) else FALSE
+        if isinstance(value, Static):
+            return TRUE if self.outside.rely_on(bool, value.value) else FALSE
+        if isinstance(value, tuple):
+            return TRUE if value else FALSE
         return self.builder.simplify(truth(scalar(self.builder, value)))
 
     def attribute(self, owner: Value, name: str) -> Value:
@@ -253,11 +269,10 @@ class Expressions(ABC):
     def operator(self, operator: ast.AST, operands: Sequence[Value]) -> Value:
         if isinstance(operator, ast.Is | ast.IsNot) and NONE in operands:
             return Scalar.of((operands[0] == operands[1]) == isinstance(operator, ast.Is))
-        if isinstance(operator, ast.Eq | ast.NotEq) and all(
-            isinstance(o, Static) for o in operands
-        ):
-            return Scalar.of((operands[0] == operands[1]) == isinstance(operator, ast.Eq))
         match operator, operands:
+            case ast.Eq() | ast.NotEq(), [Static(this), Static(that)]:
+                equal = bool(self.outside.rely_on(eq, this, that))
+                return Scalar.of(equal == isinstance(operator, ast.Eq))
             case ast.MatMult(), _:
                 return products.matmul(self.builder, *operands)
             case ast.Add(), [tuple() as first, tuple() as second]:
@@ -265,7 +280,8 @@ class Expressions(ABC):
             case ast.Eq() | ast.NotEq(), [tuple() as first, tuple() as second]:
                 pairs = zip(first, second, strict=False)
                 tests = [self.truth(self.operator(ast.Eq(), pair)) for pair in pairs]
-                same = all_of(tests) if len(first) == len(second) else FALSE
+                alike = type(first) is type(second) and len(first) == len(second)
+                same = all_of(tests) if alike else FALSE
                 outcome = same if isinstance(operator, ast.Eq) else op("not", same)
                 return Scalar.typed(self.builder.simplify(outcome), weak=True)
         if type(operator) not in _UFUNC_OF:
@@ -330,7 +346,10 @@ class Expressions(ABC):
                 raise self.builder.refuse(
                     f"this form of the call is not supported ({error})", "Use its plain form"
                 ) from None
-            return elementwise.written_to(self.builder, out, handler(self.builder, *args, **named))
+            result = handler(self.builder, *args, **named)
+            if out != NONE and not isinstance(function, np.ufunc):
+                elementwise.require_plain_out(self.builder, out, result)
+            return elementwise.written_to(self.builder, out, result)
         helper = DEFINITIONS.get(key) or getattr(function, "python_function", function)
         if isinstance(helper, FunctionType) and not str(helper.__module__).startswith("numpy"):
             return self.inline(helper, args, named)

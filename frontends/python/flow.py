@@ -13,6 +13,11 @@ RESULT = "result'"
 _RETURNED = "returned'"
 
 
+def flag_of(name: str) -> str:
+    """The variable whose `bound` says whether an array variable has been assigned."""
+    return f"{name}'assigned"
+
+
 def structured(body: Sequence[ast.stmt]) -> tuple[list[ast.stmt], list[str] | None]:
     """The body without `break`, `continue` and `return`.
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import sys
+from dataclasses import replace
 from functools import partial
 
 from autotune.frontends.builder import Builder
@@ -14,6 +15,7 @@ from autotune.frontends.python.conversions import (
     index,
     narrowed,
     numeric,
+    parsed,
     scalar,
     truth,
     united,
@@ -23,9 +25,9 @@ from autotune.frontends.python.values import (
     NONE,
     Array,
     Complex,
+    Once,
     Scalar,
     Sequenced,
-    Static,
     Value,
     axes,
     describe,
@@ -65,9 +67,7 @@ _DOMAINS = {
 
 
 def _float(builder: Builder, x: Value, /) -> Scalar:
-    if isinstance(x, Static) and isinstance(x.value, str):
-        return Scalar.of(float(x.value))
-    value = builder.simplify(cast(scalar(builder, x).expr, "float64"))
+    value = builder.simplify(cast(scalar(builder, parsed(builder, x)).expr, "float64"))
     return Scalar.of(value.value) if isinstance(value, Const) else Scalar.typed(value, weak=True)
 
 
@@ -113,7 +113,7 @@ def _angle(name: str, builder: Builder, x: Value, /) -> Scalar:
 
 
 def _sum(builder: Builder, iterable: Value, /, start: Value = ZERO_VALUE) -> Value:
-    if isinstance(iterable, Array) and iterable.shape:
+    if isinstance(iterable := opened(builder, iterable), Array) and iterable.shape:
         rows = memory.as_array(builder, _operator("add", builder, iterable, ZERO_VALUE))
         iterable = (memory.result_of(reductions.folded(builder, "add", rows, [0])),)
     if not isinstance(iterable, tuple):
@@ -146,14 +146,27 @@ def _range(builder: Builder, first: Value, second: Value = NONE, third: Value = 
     )
 
 
+def opened(builder: Builder, value: Value) -> Value:
+    """The items of an iterator, which is then spent. Any other value as it is."""
+    if not isinstance(value, Once):
+        return value
+    if value.identity in builder.spent or value.repeats != builder.repeats:
+        raise builder.refuse(
+            "an iterator can be run over only once", "Write `zip` or its like in the `for` itself"
+        )
+    builder.spent |= {value.identity}
+    return value.items
+
+
 def sequenced(builder: Builder, value: Value) -> Sequenced:
+    value = opened(builder, value)
     if isinstance(value, Array) and value.shape:
         array = memory.kept(builder, memory.as_array(builder, value))
 
         def row(n: Expr) -> Value:
             return memory.result_of(array.remapped(array.shape[1:], [n, *axes(array.rank - 1)]))
 
-        return Sequenced(ZERO, value.shape[0], row)
+        return Sequenced(ZERO, value.shape[0], row, (array,))
     if not isinstance(value, Sequenced):
         raise builder.refuse(f"cannot loop over {describe(value)}", "Loop over a range or an array")
     return value
@@ -166,36 +179,39 @@ def _zip(builder: Builder, first: Value, *rest: Value, strict: Value = NONE) -> 
         for count in counts[1:]:
             gap = op("sub", count, counts[0])
             builder.hold("gap", builder.bounded("within", gap, 0, 0, "the lengths differ"))
-    return Sequenced(
-        ZERO,
-        builder.simplify(fold("min", counts)),
-        lambda n: tuple(part.item(builder.simplify(op("add", part.start, n))) for part in parts),
-    )
+
+    def item(n: Expr) -> Value:
+        return tuple(part.item(builder.simplify(op("add", part.start, n))) for part in parts)
+
+    shortest = builder.simplify(fold("min", counts))
+    return Once(Sequenced(ZERO, shortest, item, tuple(parts)), builder.repeats)
 
 
 def _enumerate(builder: Builder, iterable: Value, start: Value = ZERO_VALUE) -> Value:
     first = _int(builder, start)
     first = Scalar(builder.hold("first", first.expr), first.kinds)
-    if isinstance(iterable, tuple):
-        return tuple(
-            (operate(builder, "add", [first, Scalar.of(n)]), item)
-            for n, item in enumerate(iterable)
-        )
+    if isinstance(iterable := opened(builder, iterable), tuple):
+        numbers = (operate(builder, "add", [first, Scalar.of(n)]) for n in range(len(iterable)))
+        return Once(tuple(zip(numbers, iterable, strict=True)), builder.repeats)
     items = sequenced(builder, iterable)
 
     def item(n: Expr) -> Value:
         position = Scalar.typed(op("sub", n, items.start), weak=True)
         return operate(builder, "add", [first, position]), items.item(n)
 
-    return Sequenced(items.start, items.stop, item)
+    return Once(replace(items, item=item), builder.repeats)
 
 
 def _reversed(builder: Builder, iterable: Value, /) -> Value:
     if isinstance(iterable, tuple):
-        return iterable[::-1]
+        return Once(iterable[::-1], builder.repeats)
     items = sequenced(builder, iterable)
     count, last = op("sub", items.stop, items.start), op("sub", items.stop, 1)
-    return Sequenced(ZERO, count, lambda n: items.item(builder.simplify(op("sub", last, n))))
+
+    def item(n: Expr) -> Value:
+        return items.item(builder.simplify(op("sub", last, n)))
+
+    return Once(Sequenced(ZERO, count, item, items.arrays), builder.repeats)
 
 
 def _len(builder: Builder, value: Value, /) -> Scalar:

@@ -25,6 +25,8 @@ class PythonFrame(Frame):
         super().__init__(outside)
         self.function = function
         self.callers = callers
+        # A notebook's autoreload changes functions in place.
+        outside.rely_on(getattr, function, "__code__")
 
     def site_of(self, node: ast.expr | ast.stmt) -> Site:
         if self.function.__module__ == definitions.__name__:
@@ -48,6 +50,8 @@ class PythonFrame(Frame):
             raise self.builder.refuse(
                 f"this form of the call is not supported ({error})", "Mend the call"
             ) from None
+        if len(given) < len(signature.parameters):
+            self.outside.rely_on(_defaults, helper)
         parameters = {
             name: self.held(name, given[name])
             if name in given
@@ -60,6 +64,10 @@ class PythonFrame(Frame):
         return result
 
 
+def _defaults(function: FunctionType) -> tuple[object, ...]:
+    return function.__defaults__, *(function.__kwdefaults__ or {}).values()
+
+
 def lift(
     function: FunctionType,
     types: Mapping[str, ArgumentType],
@@ -67,7 +75,9 @@ def lift(
     strict_fp: bool,
 ) -> Lifted:
     code = function.__code__
-    builder = Builder(Site(code.co_filename, code.co_firstlineno, f"def {code.co_name}"), sizes)
+    builder = Builder(
+        Site(code.co_filename, code.co_firstlineno, f"def {code.co_name}"), sizes, strict_fp
+    )
     outside = Surroundings(builder)
     parameters = {name: outside.argument(name, given) for name, given in types.items()}
     results: dict[str, None] = {}
@@ -75,9 +85,7 @@ def lift(
     value = frame.run(body, parameters)
     builder.site = frame.site_of(body[-1])
     returns = _returned(builder, value, results)
-    program = builder.program(
-        function.__name__, outside.arguments, outside.symbols, results, strict_fp
-    )
+    program = builder.program(function.__name__, outside.arguments, outside.symbols, results)
     guards = tuple(builder.assumptions.conditions)
     return Lifted(program, returns, outside.captured, tuple(outside.watches), guards)
 

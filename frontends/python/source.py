@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import dis
+import inspect
 import linecache
 import warnings
 from collections.abc import Iterator
@@ -27,6 +28,10 @@ def body_of(function: FunctionType) -> list[ast.stmt]:
 def _read(function: FunctionType) -> list[ast.stmt]:
     code = function.__code__
     place = f"{code.co_filename}:{code.co_firstlineno}"
+    if code.co_flags & (inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR):
+        raise UnsupportedError(
+            f"{place}: `{code.co_name}` is a generator or a coroutine. Fill an array instead."
+        )
     linecache.checkcache(code.co_filename)
     text = "".join(linecache.getlines(code.co_filename, function.__globals__))
     if not text:

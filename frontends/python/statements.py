@@ -11,11 +11,12 @@ from autotune.frontends.python.arrays import memory
 from autotune.frontends.python.arrays.indexing import subscripted
 from autotune.frontends.python.edges import Edge, Edges
 from autotune.frontends.python.flow import RESULT, assigned, live_before, structured
-from autotune.frontends.python.functions import sequenced
+from autotune.frontends.python.functions import opened, sequenced
 from autotune.frontends.python.values import (
     NONE,
     Array,
     Listed,
+    Once,
     Scalar,
     Sequenced,
     Value,
@@ -39,9 +40,8 @@ class Frame(Edges):
         body, items = structured(source)
         self.block(body, set(items or [RESULT]))
         results = tuple(self.variables.get(name, NONE) for name in items or [RESULT])
-        for value in results:
-            if isinstance(value, Scalar) and value.bound:
-                self.builder.require(value.bound, "the function ends without returning a value")
+        for name in items or [RESULT]:
+            self.require_assigned(name)
         results = tuple(Scalar(v.expr, v.kinds) if isinstance(v, Scalar) else v for v in results)
         return results[0] if items is None else results
 
@@ -102,6 +102,11 @@ class Frame(Edges):
                 assert isinstance(view, Array)
                 memory.assign(self.builder, view, value)
             case ast.Tuple(names) | ast.List(names):
+                value = (
+                    self.held("item", opened(self.builder, value))
+                    if isinstance(value, Once)
+                    else value
+                )
                 if isinstance(value, Array) and value.shape:
                     value = self.unpacked(value, len(names))
                 if not isinstance(value, tuple) or len(value) != len(names):
@@ -204,13 +209,9 @@ class Frame(Edges):
     def repeated(self, edge: Edge, runs: Expr, lift_loop: Callable[[], None]) -> None:
         """Lift a loop that has at least one iteration if `runs` holds."""
         builder = self.builder
-        if edge.homes.keys() - self.variables.keys():
-            if runs == FALSE:
-                raise builder.refuse(
-                    "an array is first assigned in a `while` loop, and used after it",
-                    "Assign it before the loop too",
-                )
-            builder.require(runs, "an array is read that a loop without iterations assigns")
+        for name in edge.homes:
+            if name not in self.variables:
+                self.track_assignment(edge, name)
         unshared = dict(builder.frozen)
         self.leave(edge, may_be_unset=True)
         on_entry = builder.frozen.keys() - unshared.keys()
@@ -219,7 +220,8 @@ class Frame(Edges):
             surely = isinstance(before, Scalar) and not before.bound
             self.variables[name] = self.slots[name].value(self.slots[name].expected, surely)
         head, count = dict(self.variables), len(builder.frozen)
-        lift_loop()
+        with builder.repeating():
+            lift_loop()
         self.variables = head
         if builder.frozen.keys() - unshared.keys():
             builder.require_unwritten(edge.first_store)
@@ -228,13 +230,18 @@ class Frame(Edges):
             builder.frozen = unshared
 
     def for_loop(self, node: ast.For, live: set[str]) -> None:
-        iterable = self.held("item", self.value(node.iter))
+        iterable = self.held("item", opened(self.builder, self.value(node.iter)))
         live = live | (live_before(node.body, set()) - assigned([node.target]))
-        if isinstance(iterable, tuple):
-            for item in iterable:
-                self.iteration(node, item, live)
-        else:
-            self.counted(node, sequenced(self.builder, iterable), live)
+        # The loop holds on to its arrays, even if their variables are rebound.
+        outer, self.borrowed = self.borrowed, self.borrowed | containers_in(iterable)
+        try:
+            if isinstance(iterable, tuple):
+                for item in iterable:
+                    self.iteration(node, item, live)
+            else:
+                self.counted(node, sequenced(self.builder, iterable), live)
+        finally:
+            self.borrowed = outer
 
     def iteration(self, node: ast.For, item: Value, live: set[str]) -> None:
         self.bind(node.target, self.held(_label(node), item))

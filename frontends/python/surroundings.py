@@ -78,9 +78,10 @@ class Surroundings:
         cells = dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
         if name in cells:
             return self.watched(name, partial(getattr, cells[name], "cell_contents"))
-        for scope in (function.__globals__, vars(builtins)):
-            if name in scope:
-                return self.watched(name, partial(scope.__getitem__, name))
+        if name in function.__globals__:
+            return self.watched(name, partial(function.__globals__.__getitem__, name))
+        if name in vars(builtins):
+            return self.watched(name, partial(function.__globals__.get, name, vars(builtins)[name]))
         raise self.builder.refuse(f"`{name}` is not defined", "Define it before the first call")
 
     def watched(self, name: str, read: Callable[[], Any]) -> Value:
@@ -89,10 +90,18 @@ class Surroundings:
             value = read()
         except (LookupError, AttributeError, ValueError):
             raise self.builder.refuse(f"`{name}` is not defined", "Check its spelling") from None
+        self._note(read, value)
+        return self.constant(name, value)
+
+    def rely_on(self, function: Callable[..., Any], *things: Any) -> Any:
+        """`function(*things)`, for objects that can change in place."""
+        self._note(partial(function, *things), value := function(*things))
+        return value
+
+    def _note(self, read: Callable[[], Any], value: Any) -> None:
         # Every call looks at each watch, so a name that is used often gets only one.
         if not any(_same_place(read, watch.read) for watch in self.watches):
             self.watches.append(Watch(read, value))
-        return self.constant(name, value)
 
     def constant(self, name: str, value: Any) -> Value:
         if isinstance(value, np.generic | np.ndarray) and value.dtype.name not in ARGUMENT_DTYPES:
@@ -128,6 +137,8 @@ class Surroundings:
                 return self._arrays[known]
         unique = self.builder.name(name, lasting=True)
         self.captured[unique] = array
+        self.rely_on(getattr, array, "dtype")
+        self.rely_on(getattr, array, "ndim")
         for axis, extent in enumerate(array.shape):
             self.builder.assumptions.sizes[extent_name(unique, axis)] = extent
         return self._array(
@@ -137,7 +148,7 @@ class Surroundings:
 
 def _same_place(first: Any, second: Any) -> bool:
     def place(read: Any) -> list[object]:
-        parts = (getattr(read.func, "__self__", None), *read.args)
+        parts = (getattr(read.func, "__self__", None), read.func.__name__, *read.args)
         return [part if isinstance(part, str | int) else (id(part),) for part in parts]
 
     return isinstance(second, partial) and place(first) == place(second)

@@ -141,6 +141,11 @@ class Array:
         return dtype_of_parts(self.parts)
 
     @property
+    def selection(self) -> tuple[Expr, int] | None:
+        """Masked arrays line up element by element only where this is the same."""
+        return None if self.mask is None else (self.mask, self.rank)
+
+    @property
     def element(self) -> Numeric:
         return number_from(self.parts)
 
@@ -181,6 +186,16 @@ class Sequenced:
     start: Expr
     stop: Expr
     item: Callable[[Expr], Value]
+    arrays: tuple[Value, ...] = ()
+
+
+@dataclass(frozen=True)
+class Once:
+    """An iterator, such as a `zip`, made inside so many `repeats`. It gives its items only once."""
+
+    items: Sequenced | tuple[Value, ...]
+    repeats: int
+    identity: object = field(default_factory=object)
 
 
 @dataclass(frozen=True)
@@ -202,7 +217,9 @@ class Listed(tuple["Value", ...]):
     """A list. It acts like a tuple, except as a subscript."""
 
 
-Value: TypeAlias = "Numeric | Array | Static | Sequenced | Slice | Method | tuple[Value, ...]"
+Value: TypeAlias = (
+    "Numeric | Array | Static | Sequenced | Once | Slice | Method | tuple[Value, ...]"
+)
 NONE = Static(None)
 
 
@@ -216,6 +233,8 @@ def describe(value: Value) -> str:
             return "an array"
         case Method():
             return "a method"
+        case Once():
+            return "an iterator"
         case Static(None):
             return "None"
         case Static(thing):
@@ -230,7 +249,7 @@ def containers_in(value: Value) -> set[str]:
             return {load.array for part in parts_of(value) for load in loads(part)}
         case Array(_, parts, _, mask):
             return {load.array for part in (*parts, mask or ZERO) for load in loads(part)}
-        case Method(_, owner):
+        case Method(_, owner) | Once(owner) | Sequenced(arrays=owner):
             return containers_in(owner)
         case Slice(start, stop, step):
             return containers_in((start, stop, step))

@@ -17,6 +17,7 @@ from autotune.ir.tree import (
     loops_of,
     replace_loads,
     splice,
+    sums_in_blocks,
     touched_names,
     with_local,
     with_replaced,
@@ -57,7 +58,7 @@ def _into_destination(
         or last.value not in (scalar, op("neg", scalar))
     ):
         return None
-    if can_fail(home) or loads(home)[1:]:
+    if can_fail(home) or loads(home)[1:] or sums_in_blocks(home, (*path, loop)):
         return None
     between = loop.body[loop.body.index(inner) : loop.body.index(last)]
     probe, others = Part((), (Assign(home, first.value),), ()), Part((), between, ())

@@ -169,6 +169,8 @@ def _arange(
         raise builder.refuse(
             "`arange` of floats needs constants", "Use linspace, or scale integers"
         )
+    if dtype_named(builder, dtype) not in FLOATS:
+        raise builder.refuse("`arange` of floats gives floats here", "Convert with astype")
     length = Const(max(math.ceil((known[1] - known[0]) / known[2]), 0))
     gap = Scalar.of(float(known[0] + known[2]) - known[0])
     values = as_array(builder, apply(builder, "multiply", [Array((length,), (axes(1)[0],)), gap]))

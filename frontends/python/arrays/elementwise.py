@@ -27,6 +27,7 @@ from autotune.frontends.python.conversions import (
     dtype_named,
     fixed_flag,
     fixed_integer,
+    parsed,
     scalar,
     truth,
 )
@@ -43,7 +44,7 @@ from autotune.frontends.python.values import (
     number_from,
     parts_of,
 )
-from autotune.ir.dtypes import ARGUMENT_DTYPES, FLOATS
+from autotune.ir.dtypes import ARGUMENT_DTYPES, BOOL, FLOATS
 from autotune.ir.expr import Const, const, op
 
 _ZERO, _YES = Scalar.of(0), Scalar.of(True)
@@ -61,7 +62,7 @@ def mapped(builder: Builder, function: Callable[..., Numeric], operands: Sequenc
     arrays = [operand for operand in given if isinstance(operand, Array)]
     if not arrays:
         return function(*given)
-    if len({array.mask for array in arrays}) > 1:
+    if len({array.selection for array in arrays}) > 1:
         raise builder.refuse("these operands do not go through the same mask", "Use np.where")
     shape = common_shape(builder, [array.shape for array in arrays])
 
@@ -85,6 +86,8 @@ def apply(builder: Builder, name: str, operands: Sequence[Value], python: bool =
         case "power", [Array(dtype=dtype) as base, Scalar(Const(exponent), weak=True)]:
             if python and dtype in FLOATS and exponent in _POWERS:
                 name, operands = _POWERS[exponent], [base]
+            elif python and dtype == BOOL and repr(exponent) == "2":
+                name, operands = "square", [base]
     python &= not on_arrays
     return mapped(builder, lambda *numbers: calculate(builder, name, numbers, python), operands)
 
@@ -103,6 +106,17 @@ def written_to(builder: Builder, out: Value, result: Value) -> Value:
     target = as_array(builder, out[0] if isinstance(out, tuple) and len(out) == 1 else out)
     assign(builder, target, result, same_kind=True)
     return target
+
+
+def require_plain_out(builder: Builder, out: Value, result: Value) -> None:
+    """Unlike a ufunc, a reduction does not broadcast into `out`, and computes in its dtype."""
+    target, source = as_array(builder, out), as_array(builder, result)
+    wider = target.dtype != source.dtype and np.can_cast(source.dtype, target.dtype)
+    if wider or target.rank != source.rank:
+        raise builder.refuse(
+            f"`out` must be {source.dtype} of rank {source.rank} here",
+            "Pass `dtype`, or assign the result",
+        )
 
 
 for _name in UFUNCS:
@@ -163,8 +177,9 @@ def _astype(builder: Builder, x: Value, dtype: Value, *, copy: Value = _YES) -> 
 
 
 def _scalar_type(dtype: str, builder: Builder, x: Value = _ZERO, /) -> Value:
-    is_text = isinstance(x, Static) and isinstance(x.value, str)
-    return as_dtype(builder, Scalar.of(float(x.value)) if is_text else x, dtype)  # type: ignore[union-attr]
+    if isinstance(x, Array) and x.shape and x.dtype == dtype:
+        return x
+    return as_dtype(builder, parsed(builder, x), dtype)
 
 
 for _name in ARGUMENT_DTYPES:

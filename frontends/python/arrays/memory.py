@@ -41,6 +41,7 @@ from autotune.ir.expr import (
 )
 from autotune.ir.nodes import Assign, If, Loop
 from autotune.ir.polyhedra import points
+from autotune.ir.tree import sums_in_blocks
 
 
 def allocate(builder: Builder, shape: Sequence[Expr], dtype: str, name: str = "") -> Array:
@@ -102,7 +103,7 @@ def copied(builder: Builder, array: Array, name: str = "") -> Array:
 
 def kept(builder: Builder, array: Array, name: str = "") -> Array:
     """The array in a form that a variable can hold: a view stays one."""
-    if array.stored and array.mask is None:
+    if array.stored:
         return array
     copy = copied(builder, array, name)
     if array.twin:
@@ -196,7 +197,7 @@ def assign(builder: Builder, target: Array, value: Value, same_kind: bool = Fals
         raise builder.refuse(
             f"NumPy does not store {source.dtype} into {target.dtype} here", "Convert with astype"
         )
-    if source.shape and source.mask != target.mask:
+    if source.shape and source.selection != target.selection:
         raise builder.refuse(
             "both sides of this assignment must go through the same mask", "Use np.where"
         )
@@ -209,6 +210,8 @@ def assign(builder: Builder, target: Array, value: Value, same_kind: bool = Fals
     target = replace(target, shape=source.shape)
     if not _summed_in_place(builder, target, source):
         fill(builder, *_apart(builder, target, source))
+    # The terms of a sum may have read what has now changed.
+    builder.sums = {}
 
 
 def _summed_in_place(builder: Builder, target: Array, source: Array) -> bool:
@@ -224,6 +227,10 @@ def _summed_in_place(builder: Builder, target: Array, source: Array) -> bool:
     terms: Array | None = builder.sums.get(value)
     plain = target.mask is None and len(target.parts) == 1 and not loads(cell)[1:]
     if terms is None or not plain or len(value.args) != target.rank or value in loads(rest):
+        return False
+    if rest != const(0, value.dtype) and (
+        builder.strict_fp or (not target.shape and sums_in_blocks(cell, builder.path))
+    ):
         return False
     if not all(
         builder.decide(op("eq", *pair)) for pair in zip(target.shape, terms.shape, strict=False)

@@ -66,8 +66,10 @@ def _typed(builder: Builder, array: Array, dtype: str) -> Array:
     return Array(array.shape, converted(builder, array.element, dtype), mask=array.mask)
 
 
-def _operand(builder: Builder, a: Value, axis: Value) -> tuple[Array, list[int]]:
+def _operand(builder: Builder, a: Value, axis: Value, keepdims: Value) -> tuple[Array, list[int]]:
     array = as_array(builder, a, masked=axis == NONE)
+    if array.mask and array.rank > 1 and fixed_flag(builder, keepdims, "`keepdims`"):
+        raise builder.refuse("`keepdims` does not go with this mask", "Leave it out")
     axis = axis if array.shape else NONE
     return array, list(range(array.rank)) if axis == NONE else axis_numbers(
         builder, axis, array.rank
@@ -110,7 +112,7 @@ def _reduce(
     *,
     keepdims: Value = _NO,
 ) -> Value:
-    array, gone = _operand(builder, a, axis)
+    array, gone = _operand(builder, a, axis, keepdims)
     try:
         natural = getattr(np, ufunc).reduce(np.ones(1, array.dtype)).dtype.name
     except TypeError:
@@ -172,7 +174,7 @@ def _inexact(builder: Builder, array: Array, dtype: Value) -> Array:
 def _mean(
     builder: Builder, a: Value, axis: Value = NONE, dtype: Value = NONE, *, keepdims: Value = _NO
 ) -> Value:
-    array, gone = _operand(builder, a, axis)
+    array, gone = _operand(builder, a, axis, keepdims)
     mean = _average(builder, _inexact(builder, array, dtype), gone, _count(builder, array, gone))
     return _shaped(builder, mean, gone, keepdims)
 
@@ -187,7 +189,7 @@ def _spread(
     ddof: Value = _FIRST_AXIS,
     keepdims: Value = _NO,
 ) -> Value:
-    array, gone = _operand(builder, a, axis)
+    array, gone = _operand(builder, a, axis, keepdims)
     array, count = _inexact(builder, array, dtype), _count(builder, array, gone)
     mean = _average(builder, array, gone, count)
     gaps = apply(builder, "subtract", [array, with_unit_axes(mean, gone) if mean.shape else mean])
