@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
-from itertools import combinations, groupby
+from itertools import combinations, groupby, takewhile
 
 from autotune.frontends.c.parsing import Unit
+from autotune.frontends.c.preprocessing import Declaration
 from autotune.frontends.signature import extent_name
+from autotune.ir.dependences import classify
+from autotune.ir.dtypes import INDEX, UNSIGNED
 from autotune.ir.errors import IllegalScheduleError
 from autotune.ir.expr import Const, Expr, Sym, all_of, fold, op
 from autotune.ir.linear import SIZE_LIMIT
-from autotune.ir.nodes import Program
+from autotune.ir.nodes import Loop, Mode, Program
 from autotune.ir.simplify import simplify, substitute
-from autotune.ir.tree import specialise, written_names
+from autotune.ir.tree import specialise, walk_paths, written_names
 from autotune.kernels.c_inputs import rows_used
 from autotune.kernels.c_source import CSource
 from autotune.kernels.source import Call
@@ -33,16 +36,17 @@ def drop_in(source: CSource, call: Call, schedule: Schedule, target: Target) -> 
     numbers = tuple((name, size) for name, size in call.program.sizes if name in source.parameters)
     writers = []
     for label, sizes in (("tuned", numbers), ("general", ())):
-        with suppress(IllegalScheduleError):  # then the schedule needs to know the sizes
+        with suppress(IllegalScheduleError):  # then the schedule needs sizes that C does not give
             program = schedule.apply(
                 replace(call.program, name=f"{source.name}_{label}", sizes=sizes)
             )
             writers.append(_version(source, call, program, target))
-    names = ", ".join(source.parameters)
+    renamed = _renamed(source.unit)
+    parameters = {renamed.get(name, name): p for name, p in source.parameters.items()}
     result = C_TYPES.get(source.function.result.dtype)
     arguments = ", ".join(
         [
-            *(f"(void *){n}" if p.extents else n for n, p in source.parameters.items()),
+            *(f"(void *){n}" if p.extents else n for n, p in parameters.items()),
             "&autotune_result" if result else "0",
         ]
     )
@@ -56,14 +60,14 @@ def drop_in(source: CSource, call: Call, schedule: Schedule, target: Target) -> 
         f"/* Build with {' '.join(flags)} */",
         "#include <stdint.h>\n#include <string.h>",
         translation_unit(writers),
-        *_as_written(source.unit),
-        f"\n{_header(source.unit)} {{",
+        *_as_written(source.unit, renamed),
+        f"\n{_head(source.unit.function, renamed | {source.name: source.name})} {{",
         *[f"  {result} autotune_result;"] * bool(result),
         *(
             f"  if ({w.name(w.program.name)}try({arguments})) return{' autotune_result' * bool(result)};"
             for w in writers
         ),
-        f"  {'return ' * bool(result)}{source.name}_as_written({names});",
+        f"  {'return ' * bool(result)}{source.name}_as_written({', '.join(parameters)});",
         "}",
     ]
     return "\n".join(lines)
@@ -72,41 +76,52 @@ def drop_in(source: CSource, call: Call, schedule: Schedule, target: Target) -> 
 def _version(source: CSource, call: Call, program: Program, target: Target) -> HostWriter:
     # C does not know how long an array is.
     endless = {extent_name(name, 0): SIZE_LIMIT for name in call.lifted.row_shapes}
-
-    def in_c(expr: Expr) -> Expr:
-        return simplify(substitute(expr, {name: Const(n) for name, n in endless.items()}))
+    rows = _rows(call, {extent: Const(n) for extent, n in endless.items()})
+    # A thread's own copy of an array needs a length.
+    copied = {extent_name(name, 0): rows[name] for name in _copied(program) & rows.keys()}
+    if Const(SIZE_LIMIT) in copied.values():
+        raise IllegalScheduleError("only the data says how long a thread's copy must be")
+    lengths = {extent: Const(n) for extent, n in endless.items()} | copied
 
     conditions: list[Expr] = [op("eq", Sym(name), size) for name, size in program.sizes]
     conditions += [*call.lifted.guards, *call.program.assumptions]
-    rows = {name: in_c(count) for name, count in rows_used(call.program).items()}
-    program = specialise(program, endless)
+    conditions += [op("lt", length, SIZE_LIMIT) for length in copied.values()]
+    program = specialise(program, {e: n for e, n in endless.items() if e not in copied})
     writer, body = host_writer(program, target)
     writer.main_function(body)
     declared = [
-        f"{C_TYPES[p.variable.type.dtype]} {'*' * bool(p.extents)}{writer.name(name)}"
+        f"{C_TYPES[INDEX if name in program.symbols else p.variable.type.dtype]} "
+        f"{'*' * bool(p.extents)}{writer.name(name)}"
         for name, p in source.parameters.items()
     ]
     writer.line("")
     with writer.braces(
         f"static int {writer.name(program.name)}try({', '.join([*declared, 'void *result'])})"
     ):
-        writer.line(f"if (!{writer.value(simplify(all_of(map(in_c, conditions))))}) return 0;")
-        ends = {}
-        for name, count in rows.items():
-            known = count if count != Const(SIZE_LIMIT) else Const(1)
-            length = fold("mul", [known, *call.lifted.row_shapes[name]])
-            ends[name] = f"(uintptr_t)({writer.name(name)} + {writer.value(simplify(length))})"
+        for name in (name for name in source.parameters if name in program.symbols):
+            least = 0 if source.parameters[name].variable.type.dtype in UNSIGNED else -SIZE_LIMIT
+            size = writer.name(name)
+            writer.line(f"if ({size} < {least}LL || {size} > {SIZE_LIMIT}LL) return 0;")
+        holds = simplify(substitute(all_of(conditions), lengths))
+        writer.line(f"if (!{writer.value(holds)}) return 0;")
+
+        def begins_below_end(name: str, other: str) -> str:
+            if rows[other] == Const(SIZE_LIMIT):
+                return "1"
+            length = simplify(fold("mul", [rows[other], *call.lifted.row_shapes[other]]))
+            end = f"{writer.name(other)} + {writer.value(length)}"
+            return f"(uintptr_t){writer.name(name)} < (uintptr_t)({end})"
+
         for pair in combinations(rows, 2):
-            if written_names(program.body) & set(pair):
-                starts = [f"(uintptr_t){writer.name(name)}" for name in pair]
-                writer.line(
-                    f"if ({starts[0]} < {ends[pair[1]]} && {starts[1]} < {ends[pair[0]]}) return 0;"
-                )
+            promised = any(source.parameters[name].is_restrict for name in pair)
+            if written_names(program.body) & set(pair) and not promised:
+                overlap = f"{begins_below_end(*pair)} && {begins_below_end(*pair[::-1])}"
+                writer.line(f"if ({overlap}) return 0;")
         arguments = [
             "result" if c.name in program.results else writer.name(c.name)
             for c in passed_containers(program)
         ]
-        arguments += [str(endless.get(name) or writer.name(name)) for name in program.symbols]
+        arguments += [writer.value(lengths.get(name, Sym(name))) for name in program.symbols]
         writer.line(
             f"if ({writer.name(program.name)}body({', '.join([*arguments, '0'])})) abort();"
         )
@@ -114,19 +129,51 @@ def _version(source: CSource, call: Call, program: Program, target: Target) -> H
     return writer
 
 
-def _header(unit: Unit) -> str:
-    words = unit.function.words
-    return " ".join(word for word in words[: words.index("{")] if word not in _NOT_EXPORTED)
+def _rows(call: Call, endless: Mapping[str, Expr]) -> dict[str, Expr]:
+    """How far each array reaches: by its subscripts, else as declared, else without end."""
+    rows = {}
+    for name, used in rows_used(call.program).items():
+        rows[name] = simplify(substitute(used, endless))
+        if rows[name] == Const(SIZE_LIMIT):
+            rows[name] = simplify(call.lifted.declared_rows.get(name, rows[name]))
+    return rows
 
 
-def _as_written(unit: Unit) -> Iterator[str]:
-    """The user's own code, under names that meet nothing else in their program."""
-    private = [d for d in unit.declarations if d.words[0] not in ("typedef", "enum")]
-    renamed = {name: f"{name}_as_written" for declaration in private for name in declaration.names}
-    for declaration in unit.declarations:
-        is_private = any(declaration is other for other in private)
-        prefix = "static " if is_private and "static" not in declaration.words[:3] else ""
+def _copied(program: Program) -> set[str]:
+    """What the threads of a loop each gather their own part of."""
+    return {
+        name
+        for loop, path in walk_paths(program.body)
+        if isinstance(loop, Loop) and loop.mode is Mode.THREADS
+        for name in classify(program, loop, path).accumulators
+    }
+
+
+def _renamed(unit: Unit) -> dict[str, str]:
+    """Names for the user's own code that meet nothing else in their program, or in ours."""
+    own = (declaration for declaration in unit.declarations if not declaration.is_system)
+    return {name: f"{name}_as_written" for declaration in own for name in declaration.names}
+
+
+def _head(declaration: Declaration, renamed: Mapping[str, str]) -> str:
+    words = declaration.words[: declaration.words.index("{")]
+    return " ".join(renamed.get(word, word) for word in words if word not in _NOT_EXPORTED)
+
+
+def _as_written(unit: Unit, renamed: Mapping[str, str]) -> Iterator[str]:
+    """Types and constants, then a prototype of each function, then the functions."""
+
+    def lines(declaration: Declaration) -> Iterator[str]:
+        outer = takewhile(lambda word: word not in ("(", "{", "="), declaration.words)
+        is_local = {"static", "typedef"} & set(outer) or declaration.words[0] == "enum"
+        prefix = "" if is_local else "static "
         for _, tokens in groupby(declaration.tokens, lambda token: token.site):
-            words = (renamed.get(t.text, t.text) for t in tokens if t.text != "extern")
-            yield prefix + " ".join(words)
+            yield prefix + " ".join(
+                renamed.get(t.text, t.text) for t in tokens if t.text != "extern"
+            )
             prefix = ""
+
+    functions = [declaration for declaration in unit.declarations if declaration.is_function]
+    yield from (line for d in unit.declarations if not d.is_function for line in lines(d))
+    yield from (f"static {_head(function, renamed)};" for function in functions)
+    yield from (line for function in functions for line in lines(function))

@@ -56,6 +56,13 @@ def recast(dtype: str, builder: Builder, value: Scalar) -> Scalar:
     )
 
 
+def enumerator(builder: Builder, value: Scalar) -> Scalar:
+    expr, (low, high) = builder.simplify(value.expr), integer_range("int32")
+    if not isinstance(expr, Const) or expr.dtype in FLOATS or not low <= expr.value <= high:
+        raise builder.refuse("an enumerator must be a constant that fits an int", "Use a macro")
+    return Scalar.of(int(expr.value))
+
+
 def convert(source: str, dtype: str, builder: Builder, value: Scalar) -> Scalar:
     expr = value.expr
     if dtype == BOOL:
@@ -117,7 +124,7 @@ def mathematical(name: str, builder: Builder, *values: Scalar) -> Scalar:
         case "round":
             under_half = const(0.5 - 2.0 ** -(25 if itemsize(x.dtype) == 4 else 54), x.dtype)
             result = op("trunc", op("add", x, op("copysign", under_half, x)))
-        case "fma":
+        case "fma" if not builder.strict_fp:
             result = op("add", op("mul", x, more[0]), more[1])
         case "isnan":
             result = op("ne", x, x)

@@ -13,7 +13,7 @@ from pycparser import c_ast
 
 from autotune.frontends.c import arithmetic, pointers
 from autotune.frontends.c.parsing import Node, Unit
-from autotune.frontends.c.scopes import Scopes, Typed, Variable
+from autotune.frontends.c.scopes import AtFileScope, Scopes, Typed, Variable
 from autotune.frontends.c.types import INT, SIZE, VOID, CType, literal, promoted, usual
 from autotune.frontends.python.expressions import Apply
 from autotune.frontends.python.values import Scalar, Value
@@ -111,6 +111,9 @@ class Expressions(Scopes, ABC):
                     return self.constant(*literal(node.type, node.value))
                 except (ValueError, OverflowError):
                     raise self.refuse("this constant is not supported", "Use a number") from None
+            case AtFileScope():
+                with self.file_scope():
+                    return self.value(node.node)
             case c_ast.ID():
                 return self._named(node.name)
             case c_ast.ArrayRef() | c_ast.UnaryOp(op="*"):
@@ -174,15 +177,18 @@ class Expressions(Scopes, ABC):
                 else value,
                 meaning.type,
             )
-        if meaning is None or isinstance(meaning, c_ast.FuncDef | c_ast.Typedef):
+        if meaning is None or isinstance(meaning, c_ast.FuncDef | c_ast.Typedef | CType):
             raise self.refuse(
                 f"`{name}` is no variable of this file", "Declare it, or define it with -D"
             )
         return (
             self.global_variable(meaning)
             if isinstance(meaning, c_ast.Decl)
-            else self.value(meaning)
+            else self.enumerator(AtFileScope(meaning))
         )
+
+    def enumerator(self, node: Node) -> Typed:
+        return Typed(self.apply(arithmetic.enumerator, self.number(node).node), INT)
 
     def _place(self, node: Node) -> tuple[Typed, ast.expr]:
         is_subscript = isinstance(node, c_ast.ArrayRef)

@@ -14,7 +14,7 @@ from autotune.frontends.c import pointers
 from autotune.frontends.c.expressions import read
 from autotune.frontends.c.parsing import Node, Unit
 from autotune.frontends.c.pointers import CBuilder
-from autotune.frontends.c.scopes import Typed, Variable
+from autotune.frontends.c.scopes import Typed, Variable, enumerators
 from autotune.frontends.c.statements import Statements
 from autotune.frontends.c.types import INT, VOID, CType
 from autotune.frontends.python.statements import Frame
@@ -30,6 +30,7 @@ class Parameter:
     name: str
     variable: Variable
     extents: tuple[ast.expr | None, ...]
+    is_restrict: bool = False
 
 
 @dataclass(frozen=True)
@@ -63,7 +64,7 @@ class Translator(Statements):
         self._open: list[str] = []
         self._prologue: list[ast.stmt] = []
         for node in unit.nodes:
-            self.enter_enumerators(node)
+            self.names.update(enumerators(node))
             self.names[node.decl.name if isinstance(node, c_ast.FuncDef) else node.name] = node
         self._file = self.names.maps[0]
 
@@ -71,7 +72,7 @@ class Translator(Statements):
         if name in self._open:
             raise self.refuse("recursion is not supported", "Use a loop")
         node: Node = self._file[name]
-        saved = self.names, self.result, self._prologue
+        saved = self.names, self.result, self._prologue, self.mingled
         # The middle scope takes the file's constant arrays, which each function fills for itself.
         self.names, self._prologue = ChainMap({}, {}, self._file), []
         self._open.append(name)
@@ -81,10 +82,11 @@ class Translator(Statements):
             if result.extents:
                 raise self.refuse("a function cannot return a pointer", "Pass the array in")
             parameters = tuple(p for item in listed if (p := self._parameter(item)))
+            self.mingled = self.mingled_in(node)
             body = self.block(node.body)
         self._open.pop()
         body[:0] = self._prologue
-        self.names, self.result, self._prologue = saved
+        self.names, self.result, self._prologue, self.mingled = saved
         return Function(name, site, parameters, result, body, self.sites)
 
     def _parameter(self, node: Node) -> Parameter | None:
@@ -103,7 +105,8 @@ class Translator(Statements):
             self._prologue += lengths
             if extents and len(self._open) == 1:
                 self.separate.add(variable)
-            return Parameter(node.name, variable, extents)
+            qualifiers = getattr(node.type, "quals", None) or getattr(node.type, "dim_quals", ())
+            return Parameter(node.name, variable, extents, "restrict" in qualifiers)
 
     def global_variable(self, declaration: Node) -> Typed:
         if "const" not in declaration.quals or declaration.init is None:
@@ -111,11 +114,9 @@ class Translator(Statements):
                 f"`{declaration.name}` is a global variable",
                 "Make it const, or pass it as a parameter",
             )
-        inner, self.names = self.names, ChainMap(*self.names.maps[-2:])
-        with self.nested() as statements:
+        with self.file_scope(), self.nested() as statements:
             self.statement(declaration)
         self._prologue += statements
-        self.names = inner
         return self.value(c_ast.ID(declaration.name))
 
     def call(self, name: str, args: Sequence[Node]) -> Typed:

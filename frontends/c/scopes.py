@@ -32,6 +32,28 @@ class Variable:
     type: CType
 
 
+@dataclass(frozen=True)
+class AtFileScope:
+    """An expression from outside the functions, whose names no local variable hides."""
+
+    node: Node
+    coord: None = None
+
+    def children(self) -> tuple[()]:
+        return ()
+
+
+def enumerators(node: Node) -> Iterator[tuple[str, Node]]:
+    """The constants that a declaration defines, each with the syntax of its value."""
+    while node is not None and not isinstance(node, c_ast.Enum):
+        node = getattr(node, "type", None)
+    base, offset = c_ast.Constant("int", "0"), 0
+    for item in node.values.enumerators if node and node.values else ():
+        base, offset = (c_ast.ID(item.name), 0) if item.value else (base, offset)
+        yield item.name, item.value or c_ast.BinaryOp("+", base, c_ast.Constant("int", str(offset)))
+        offset += 1
+
+
 class Scopes:
     def __init__(self, unit: Unit) -> None:
         self.unit = unit
@@ -57,6 +79,12 @@ class Scopes:
         yield
         self.names = self.names.parents
 
+    @contextmanager
+    def file_scope(self) -> Iterator[None]:
+        inner, self.names = self.names, ChainMap(*self.names.maps[-2:])
+        yield
+        self.names = inner
+
     def located(self, node: N) -> N:
         node.lineno, node.col_offset = len(self.sites), 0
         self.sites.append(self.site)
@@ -69,14 +97,6 @@ class Scopes:
     def declare(self, name: str, kind: CType) -> Variable:
         self.names[name] = variable = Variable(self.unique(name), kind)
         return variable
-
-    def enter_enumerators(self, node: Node) -> None:
-        while node is not None and not isinstance(node, c_ast.Enum):
-            node = getattr(node, "type", None)
-        value = c_ast.Constant("int", "0")
-        for item in node.values.enumerators if node and node.values else ():
-            self.names[item.name] = value = item.value or value
-            value = c_ast.BinaryOp("+", value, c_ast.Constant("int", "1"))
 
     def type_of(self, node: Node) -> CType:
         match node:
@@ -94,8 +114,12 @@ class Scopes:
                 return INT
             case c_ast.IdentifierType():
                 named = self.names.get(node.names[0])
+                if isinstance(named, CType):
+                    return named
                 if isinstance(named, c_ast.Typedef):
-                    return self.type_of(named)
+                    with self.file_scope():
+                        kind = self.type_of(named)
+                    return CType(kind.dtype, tuple(e and AtFileScope(e) for e in kind.extents))
                 if dtype := named_dtype(node.names):
                     return CType(dtype)
                 raise self.refuse(

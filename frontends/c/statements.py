@@ -12,13 +12,14 @@ from autotune.frontends.builder import Builder
 from autotune.frontends.c import pointers
 from autotune.frontends.c.expressions import Expressions, read
 from autotune.frontends.c.parsing import Node, Unit
-from autotune.frontends.c.scopes import Typed, Variable
+from autotune.frontends.c.scopes import Typed, Variable, enumerators
 from autotune.frontends.c.types import INT, SIZE, VOID, CType, usual
 from autotune.frontends.python.conversions import index
 from autotune.frontends.python.table import FUNCTIONS
 from autotune.frontends.python.values import Scalar, Sequenced, Value
-from autotune.ir.dtypes import INTEGERS, UNSIGNED, itemsize
-from autotune.ir.expr import op
+from autotune.ir.dtypes import INDEX, INTEGERS, UNSIGNED, integer_range, itemsize
+from autotune.ir.errors import UnsupportedError
+from autotune.ir.expr import ONE, Const, op
 
 _UPWARD = {"<": 0, "<=": 1}
 _DOWNWARD = {">": 0, ">=": -1}
@@ -44,18 +45,31 @@ def _identifiers(node: Node) -> set[str]:
     return {part.name for part in _walk(node) if isinstance(part, c_ast.ID)}
 
 
-def _counting(upward: bool, wraps: bool, builder: Builder, *bounds: Value) -> Value:
-    """A `range`, for a loop whose step must lead towards its end."""
+def _counting(symbol: str, dtypes: set[str], builder: Builder, *bounds: Value) -> Value:
+    """A `range`, for a loop whose step must lead towards its end, and whose counter must get there.
+
+    The `dtypes` are those in which the counter is stored and compared.
+    """
     start, stop, step = (index(builder, bound) for bound in bounds)
+    upward = symbol in _UPWARD
+    # One past the last of all integers is the first.
+    if symbol in ("<=", ">=") and stop == Const(integer_range(INDEX)[not upward]):
+        raise builder.refuse("the loop's condition always holds", "Leave the condition out")
     towards = op("lt", 0, step) if upward else op("lt", step, 0)
     if not builder.decide(towards):
         builder.require(towards, "the loop's step does not lead towards its end")
     items = FUNCTIONS[range](builder, *bounds)
-    if wraps and isinstance(items, Sequenced):
-        last = _after(builder, items)
-        for end in (stop if upward else last.expr, start):
-            if not builder.decide(op("le", 0, end)):
-                builder.require(op("le", 0, end), "the loop's unsigned counter wraps around")
+    if dtypes & {*UNSIGNED}:
+        last = _after(builder, items).expr
+        tests = [
+            op("le", 0, start),
+            op("le", int(symbol == "<="), stop) if upward else op("le", 0, last),
+        ]
+        if upward and "uint32" in dtypes:
+            tests.append(op("le", stop if step == ONE else last, integer_range("uint32")[1]))
+        for test in tests:
+            if not builder.decide(test):
+                builder.require(test, "the loop's unsigned counter wraps around")
     return items
 
 
@@ -73,6 +87,8 @@ class Statements(Expressions):
         self.result = CType(VOID)
         # The arrays that are known to be apart from one another.
         self.separate: set[Variable] = set()
+        # The function's pointers that are given another's address, and those others.
+        self.mingled: set[str] = set()
         # What C does between a `continue` and the next iteration, and Python does not.
         self._continuation: Callable[[], None] = lambda: None
 
@@ -98,7 +114,7 @@ class Statements(Expressions):
                     self.statement(item)
             case c_ast.Typedef():
                 self.enter_enumerators(node)
-                self.names[node.name] = node
+                self.names[node.name] = self.with_fixed_extents(self.type_of(node))
             case c_ast.Decl():
                 self.declaration(node)
             case c_ast.If():
@@ -130,6 +146,11 @@ class Statements(Expressions):
                 pass
             case _:
                 self.effect(node)
+
+    def enter_enumerators(self, node: Node) -> None:
+        for name, syntax in enumerators(node):
+            value = self.enumerator(syntax)
+            self.bind(self.declare(name, INT).name, value.node)
 
     def declaration(self, node: Node) -> None:
         self.enter_enumerators(node)
@@ -262,7 +283,7 @@ class Statements(Expressions):
             self.binary("+", self.converted(self.converted(limit, CType(common)), wide), past),
             self.binary(sign, self.constant(0, wide.dtype), self.converted(stride, wide)),
         )
-        counting = partial(_counting, symbol in _UPWARD, bool({common, kind.dtype} & {*UNSIGNED}))
+        counting = partial(_counting, symbol, {common, kind.dtype})
         items = self.saved(self.apply(counting, *(bound.node for bound in bounds)))
         body = self._body(loop.stmt, lambda: None)
         with self.nested() as afterwards:
@@ -283,6 +304,29 @@ class Statements(Expressions):
                 if getattr(total.left, "name", None) == name:
                     return name, total.op, total.right
         return "", "", None
+
+    def mingled_in(self, function: Node) -> set[str]:
+        parts = list(_walk(function))
+        declared = [part for part in parts if isinstance(part, c_ast.Decl)]
+        pointers = {part.name for part in declared if not self._is_number(part)}
+        given = [(part.name, part.init) for part in declared if part.init]
+        given += [
+            (part.lvalue.name, part.rvalue)
+            for part in parts
+            if isinstance(part, c_ast.Assignment) and isinstance(part.lvalue, c_ast.ID)
+        ]
+        return {
+            name
+            for pointer, source in given
+            if pointer in pointers and not isinstance(source, c_ast.InitList)
+            for name in (pointer, *_identifiers(source))
+        }
+
+    def _is_number(self, declaration: Node) -> bool:
+        try:
+            return self.type_of(declaration).is_number
+        except UnsupportedError:  # such as a type that a block has yet to define
+            return False
 
     def _is_invariant(self, node: Node, body: Node) -> bool:
         """Whether nothing that the body does can change the value of an expression."""
@@ -308,12 +352,15 @@ class Statements(Expressions):
         aliases = [
             part
             for part in _walk(body)
-            if isinstance(part, c_ast.Decl) and part.init and self.type_of(part).extents
+            if isinstance(part, c_ast.Decl) and part.init and not self._is_number(part)
         ]
         written = arrays([*places, *calls, *aliases])
         passed = arrays([part for part in _walk(node) if isinstance(part, c_ast.FuncCall)])
+        stored_through = {name for part in (*places, *calls) for name in _identifiers(part)}
+        read_through = {name for name in _identifiers(node) if self.names.get(name) in read_arrays}
         return (
             not passed
+            and not (stored_through & self.mingled and read_through & self.mingled)
             and written.isdisjoint(read_arrays)
             and written | read_arrays <= self.separate
         )

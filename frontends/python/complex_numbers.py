@@ -130,7 +130,9 @@ def calculate(builder: Builder, name: str, operands: Sequence[Numeric], python: 
     dtype = common_dtype(operands)
     assert dtype in COMPLEX_PARTS
     pairs = [converted(builder, operand, dtype) for operand in operands]
-    weak = python and all(operand.weak for operand in operands)
+    # NumPy's float64 is a Python float too, so a Python complex on its left takes it as one.
+    takes_float = isinstance(operands[0], Complex) and [r.expr.dtype for r in reals] == ["float64"]
+    weak = python and all(operand.weak for operand in (operands[:1] if takes_float else operands))
     if weak and name == "divide":
         builder.require(op("not", _is_zero(pairs[1])), "division by zero")
     result = _OPERATIONS[name](*pairs)

@@ -284,10 +284,10 @@ class HostWriter(StatementWriter):
                 for store in stores:
                     self.line(vector_store(self, store, loop.name, kind))
             return
-        faults = " reduction(max: fault)" if checks_in(loop.body) else ""
         # gcc takes the pragma to speak for inner loops too, and drops the dependences that they carry.
-        if all(self._disappears(inner) for inner in find_all(loop.body, Loop)):
-            self.line(f"#pragma omp simd simdlen({loop.width}){faults}")
+        # It can also lose lanes of a reduction under it, such as that of the checks' fault code.
+        if all(map(self._disappears, find_all(loop.body, Loop))) and not checks_in(loop.body):
+            self.line(f"#pragma omp simd simdlen({loop.width})")
         super().loop(loop)
 
     def _threads(self, loop: Loop) -> None:

@@ -10,8 +10,7 @@ import pytest
 import autotune
 from autotune.kernels.api import prepare
 from autotune.kernels.c_inputs import made_arguments
-from autotune.kernels.drop_in import drop_in
-from autotune.kernels.variants import default_schedule
+from autotune.transformations import LoopTiling, Multithreading, Schedule, Vectorization
 from tests.support import assert_same, module_from, random, text_of
 
 HEADERS = "".join(
@@ -96,8 +95,17 @@ BODIES = [
     "int t[n]; n = m = 2; return sizeof t / sizeof t[0] + sizeof A[0];",
     "for (size_t i = n; i-- > 0;) x[i] += i; for (size_t j = m - 1; j < m; j--) k[j] = j; size_t u = m; while (u--) ; return u;",
     "double *t = malloc(8 * n); if (!t || t == NULL) return 1; t[0] = 2; return t[0];",
+    "int W = 2, H = 2; vec v; return area(W, H) + 100 * sizeof v + 10000 * AFTER;",
+    "typedef double row[n]; n = 2; row t; return sizeof t;",
+    "typedef float T; typedef T V; { typedef double T; V v = 0.1; return v; }",
+    "enum { K = sizeof(double), F = 1u << 2, G }; int c = K; { int K = 1; return (n - 20) / c + -F + G * K; }",
+    "int c = 0; k[0] = 9; for (int i = 0; i < k[0]; i++) { int32_t *p; p = k; p[0] = 2; c++; } return c;",
+    "int c = 0; int32_t t[2] = {10, 0}; k = t; for (int i = 0; i < k[0]; i++) { t[0]--; c++; } return c;",
 ]
 HELPERS = """
+enum { W = 4, H = 3, SIZE = W * H, AFTER };
+typedef double vec[W];
+static int area(int W, int H) { return W * H + SIZE; }
 static const float TAPS[] = {0.25f, 0.5f, 0.25f};
 static inline double clamp(double v) { if (v < 0) return 0; return v; }
 void scale(int n, double *v, double by) { for (int i = 0; i < n; i++) v[i] *= by; }
@@ -118,6 +126,11 @@ def test_it_means_what_it_means_in_c(body, tmp_path):
         ("x[-1] = 0;", "index out of range"),
         ("for (int i = 0; i <= m; i++) A[0][i] = 0;", "index out of range"),
         ("for (size_t i = n; i >= 0; i--) x[0] = 0;", "unsigned counter wraps"),
+        ("size_t z = 0; for (size_t i = 0; i <= z - 1; i++) if (k[i]) break;", "counter wraps"),
+        ("for (unsigned i = 0; i < -1u; i += 1u << 30) if (++k[0] > 6) break;", "counter wraps"),
+        ("for (unsigned i = -6; i <= -1u; i++) if (++k[0] > 9) break;", "counter wraps"),
+        ("for (long i = 0; i <= INT64_MAX; i++) if (k[i]) break;", "condition always holds"),
+        ("enum { TOP = 0x80000000u }; x[0] = TOP;", "fits an int"),
         ("int u; x[0] = u;", "`u` has no value"),
         ("goto end; end: ;", "`goto` and `switch`"),
         ('printf("%d", n);', "`printf` cannot be called"),
@@ -221,25 +234,19 @@ def test_every_spelling_of_matmul_reaches_the_same_space(tmp_path):
         assert all(outline == outlines[0] for outline in outlines)
 
 
-@pytest.mark.parametrize("body", [BODIES[9], BODIES[11], BODIES[18]])
-def test_the_drop_in_file_replaces_the_original(body, tmp_path):
-    path = saved(tmp_path, f"{HEADERS}{HELPERS}{SIGNATURE} {{\n{body}\nreturn 1; }}")
-    kernel = autotune.load_c(path, "f")
-    _, call = prepare(kernel, arguments())
-    target = call.target("cpu")
-    text = drop_in(kernel.definition, call, default_schedule(call.program, target), target)
-    ours = by_the_compiler(saved(tmp_path, text, "tuned.c"), kernel, "-fopenmp")
-    for n, m in ((5, 7), (4, 6), (0, 7)):
-        assert_alike(ours, by_the_compiler(path, kernel), (n, m, *arguments()[2:]))
+def test_fma_rounds_once_when_strict(tmp_path):
+    source = "double f(double a, double b) { double p = a * b; return fma(a, b, -p); }"
+    path = saved(tmp_path, HEADERS + source)
+    kernel = autotune.load_c(path, target="cpu", strict_fp=True)
+    assert kernel(0.1, 0.7) == by_the_compiler(path, kernel)(0.1, 0.7) != 0
 
 
-def test_the_drop_in_file_keeps_the_meaning_of_overlapping_arrays(tmp_path):
-    path = saved(tmp_path, MATMUL)
-    kernel = autotune.load_c(path)
-    _, call = prepare(kernel, made_arguments(kernel.definition, dict.fromkeys("nmp", 40)))
-    target = call.target("cpu")
-    text = drop_in(kernel.definition, call, default_schedule(call.program, target), target)
-    ours = by_the_compiler(saved(tmp_path, text, "tuned.c"), kernel, "-fopenmp")
-    A, B = random(40, 40), random(40, 40, seed=1) / 40
-    for args in [(A * 0, A, B), (A, A, B)]:
-        assert_alike(ours, by_the_compiler(path, kernel), (40, 40, 40, *args))
+def test_checks_in_a_vector_loop_report_no_fault_of_their_own(tmp_path):
+    source = """void f(size_t z, double *x, double *y) {
+      for (size_t i = 0; i < z; i++) for (size_t j = 0; j < z; j++)
+        y[i * z + j] = i - 1 < z && j - 1 < z ? x[(i - 1) * z + j - 1] : (double)(j - i); }"""
+    path, args = saved(tmp_path, HEADERS + source), (33, random(33 * 33), np.zeros(33 * 33))
+    kernel = autotune.load_c(path, target="cpu")
+    steps = LoopTiling(("j",), (4096,)), Vectorization("j.i", 16), Multithreading("j.o", 0)
+    built = autotune.build(kernel, args, target="cpu", schedule=Schedule(steps))
+    assert_alike(built, by_the_compiler(path, kernel), args)

@@ -12,7 +12,7 @@ import numpy as np
 from autotune.frontends.builder import Builder
 from autotune.frontends.python.arrays.elementwise import apply
 from autotune.frontends.python.arrays.memory import as_array, result_of, reusable
-from autotune.frontends.python.arrays.reductions import folded
+from autotune.frontends.python.arrays.reductions import folded, long_sum
 from autotune.frontends.python.arrays.shapes import (
     axis_numbers,
     common_shape,
@@ -70,6 +70,8 @@ def contracted(
     summed = range(len(kept), len(order))
     if len(terms) == 1 and not summed:
         return replace(products, twin=terms[0][0].detached(may_share=True).twin)
+    if summed and not kept:
+        return long_sum(builder, products, summed)
     return folded(builder, "add", products, summed) if summed else products
 
 

@@ -90,7 +90,7 @@ def _shaped(builder: Builder, result: Value, gone: Sequence[int], keepdims: Valu
     return result_of(with_unit_axes(array, gone) if keeps else array)
 
 
-def _sum(builder: Builder, terms: Array, gone: Sequence[int]) -> Array:
+def long_sum(builder: Builder, terms: Array, gone: Sequence[int]) -> Array:
     wider = {"float32": "float64", "complex64": "complex128"}.get(terms.dtype)
     if wider:
         length = count_of(builder, [limit(builder, terms.shape[axis]) for axis in gone])
@@ -122,7 +122,9 @@ def _reduce(
     if ufunc in ("minimum", "maximum"):
         _require_elements(builder, array, gone)
     terms = _typed(builder, array, dtype_named(builder, dtype, natural))
-    total = _sum(builder, terms, gone) if ufunc == "add" else folded(builder, ufunc, terms, gone)
+    total = (
+        long_sum(builder, terms, gone) if ufunc == "add" else folded(builder, ufunc, terms, gone)
+    )
     return _shaped(builder, total, gone, keepdims)
 
 
@@ -161,7 +163,7 @@ def _count_nonzero(
 
 
 def _average(builder: Builder, terms: Array, gone: Sequence[int], count: Value) -> Array:
-    total = _sum(builder, terms, gone)
+    total = long_sum(builder, terms, gone)
     return _typed(builder, as_array(builder, apply(builder, "divide", [total, count])), terms.dtype)
 
 
