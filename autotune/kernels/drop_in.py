@@ -10,15 +10,14 @@ from itertools import combinations, groupby, takewhile
 from autotune.frontends.c.parsing import Unit
 from autotune.frontends.c.preprocessing import Declaration
 from autotune.frontends.signature import extent_name
-from autotune.ir.dependences import classify
 from autotune.ir.dtypes import INDEX, UNSIGNED
 from autotune.ir.errors import IllegalScheduleError
-from autotune.ir.expr import Const, Expr, Sym, all_of, fold, op
+from autotune.ir.expr import FALSE, Expr, Sym, all_of, fold, op
 from autotune.ir.linear import SIZE_LIMIT
-from autotune.ir.nodes import Loop, Mode, Program
+from autotune.ir.nodes import Program
 from autotune.ir.simplify import simplify, substitute
-from autotune.ir.tree import specialise, walk_paths, written_names
-from autotune.kernels.c_inputs import rows_used
+from autotune.ir.tree import specialise, written_names
+from autotune.kernels.c_lengths import ENDLESS, Lengths
 from autotune.kernels.c_source import CSource
 from autotune.kernels.source import Call
 from autotune.targets.artifact import host_writer
@@ -74,19 +73,15 @@ def drop_in(source: CSource, call: Call, schedule: Schedule, target: Target) -> 
 
 
 def _version(source: CSource, call: Call, program: Program, target: Target) -> HostWriter:
-    # C does not know how long an array is.
-    endless = {extent_name(name, 0): SIZE_LIMIT for name in call.lifted.row_shapes}
-    rows = _rows(call, {extent: Const(n) for extent, n in endless.items()})
-    # A thread's own copy of an array needs a length.
-    copied = {extent_name(name, 0): rows[name] for name in _copied(program) & rows.keys()}
-    if Const(SIZE_LIMIT) in copied.values():
-        raise IllegalScheduleError("only the data says how long a thread's copy must be")
-    lengths = {extent: Const(n) for extent, n in endless.items()} | copied
-
+    known = Lengths(call, program)
+    rows = known.rows
+    lengths = known.endless | {extent_name(name, 0): rows[name] for name in known.copied}
     conditions: list[Expr] = [op("eq", Sym(name), size) for name, size in program.sizes]
-    conditions += [*call.lifted.guards, *call.program.assumptions]
-    conditions += [op("lt", length, SIZE_LIMIT) for length in copied.values()]
-    program = specialise(program, {e: n for e, n in endless.items() if e not in copied})
+    conditions += [*call.lifted.guards, *call.program.assumptions, *known.conditions()]
+    holds = simplify(substitute(all_of(conditions), lengths))
+    if holds == FALSE:
+        raise IllegalScheduleError("it touches cells that the caller may not have")
+    program = specialise(program, {e: SIZE_LIMIT for e, n in lengths.items() if n == ENDLESS})
     writer, body = host_writer(program, target)
     writer.main_function(body)
     declared = [
@@ -102,11 +97,10 @@ def _version(source: CSource, call: Call, program: Program, target: Target) -> H
             least = 0 if source.parameters[name].variable.type.dtype in UNSIGNED else -SIZE_LIMIT
             size = writer.name(name)
             writer.line(f"if ({size} < {least}LL || {size} > {SIZE_LIMIT}LL) return 0;")
-        holds = simplify(substitute(all_of(conditions), lengths))
         writer.line(f"if (!{writer.value(holds)}) return 0;")
 
         def begins_below_end(name: str, other: str) -> str:
-            if rows[other] == Const(SIZE_LIMIT):
+            if rows[other] == ENDLESS:
                 return "1"
             length = simplify(fold("mul", [rows[other], *call.lifted.row_shapes[other]]))
             end = f"{writer.name(other)} + {writer.value(length)}"
@@ -127,26 +121,6 @@ def _version(source: CSource, call: Call, program: Program, target: Target) -> H
         )
         writer.line("return 1;")
     return writer
-
-
-def _rows(call: Call, endless: Mapping[str, Expr]) -> dict[str, Expr]:
-    """How far each array reaches: by its subscripts, else as declared, else without end."""
-    rows = {}
-    for name, used in rows_used(call.program).items():
-        rows[name] = simplify(substitute(used, endless))
-        if rows[name] == Const(SIZE_LIMIT):
-            rows[name] = simplify(call.lifted.declared_rows.get(name, rows[name]))
-    return rows
-
-
-def _copied(program: Program) -> set[str]:
-    """What the threads of a loop each gather their own part of."""
-    return {
-        name
-        for loop, path in walk_paths(program.body)
-        if isinstance(loop, Loop) and loop.mode is Mode.THREADS
-        for name in classify(program, loop, path).accumulators
-    }
 
 
 def _renamed(unit: Unit) -> dict[str, str]:

@@ -56,13 +56,6 @@ def recast(dtype: str, builder: Builder, value: Scalar) -> Scalar:
     )
 
 
-def enumerator(builder: Builder, value: Scalar) -> Scalar:
-    expr, (low, high) = builder.simplify(value.expr), integer_range("int32")
-    if not isinstance(expr, Const) or expr.dtype in FLOATS or not low <= expr.value <= high:
-        raise builder.refuse("an enumerator must be a constant that fits an int", "Use a macro")
-    return Scalar.of(int(expr.value))
-
-
 def convert(source: str, dtype: str, builder: Builder, value: Scalar) -> Scalar:
     expr = value.expr
     if dtype == BOOL:

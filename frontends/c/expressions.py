@@ -17,7 +17,7 @@ from autotune.frontends.c.scopes import AtFileScope, Scopes, Typed, Variable
 from autotune.frontends.c.types import INT, SIZE, VOID, CType, literal, promoted, usual
 from autotune.frontends.python.expressions import Apply
 from autotune.frontends.python.values import Scalar, Value
-from autotune.ir.dtypes import BOOL, FLOATS, INDEX, Number, itemsize
+from autotune.ir.dtypes import BOOL, FLOATS, INDEX, Number, integer_range, itemsize
 from autotune.ir.expr import const
 
 _MIRRORED = {">": "<", ">=": "<="}
@@ -38,6 +38,10 @@ class Expressions(Scopes, ABC):
     @abstractmethod
     def call(self, name: str, args: Sequence[Node]) -> Typed:
         """A call of anything but a mathematical function."""
+
+    @abstractmethod
+    def fixed_integer(self, node: ast.expr) -> int:
+        """The value of a constant expression."""
 
     @abstractmethod
     def global_variable(self, declaration: Node) -> Typed: ...
@@ -169,6 +173,8 @@ class Expressions(Scopes, ABC):
 
     def _named(self, name: str) -> Typed:
         meaning = self.names.get(name)
+        if isinstance(meaning, Typed):
+            return meaning
         if isinstance(meaning, Variable):
             value = self.located(read(meaning.name))
             return Typed(
@@ -188,7 +194,10 @@ class Expressions(Scopes, ABC):
         )
 
     def enumerator(self, node: Node) -> Typed:
-        return Typed(self.apply(arithmetic.enumerator, self.number(node).node), INT)
+        """An int, unless it is too large for one."""
+        value = self.number(node)
+        number, (low, high) = self.fixed_integer(value.node), integer_range(INT.dtype)
+        return self.constant(number, INT.dtype if low <= number <= high else value.type.dtype)
 
     def _place(self, node: Node) -> tuple[Typed, ast.expr]:
         is_subscript = isinstance(node, c_ast.ArrayRef)

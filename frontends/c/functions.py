@@ -17,6 +17,7 @@ from autotune.frontends.c.pointers import CBuilder
 from autotune.frontends.c.scopes import Typed, Variable, enumerators
 from autotune.frontends.c.statements import Statements
 from autotune.frontends.c.types import INT, VOID, CType
+from autotune.frontends.python.conversions import fixed_integer
 from autotune.frontends.python.statements import Frame
 from autotune.frontends.python.table import FUNCTIONS
 from autotune.frontends.python.values import NONE, Value
@@ -107,6 +108,11 @@ class Translator(Statements):
                 self.separate.add(variable)
             qualifiers = getattr(node.type, "quals", None) or getattr(node.type, "dim_quals", ())
             return Parameter(node.name, variable, extents, "restrict" in qualifiers)
+
+    def fixed_integer(self, node: ast.expr) -> int:
+        builder = CBuilder(self.site, {}, {}, strict_fp=False)
+        frame = CFrame(Function("", self.site, (), INT, [], self.sites), builder)
+        return fixed_integer(builder, frame.value(node), "an enumerator")
 
     def global_variable(self, declaration: Node) -> Typed:
         if "const" not in declaration.quals or declaration.init is None:

@@ -149,8 +149,7 @@ class Statements(Expressions):
 
     def enter_enumerators(self, node: Node) -> None:
         for name, syntax in enumerators(node):
-            value = self.enumerator(syntax)
-            self.bind(self.declare(name, INT).name, value.node)
+            self.names[name] = self.enumerator(syntax)
 
     def declaration(self, node: Node) -> None:
         self.enter_enumerators(node)

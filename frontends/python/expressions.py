@@ -347,7 +347,7 @@ class Expressions(ABC):
                     f"this form of the call is not supported ({error})", "Use its plain form"
                 ) from None
             result = handler(self.builder, *args, **named)
-            if out != NONE and not isinstance(function, np.ufunc):
+            if out != NONE and key in elementwise.ACCUMULATING:
                 elementwise.require_plain_out(self.builder, out, result)
             return elementwise.written_to(self.builder, out, result)
         helper = DEFINITIONS.get(key) or getattr(function, "python_function", function)

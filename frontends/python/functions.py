@@ -124,6 +124,7 @@ def _sum(builder: Builder, iterable: Value, /, start: Value = ZERO_VALUE) -> Val
 
 
 def _extreme(name: str, builder: Builder, first: Value, *rest: Value) -> Scalar:
+    first = opened(builder, first)
     items = first if isinstance(first, tuple) and first and not rest else (first, *rest)
     exprs, kinds = united(builder, *(scalar(builder, item) for item in items))
     return Scalar(builder.simplify(fold(name, exprs)), kinds)

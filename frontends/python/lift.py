@@ -65,7 +65,7 @@ class PythonFrame(Frame):
 
 
 def _defaults(function: FunctionType) -> tuple[object, ...]:
-    return function.__defaults__, *(function.__kwdefaults__ or {}).values()
+    return function.__defaults__, *(function.__kwdefaults__ or {}).items()
 
 
 def lift(

@@ -101,6 +101,7 @@ BODIES = [
     "enum { K = sizeof(double), F = 1u << 2, G }; int c = K; { int K = 1; return (n - 20) / c + -F + G * K; }",
     "int c = 0; k[0] = 9; for (int i = 0; i < k[0]; i++) { int32_t *p; p = k; p[0] = 2; c++; } return c;",
     "int c = 0; int32_t t[2] = {10, 0}; k = t; for (int i = 0; i < k[0]; i++) { t[0]--; c++; } return c;",
+    "enum { TOP = 1u << 31, LOW = 2 }; for (int i = 0; i < 35; i++) k[i] = (k[i] & TOP) != 0; return TOP / LOW;",
 ]
 HELPERS = """
 enum { W = 4, H = 3, SIZE = W * H, AFTER };
@@ -130,7 +131,6 @@ def test_it_means_what_it_means_in_c(body, tmp_path):
         ("for (unsigned i = 0; i < -1u; i += 1u << 30) if (++k[0] > 6) break;", "counter wraps"),
         ("for (unsigned i = -6; i <= -1u; i++) if (++k[0] > 9) break;", "counter wraps"),
         ("for (long i = 0; i <= INT64_MAX; i++) if (k[i]) break;", "condition always holds"),
-        ("enum { TOP = 0x80000000u }; x[0] = TOP;", "fits an int"),
         ("int u; x[0] = u;", "`u` has no value"),
         ("goto end; end: ;", "`goto` and `switch`"),
         ('printf("%d", n);', "`printf` cannot be called"),

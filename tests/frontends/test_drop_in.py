@@ -82,6 +82,29 @@ def test_threads_gather_into_an_array_of_known_length(declared, subscript, threa
     assert_alike(ours, theirs, args)
 
 
+@pytest.mark.parametrize(
+    "body",
+    [
+        "for (int i = 0; i < n; i++) for (int j = 0; j < 64; j++) if (j == k[i]) y[j] += 1;",
+        "for (int i = 0; i < n; i++) { y[0] += 1; if (k[i] > 100) y[20] += 1; }",
+    ],
+)
+def test_it_touches_no_cell_that_the_caller_may_lack(body, tmp_path):
+    source, k = f"void f(int n, const int *k, double *y) {{ {body} }}", np.arange(5000) % 8
+    args = 5000, k.astype("int32"), np.zeros(64)
+    kernel = autotune.load_c(saved(tmp_path, source))
+    for number, schedule in enumerate(autotune.sample(kernel, args, target="cpu", count=4, seed=0)):
+        (folder := tmp_path / str(number)).mkdir()
+        ours, theirs, _ = both(folder, source, args, *schedule.steps)
+        # Adding zero to a signalling NaN changes its bits.
+        found = np.full(64, 0x7FF0000000000001).view("float64")
+        found[:8] = 0
+        expected = found.copy()
+        ours(*args[:2], found)
+        theirs(*args[:2], expected)
+        assert found.tobytes() == expected.tobytes()
+
+
 def test_an_unsigned_argument_past_the_sizes(tmp_path):
     source = "double f(uint64_t n, double *y) { y[0] = n; y[1] = n > 5; return n % 10; }"
     ours, theirs, _ = both(tmp_path, source, (9, np.zeros(2)))

@@ -26,6 +26,7 @@ from autotune.frontends.python.conversions import (
     dtype_named,
     fixed_flag,
     fixed_integer,
+    numeric,
     scalar,
 )
 from autotune.frontends.python.table import handles
@@ -87,21 +88,31 @@ def _full_like(builder: Builder, a: Value, fill_value: Value, dtype: Value = NON
 
 @handles(method="fill")
 def _fill(builder: Builder, a: Value, value: Value) -> Value:
-    assign(builder, as_array(builder, a), value)
+    assign(builder, as_array(builder, a), numeric(builder, value))
     return NONE
 
 
 @handles(np.copyto)
 def _copyto(builder: Builder, dst: Value, src: Value) -> Value:
-    assign(builder, as_array(builder, dst), src, same_kind=isinstance(src, Array))
+    target = as_array(builder, dst)
+    adapts = isinstance(src, Scalar) and src.weak and src.expr.dtype not in FLOATS
+    assign(builder, target, src, same_kind=not adapts)
     return NONE
 
 
 @handles(np.array, np.copy)
 def _array(builder: Builder, object: Value, dtype: Value = NONE) -> Array:
     array = as_array(builder, object, masked=True)
-    parts = converted(builder, array.element, dtype_named(builder, dtype, array.dtype))
+    # Python's integers must fit, where NumPy's wrap.
+    element = Scalar.typed(array.parts[0], weak=True) if _is_python(object) else array.element
+    parts = converted(builder, element, dtype_named(builder, dtype, array.dtype))
     return Array(array.shape, parts, mask=array.mask)
+
+
+def _is_python(value: Value) -> bool:
+    if isinstance(value, tuple):
+        return all(map(_is_python, value))
+    return isinstance(value, Scalar) and value.weak
 
 
 @handles(method="copy")
@@ -169,8 +180,8 @@ def _arange(
         raise builder.refuse(
             "`arange` of floats needs constants", "Use linspace, or scale integers"
         )
-    if dtype_named(builder, dtype) not in FLOATS:
-        raise builder.refuse("`arange` of floats gives floats here", "Convert with astype")
+    if np.dtype(dtype_named(builder, dtype)).kind not in "fc" and (known[0] % 1 or known[2] % 1):
+        raise builder.refuse("`arange` of fractions gives floats here", "Convert with astype")
     length = Const(max(math.ceil((known[1] - known[0]) / known[2]), 0))
     gap = Scalar.of(float(known[0] + known[2]) - known[0])
     values = as_array(builder, apply(builder, "multiply", [Array((length,), (axes(1)[0],)), gap]))
@@ -237,7 +248,7 @@ def _concatenate(builder: Builder, arrays: Value, axis: Value = _ZERO) -> Array:
 @handles(np.stack)
 def _stack(builder: Builder, arrays: Value, axis: Value = _ZERO) -> Array:
     pieces = _pieces(builder, arrays)
-    place = axis_numbers(builder, axis, pieces[0].rank + 1)[:1]
+    place = axis_numbers(builder, scalar(builder, axis), pieces[0].rank + 1)
     return _joined(builder, [with_unit_axes(piece, place) for piece in pieces], place[0])
 
 

@@ -62,6 +62,7 @@ def _cholesky(a: Any) -> Any:
 
 @defines(np.histogram)
 def _histogram(a: Any, bins: Any = 10, *, weights: Any = None) -> Any:
+    assert weights is None or weights.shape == a.shape
     low, high = np.min(a) * 1.0, np.max(a) * 1.0
     assert np.isfinite(low) and np.isfinite(high) and bins > 0
     if low == high:
@@ -80,5 +81,5 @@ def _histogram(a: Any, bins: Any = 10, *, weights: Any = None) -> Any:
 @defines(np.allclose)
 def _allclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8) -> Any:
     return bool(
-        np.all((np.abs(a * 1.0 - b) <= atol + rtol * np.abs(b)) & np.isfinite(b) | (a == b))
+        np.all((np.abs(a * 1.0 - b) <= atol + rtol * np.abs(b * 1.0)) & np.isfinite(b) | (a == b))
     )

@@ -50,6 +50,11 @@ from autotune.ir.expr import Const, const, op
 _ZERO, _YES = Scalar.of(0), Scalar.of(True)
 # NumPy's `**` takes these short cuts for arrays of floats.
 _POWERS = {0.5: "sqrt", -1: "reciprocal", 1: "positive"}
+# These compute in the dtype of their `out`.
+ACCUMULATING = {
+    *(np.sum, np.prod, np.mean, np.var, np.std, np.cumsum, np.cumprod, np.einsum),
+    *(np.ufunc.reduce, np.ufunc.accumulate),
+}
 
 
 def mapped(builder: Builder, function: Callable[..., Numeric], operands: Sequence[Value]) -> Value:
@@ -63,7 +68,10 @@ def mapped(builder: Builder, function: Callable[..., Numeric], operands: Sequenc
     if not arrays:
         return function(*given)
     if len({array.selection for array in arrays}) > 1:
-        raise builder.refuse("these operands do not go through the same mask", "Use np.where")
+        raise builder.refuse(
+            "these operands do not go through the same mask",
+            "Apply it to both right here, or use np.where",
+        )
     shape = common_shape(builder, [array.shape for array in arrays])
 
     def element(operand: Numeric | Array) -> Numeric:
@@ -115,7 +123,7 @@ def require_plain_out(builder: Builder, out: Value, result: Value) -> None:
     if wider or target.rank != source.rank:
         raise builder.refuse(
             f"`out` must be {source.dtype} of rank {source.rank} here",
-            "Pass `dtype`, or assign the result",
+            "Convert the operand first, or assign the result",
         )
 
 

@@ -199,7 +199,8 @@ def assign(builder: Builder, target: Array, value: Value, same_kind: bool = Fals
         )
     if source.shape and source.selection != target.selection:
         raise builder.refuse(
-            "both sides of this assignment must go through the same mask", "Use np.where"
+            "both sides of this assignment must go through the same mask",
+            "Apply it to both right here, or use np.where",
         )
     if isinstance(value, Scalar) and target.dtype not in COMPLEX_PARTS and not same_kind:
         assert isinstance(number, Scalar)

@@ -160,10 +160,16 @@ def _einsum(builder: Builder, subscripts: Value, *operands: Value, optimize: Val
         before, ellipsis, after = letters.partition("...")
         return [*before, *_labels(".", dots if ellipsis else 0), *after]
 
+    dtype = np.result_type(*(array.dtype for array in arrays)).name
+    if len(arrays) > 2 and arrays[0].dtype != dtype:
+        arrays[0] = Array(arrays[0].shape, converted(builder, arrays[0].element, dtype))
     terms: list[Term] = [
         (array, spelled(letters, array.rank - len(letters) + 3))
         for array, letters in zip(arrays, inputs.split(","), strict=True)
     ]
+    for array, labels in terms:
+        for label, extent in zip(labels, array.shape, strict=True):
+            matched(builder, array.shape[labels.index(label)], extent)
     counts = Counter(label for _, labels in terms for label in labels)
     if not arrow:
         output = "..." + "".join(sorted(x for x in counts if counts[x] == 1 and x.isalpha()))

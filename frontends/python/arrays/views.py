@@ -167,15 +167,20 @@ def _expand_dims(builder: Builder, a: Value, axis: Value) -> Array:
 @handles(np.squeeze, method="squeeze")
 def _squeeze(builder: Builder, a: Value, axis: Value = NONE) -> Array:
     array = as_array(builder, a)
-    units = [n for n, extent in enumerate(array.shape) if builder.decide(op("eq", extent, 1))]
+    verdicts = [builder.decide(op("eq", extent, 1)) for extent in array.shape]
+    if axis == NONE and None in verdicts:
+        raise builder.refuse("the length of an axis varies, and may be 1", "Give the `axis`")
+    units = [n for n, is_unit in enumerate(verdicts) if is_unit]
     dropped = units if axis == NONE else axis_numbers(builder, axis, array.rank)
     return reshaped(builder, array, [e for n, e in enumerate(array.shape) if n not in dropped])
 
 
 @handles(np.broadcast_to)
 def _broadcast_to(builder: Builder, array: Value, shape: Value) -> Array:
-    wide = fitted(builder, as_array(builder, array), shape_from(builder, shape))
-    return wide.detached(may_share=True)
+    narrow, extents = as_array(builder, array), shape_from(builder, shape)
+    if narrow.rank > len(extents):
+        raise builder.refuse("broadcasting cannot drop an axis", "Subscript it away")
+    return fitted(builder, narrow, extents).detached(may_share=True)
 
 
 @handles(np.diagonal, method="diagonal")
