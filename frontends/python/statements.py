@@ -39,10 +39,9 @@ class Frame(Edges):
         self.borrowed |= {container.name for container in self.outside.arguments}
         body, items = structured(source)
         self.block(body, set(items or [RESULT]))
-        results = tuple(self.variables.get(name, NONE) for name in items or [RESULT])
-        for name in items or [RESULT]:
-            self.require_assigned(name)
-        results = tuple(Scalar(v.expr, v.kinds) if isinstance(v, Scalar) else v for v in results)
+        results = tuple(
+            self.variable(name) if name in self.variables else NONE for name in items or [RESULT]
+        )
         return results[0] if items is None else results
 
     def block(self, body: Sequence[ast.stmt], live: set[str]) -> None:
@@ -102,11 +101,8 @@ class Frame(Edges):
                 assert isinstance(view, Array)
                 memory.assign(self.builder, view, value)
             case ast.Tuple(names) | ast.List(names):
-                value = (
-                    self.held("item", opened(self.builder, value))
-                    if isinstance(value, Once)
-                    else value
-                )
+                if isinstance(value, Once):
+                    value = self.held("item", opened(self.builder, value))
                 if isinstance(value, Array) and value.shape:
                     value = self.unpacked(value, len(names))
                 if not isinstance(value, tuple) or len(value) != len(names):

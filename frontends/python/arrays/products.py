@@ -10,7 +10,7 @@ from functools import reduce
 import numpy as np
 
 from autotune.frontends.builder import Builder
-from autotune.frontends.python.arrays.elementwise import apply
+from autotune.frontends.python.arrays.elementwise import apply, as_dtype
 from autotune.frontends.python.arrays.memory import as_array, result_of, reusable
 from autotune.frontends.python.arrays.reductions import folded, long_sum
 from autotune.frontends.python.arrays.shapes import (
@@ -162,7 +162,7 @@ def _einsum(builder: Builder, subscripts: Value, *operands: Value, optimize: Val
 
     dtype = np.result_type(*(array.dtype for array in arrays)).name
     if len(arrays) > 2 and arrays[0].dtype != dtype:
-        arrays[0] = Array(arrays[0].shape, converted(builder, arrays[0].element, dtype))
+        arrays[0] = as_array(builder, as_dtype(builder, arrays[0], dtype))
     terms: list[Term] = [
         (array, spelled(letters, array.rank - len(letters) + 3))
         for array, letters in zip(arrays, inputs.split(","), strict=True)
