@@ -70,6 +70,8 @@ __all__ = [
 
 
 def __getattr__(name: str) -> Any:
+    if name == "testing":
+        return import_module("autotune.testing")
     for module, names in _LATE.items():
         if name in names:
             return getattr(import_module(f"autotune.{module}"), name)

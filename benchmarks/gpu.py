@@ -20,7 +20,9 @@ from autotune.ir.dependences import Kind
 from autotune.kernels.api import prepare
 from autotune.search_spaces.choosers import FixedChooser
 from autotune.search_spaces.draft import Draft, outermost_loops
-from autotune.targets.cupy_device import CupyDevice, cupy_module
+from autotune.targets.cupy_device import cupy_module
+from autotune.targets.gpu.libraries import default_place
+from autotune.targets.gpu.timing import Stopwatch
 from autotune.targets.machine import find_target
 from autotune.transformations import (
     GpuOffload,
@@ -104,7 +106,7 @@ def row(machine, case, sizes, rounds):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seconds", type=float, default=22, help="of tuning for each kernel")
+    parser.add_argument("--seconds", type=float, default=15, help="of tuning for each kernel")
     parser.add_argument("kernels", nargs="*", help="all of them by default")
     options = parser.parse_args()
     os.environ["CUPY_TF32"] = "0"
@@ -125,9 +127,8 @@ def main():
             )
             return result.best.schedule, len(result.trials)
 
-        machine = Machine(
-            cupy_module(), autotune.build, CupyDevice(None, target.gpu.l2_bytes).time, tune
-        )
+        stopwatch = Stopwatch(default_place(target), runs_ahead=True)
+        machine = Machine(cupy_module(), autotune.build, stopwatch.time, tune)
         print(f"{target.device}, float32, arrays on the device, cold L2\n\n{HEADER}")
         for case in CASES:
             if case.name in options.kernels or not options.kernels:

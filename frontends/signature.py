@@ -58,6 +58,12 @@ class Returned(NamedTuple):
 ReturnShape: TypeAlias = Returned | Fixed | tuple["ReturnShape", ...]
 
 
+def returned_items(shape: ReturnShape) -> list[Returned]:
+    if isinstance(shape, Returned | Fixed):
+        return [shape] if isinstance(shape, Returned) else []
+    return [item for part in shape for item in returned_items(part)]
+
+
 @dataclass(frozen=True)
 class Watch:
     """Something outside the function that its program was built from."""

@@ -45,6 +45,12 @@ def block_shape(launch: Launch) -> tuple[int, ...]:
     return tuple(shape[axis].width if axis in shape else 1 for axis in AXES)
 
 
+def grid_reads(launch: Launch) -> set[str]:
+    """The containers from which the host works out the grid."""
+    blocks = mapped(walk(launch.body), Mode.GPU_BLOCKS)
+    return {load.array for loop in blocks for load in loads(loop.stop)}
+
+
 def shared_bytes(launch: Launch, warp: int) -> int:
     tiles = [c for c in launch.locals if c.storage is Storage.SHARED]
     warps = math.ceil(math.prod(block_shape(launch)) / warp)

@@ -26,18 +26,21 @@ class GpuLimits:
     block: tuple[int, ...] = (1024, 1024, 64)
     grid: tuple[int, ...] = (2**31 - 1, 65535, 65535)
     shared_bytes: int = 48 * 1024
+    # AMD's Infinity Cache lies behind L2, and the runtime does not report it.
+    l3_bytes: int = 0
 
 
-def _amd(arch: str, multiprocessors: int, l2_bytes: int, warp: int = 64) -> GpuLimits:
+def _amd(arch: str, multiprocessors: int, l2_bytes: int, warp: int = 64, l3: int = 0) -> GpuLimits:
     # HIP counts a grid in threads, and an axis holds fewer than 2^32 of them.
     grid = (2**22 - 1, 65535, 65535)
-    return GpuLimits(arch, multiprocessors, l2_bytes, warp, 1024, (1024,) * 3, grid, 64 * 1024)
+    return GpuLimits(arch, multiprocessors, l2_bytes, warp, 1024, (1024,) * 3, grid, 64 * 1024, l3)
 
 
 # Processor counts and cache sizes are those of a typical card: they only steer the defaults.
 ARCHITECTURES = {
     "cuda": (
         GpuLimits("sm_90", 132, 50 << 20),
+        GpuLimits("sm_70", 80, 6 << 20),
         GpuLimits("sm_75", 40, 4 << 20),
         GpuLimits("sm_80", 108, 40 << 20),
         GpuLimits("sm_86", 84, 6 << 20),
@@ -48,17 +51,22 @@ ARCHITECTURES = {
     "hip": (
         _amd("gfx90a", 110, 8 << 20),
         _amd("gfx908", 120, 8 << 20),
-        _amd("gfx942", 304, 32 << 20),
-        _amd("gfx1030", 80, 4 << 20, warp=32),
-        _amd("gfx1100", 96, 6 << 20, warp=32),
+        _amd("gfx942", 304, 32 << 20, l3=256 << 20),
+        _amd("gfx1030", 80, 4 << 20, warp=32, l3=128 << 20),
+        _amd("gfx1100", 96, 6 << 20, warp=32, l3=96 << 20),
     ),
 }
+
+
+def plain_architecture(name: str) -> str:
+    """Without AMD's features, as in `gfx90a:sramecc+:xnack-`. Code built so runs under any of them."""
+    return name.partition(":")[0]
 
 
 def architecture(target: str, name: str | None = None) -> GpuLimits:
     """The limits of a named architecture; by default those of the target's first."""
     for limits in ARCHITECTURES[target]:
-        if name in (None, limits.arch):
+        if name is None or plain_architecture(str(name)) == limits.arch:
             return limits
     known = [limits.arch for limits in ARCHITECTURES[target]]
     raise UsageError(unknown(f"{target} architecture", name, known))

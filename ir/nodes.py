@@ -27,6 +27,8 @@ class Mode(StrEnum):
     UNROLLED = "unrolled"
     VECTOR = "vector"
     THREADS = "threads"
+    # In order, on the host. The launches of `width` iterations go to the device as one graph.
+    GRAPH = "graph"
     GPU_BLOCKS = "gpu blocks"
     GPU_THREADS = "gpu threads"
     # Every thread of the block takes part, whatever the enclosing maps' conditions say.
@@ -209,6 +211,13 @@ class Program:
                 found.update({c.name: c for c in statement.locals})
             pending.extend(reversed(children(statement)))
         return found
+
+    @property
+    def resident(self) -> frozenset[str]:
+        """The arguments and results that live on the device."""
+        return frozenset(
+            c.name for c in self.arguments + self.locals if c.storage is Storage.DEVICE
+        )
 
     @property
     def visible(self) -> set[str]:

@@ -22,7 +22,6 @@ from autotune.ir.nodes import (
     Mode,
     Program,
     Statement,
-    Storage,
     While,
 )
 from autotune.ir.polyhedra import points
@@ -65,8 +64,7 @@ def verify(program: Program, gpu: GpuLimits | None = None) -> None:
                 )
             _verify_buffers(program, statement)
             verify_kernel(program, statement, path, gpu)
-    resident = frozenset(c.name for c in program.arguments if c.storage is Storage.DEVICE)
-    for leaked in sorted(_buffers_after(program.body, resident) - resident):
+    for leaked in sorted(_buffers_after(program.body, program.resident) - program.resident):
         raise IllegalScheduleError(f"the device buffer of `{leaked}` is never freed")
 
 

@@ -12,11 +12,12 @@ from typing import Any
 import numpy as np
 
 from autotune.ir.errors import KernelFault
-from autotune.ir.nodes import Storage
 from autotune.measure.comparison import DIRECTED_ROUNDING, Expectation, nudged, poison, rounding
+from autotune.measure.copies import Copies
+from autotune.measure.device_timer import DeviceTimer
 from autotune.measure.workload import Measurement, Reference, Status, Workload
-from autotune.targets.cupy_device import cupy_module
-from autotune.targets.executable import Binary, Executable
+from autotune.targets.executable import Binary, Executable, shape_of
+from autotune.targets.gpu.arrays import Place, on_host
 
 _ENOUGH_SECONDS = 0.08
 _FEWEST_SAMPLES, _MOST_SAMPLES = 3, 15
@@ -28,22 +29,21 @@ _LONG_SECONDS = 0.3
 
 
 class Bench:
-    def __init__(self, workload: Workload, announce: Callable[[float | None], None]) -> None:
+    def __init__(
+        self, workload: Workload, place: Place | None, announce: Callable[[float | None], None]
+    ) -> None:
         """`announce` tells the parent how long the next run may take; None ends the run."""
-        self.workload = workload
-        self.announce = announce
+        self.workload, self.place, self.announce = workload, place, announce
         self.baseline = Executable(workload.baseline)
-        start = dict(workload.arrays) | self.baseline.temporaries(workload.arrays, workload.sizes)
-        for name in workload.poisoned | (start.keys() - workload.arrays.keys()):
-            start[name] = start[name].copy()
-            poison(start[name])
-        self.start = {name: start[name] for name in workload.outputs}
-        artifact = workload.baseline.artifact
-        resident = {c.name for c in artifact.containers if c.storage is Storage.DEVICE}
-        self.pristine = {
-            n: cupy_module().asarray(a) if n in resident else a for n, a in start.items()
+        results = {
+            c.name: np.empty(shape_of(c, workload.sizes), c.dtype)
+            for c in self.baseline.artifact.results
         }
-        self.arrays = {name: array.copy() for name, array in self.pristine.items()}
+        self.start = dict(workload.arrays) | results
+        for name in workload.poisoned | results.keys():
+            self.start[name] = self.start[name].copy()
+            poison(self.start[name])
+        self.copies = Copies(self.start, workload.resident, place)
         self.expectations: list[Expectation] = []
         self.baseline_seconds = 0.0
         self.probes: list[Callable[[], None]] = [
@@ -54,24 +54,42 @@ class Bench:
 
     def _run(self, executable: Executable, deadline: float) -> float:
         """One run from the caller's data. Restoring it is not part of the time."""
-        for name in executable.artifact.written & self.arrays.keys():
-            self.arrays[name][...] = self.pristine[name]
-        arrays = self.arrays | executable.temporaries(self.arrays, self.workload.sizes)
+        (arrays,) = self.copies.restored(executable.artifact.written)
         self.announce(deadline)
         with executable.timing_nests() as self.laps:
-            seconds = executable.time(arrays, self.workload.sizes)
+            seconds = executable.run(arrays, self.workload.sizes, self.place)
+        if self.place:
+            began = time.perf_counter()
+            self.place.wait()
+            seconds += time.perf_counter() - began
         self.announce(None)
         return seconds
 
+    def _sampler(self, executable: Executable, deadline: float) -> Callable[[], float]:
+        """A function that times a call: by the device's clock, if the code uses one."""
+        if not executable.artifact.plan:
+            return partial(self._run, executable, deadline)
+        timer = DeviceTimer(executable, self.copies, self.workload.sizes)
+
+        def sample() -> float:
+            seconds = None
+            while seconds is None:
+                self.announce(deadline)
+                seconds = timer.attempt()
+                self.announce(None)
+            return seconds
+
+        return sample
+
     def _outputs(self) -> dict[str, Any]:
-        arrays = ((name, self.arrays[name]) for name in self.workload.outputs)
-        return {name: a if isinstance(a, np.ndarray) else a.get() for name, a in arrays}
+        return {name: on_host(self.copies.sets[0][name]) for name in self.workload.outputs}
 
     def run_baseline(self, deadline: float) -> Reference:
         samples = [self._run(self.baseline, deadline)]
         outputs = {name: array.copy() for name, array in self._outputs().items()}
+        sample = self._sampler(self.baseline, deadline)
         while len(samples) < 5 and sum(samples) < 0.5:
-            samples.append(self._run(self.baseline, deadline))
+            samples.append(sample())
         return Reference(outputs, statistics.median(samples[1:] or samples))
 
     def expect(self, reference: Reference) -> None:
@@ -100,18 +118,15 @@ class Bench:
             expectation.allow_for(outputs[expectation.name])
 
     def _probe_inputs(self) -> None:
-        saved = self.pristine, self.arrays
-        # Scalars often steer the work, and device arrays stay as they are.
-        self.pristine = {
-            name: nudged(a) if isinstance(a, np.ndarray) and a.ndim else a
-            for name, a in self.pristine.items()
-        }
-        self.arrays = {name: array.copy() for name, array in self.pristine.items()}
+        saved = self.copies
+        # Scalars often steer the work, and so stay as they are.
+        start = {name: nudged(a) if a.ndim else a for name, a in self.start.items()}
+        self.copies = Copies(start, self.workload.resident, self.place)
         try:
             self._run(self.baseline, 5 * self.baseline_seconds + 5)
             outputs = self._outputs()
         finally:
-            self.pristine, self.arrays = saved
+            self.copies = saved
         for expectation in self.expectations:
             expectation.allow_for_nudge(outputs[expectation.name])
 
@@ -138,8 +153,9 @@ class Bench:
             return first
         # A device's first run also loads code, so only a long one on the CPU can be judged.
         is_long = first.seconds > min(max(2 * _HOPELESS * best, 0.05), _LONG_SECONDS)
-        cold_but_clear = is_long and not binary.artifact.calls
-        samples = [first.seconds if cold_but_clear else self._run(executable, deadline)]
+        cold_but_clear = is_long and not binary.artifact.plan
+        sample = self._sampler(executable, deadline)
+        samples = [first.seconds if cold_but_clear else sample()]
         laps = [first.laps if cold_but_clear else self.laps]
         if samples[0] > _HOPELESS * best + 1e-4:
             reason = f"cut short at {samples[0] / best:.1f} times the best time so far"
@@ -151,7 +167,7 @@ class Bench:
                 len(samples) >= _FEWEST_SAMPLES or spent > _LONG_SECONDS
             ):
                 break
-            samples.append(self._run(executable, deadline))
+            samples.append(sample())
             laps.append(self.laps)
         typical = {name: statistics.median(run[name] for run in laps) for name in laps[0]}
         return Measurement(Status.OK, tuple(samples), laps=typical)
@@ -164,10 +180,11 @@ class Bench:
         began = time.perf_counter()
         checks = [self._checked_run(executable, deadline) for executable in executables]
         samples = {
-            n: [s for s in check.samples if s > _LONG_SECONDS and not binaries[n].artifact.calls]
+            n: [s for s in check.samples if s > _LONG_SECONDS and not binaries[n].artifact.plan]
             for n, check in enumerate(checks)
             if check.samples
         }
+        samplers = [self._sampler(executable, deadline) for executable in executables]
         for turn in range(_MOST_ROUNDS):
             enough = all(
                 len(s) >= _FEWEST_SAMPLES or sum(s) > _LONG_SECONDS for s in samples.values()
@@ -175,7 +192,7 @@ class Bench:
             if enough and time.perf_counter() - began > budget:
                 break
             for n in sorted(samples, key=lambda n: (n + turn) % len(binaries)):
-                samples[n].append(self._run(executables[n], deadline))
+                samples[n].append(samplers[n]())
         return [
             Measurement(Status.OK, tuple(samples[n])) if n in samples else c
             for n, c in enumerate(checks)

@@ -9,12 +9,25 @@ from typing import Any
 
 from autotune.ir.errors import AutotuneError, DeviceError
 from autotune.measure.bench import Bench
-from autotune.targets.machine import find_target
+from autotune.targets.cupy_device import why_unusable
+from autotune.targets.gpu.arrays import Place
+from autotune.targets.gpu.libraries import default_place
+from autotune.targets.machine import Target, find_target
 from autotune.targets.peaks import known_peaks
 from autotune.targets.provenance import facts
 
 
-def serve(channel: int, lifeline: int) -> None:
+def _place(target: Target, ordinal: int) -> Place | None:
+    if not target.gpu:
+        return None
+    place = default_place(target, ordinal)
+    place.library.select(ordinal)  # else CuPy would open device 0 as well
+    return place
+
+
+def serve(channel: int, lifeline: int, ordinal: int) -> None:
+    """GPU code runs on the device `ordinal`."""
+
     def die_with_parent() -> None:
         os.read(lifeline, 1)
         os._exit(1)
@@ -31,14 +44,19 @@ def serve(channel: int, lifeline: int) -> None:
         try:
             answer: Any = None
             if request == "find_target":
-                answer = find_target(*arguments)
+                answer = find_target(arguments[0], arguments[1], arguments[2], ordinal)
                 answer.require_device()
+            elif request == "why_unusable":
+                answer = why_unusable(ordinal)
             elif request == "facts":
-                answer = facts(*arguments)
+                answer = facts(arguments[0], arguments[1], ordinal)
             elif request == "peaks":
                 answer = known_peaks()
             elif request == "load":
-                bench = Bench(arguments[0], lambda seconds: connection.send(("deadline", seconds)))
+                place = _place(arguments[0].baseline.artifact.target, ordinal)
+                bench = Bench(
+                    arguments[0], place, lambda seconds: connection.send(("deadline", seconds))
+                )
             else:
                 answer = getattr(bench, request)(*arguments)
             connection.send(("answer", answer))

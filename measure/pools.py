@@ -12,6 +12,7 @@ from typing import Any, Protocol
 from autotune.ir.errors import AutotuneError
 from autotune.measure.worker import Worker
 from autotune.targets.cupy_device import why_missing
+from autotune.targets.gpu.libraries import default_place
 from autotune.targets.machine import Target, find_target, host
 
 MOST_COMPILERS = 8
@@ -23,11 +24,15 @@ class WorkerLost(AutotuneError):
 
 @dataclass(frozen=True)
 class Slot:
-    """One device, which one study at a time may hold. A node's CPU counts as one."""
+    """One device, which one study at a time may hold. A node's CPU counts as one.
+
+    A GPU of this machine has an `ordinal`. Ray shows each worker only the GPU that it holds.
+    """
 
     node: str
     place: str
     target: Target
+    ordinal: int | None = None
 
     @property
     def identity(self) -> tuple[str, str]:
@@ -62,22 +67,26 @@ class LocalDevices:
 
     def slots(self, target: str, emulate: bool) -> list[Slot]:
         found = find_target(target, emulate=emulate)
-        return [Slot("here", "all", found)] if found.device else []
+        if not found.device:
+            return []
+        return [Slot("here", "all", found, default_place(found).ordinal if found.gpu else None)]
 
     def why_none(self, target: str) -> str:
         return why_missing(target)
 
     def lease(self, slot: Slot) -> AbstractContextManager[Pool]:
-        return local_pool(slot.target)
+        return local_pool(slot.target, slot.ordinal)
 
 
 @contextmanager
-def local_pool(target: Target) -> Iterator[Pool]:
+def local_pool(target: Target, ordinal: int | None = None) -> Iterator[Pool]:
+    """On that GPU, or the current one."""
     target.require_device()
+    ordinal = default_place(target, ordinal).ordinal if target.gpu else 0
     width = min(host().cpu.cores, MOST_COMPILERS)
     compilers = ThreadPoolExecutor(width)
     try:
-        with closing(Worker(os.environ.get("OMP_NUM_THREADS"))) as worker:
+        with closing(Worker(os.environ.get("OMP_NUM_THREADS"), ordinal)) as worker:
             yield Pool(target, worker, compilers.submit, width)
     finally:
         compilers.shutdown(cancel_futures=True)

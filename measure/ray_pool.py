@@ -15,23 +15,26 @@ from autotune.ir.errors import AutotuneError, SetupError
 from autotune.measure.pools import MOST_COMPILERS, Pool, Slot, WorkerLost
 from autotune.measure.ray_runtime import connected
 from autotune.measure.worker import Worker
-from autotune.targets.machine import Target
+from autotune.targets.machine import Target, say_why_no_gpu
 
 # A node with the custom resource `autotune_arch:sm_80` emulates that architecture.
 _ARCH_RESOURCE = "autotune_arch:"
+# The place of a slot on a node without GPUs, even if it emulates one.
+_NO_GPU = "cpu"
 _PROBE_SECONDS, _FRESH_SECONDS = 120, 1.0
 # A GPU's timer takes a sliver of a CPU, so that the node cannot be leased for timing CPU code.
 _TIMER_CPUS, _COMPILER_CPUS = 0.01, 0.9
 
 
 def _probe(threads: str | None, name: str, arch: str | None, emulate: bool) -> Target | str:
-    """What a node has, or why it has nothing."""
+    """What a node has, or why it has nothing. With `auto`, that is about its GPUs."""
     for variable in ("CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES"):
         if os.environ.get(variable) == "":  # how Ray may hide the GPUs from a task that holds none
             del os.environ[variable]
     try:
         with closing(Worker(threads)) as worker:
-            return worker.find_target(name, arch, emulate)
+            found = worker.find_target(name, arch, emulate)
+            return worker.why_unusable() if name == "auto" and not found.gpu else found
     except AutotuneError as error:
         return str(error)
 
@@ -75,28 +78,33 @@ class RayDevices:
         with self._lock:
             nodes = self._alive()
             with_gpus = {node: has for node, has in nodes.items() if has.get("GPU")}
-            if target == "auto" and not with_gpus and not emulate:
-                target = "cpu"
-            nodes = nodes if target == "cpu" else with_gpus
-            self._survey(
-                {
-                    node: has
-                    for node, has in nodes.items()
-                    if (node, target, emulate) not in self._found
-                },
-                target,
-                emulate,
-            )
-            return [
-                Slot(node, place, found)
-                for node, has in nodes.items()
-                if isinstance(found := self._found.get((node, target, emulate)), Target)
-                for place in (
-                    [f"gpu {n}" for n in range(int(has["GPU"]))] if found.gpu else ["cpu"]
-                )
-            ]
+            if target == "cpu":
+                return self._slots(nodes, target, emulate)
+            # A cluster without GPUs can still emulate one on each node.
+            gpus = self._slots(with_gpus or (nodes if emulate else {}), target, emulate)
+            if gpus or target != "auto" or emulate:
+                return gpus
+            self._survey(nodes, target, emulate)
+            for node, has in nodes.items():
+                found = self._found[node, target, emulate]
+                if isinstance(found, Target):
+                    say_why_no_gpu(f"Ray was not told of a node's {found.device} (--num-gpus)")
+                elif found or has.get("GPU"):
+                    say_why_no_gpu(f"on a Ray node, {found or 'there is no GPU driver'}")
+            return self._slots(nodes, "cpu", emulate)
+
+    def _slots(self, nodes: dict[str, dict[str, float]], target: str, emulate: bool) -> list[Slot]:
+        self._survey(nodes, target, emulate)
+        slots = []
+        for node, has in nodes.items():
+            if isinstance(found := self._found[node, target, emulate], Target):
+                gpus = [f"gpu {n}" for n in range(int(has.get("GPU", 0))) if found.gpu]
+                slots += [Slot(node, place, found) for place in gpus or [_NO_GPU]]
+        return slots
 
     def _survey(self, nodes: dict[str, dict[str, float]], target: str, emulate: bool) -> None:
+        """Ask the nodes that have not been asked yet."""
+        nodes = {n: has for n, has in nodes.items() if (n, target, emulate) not in self._found}
         probes = {}
         for node, has in nodes.items():
             archs = [
@@ -118,7 +126,7 @@ class RayDevices:
         reasons = {
             found
             for (_, name, _), found in self._found.items()
-            if isinstance(found, str) and name in (target, "cpu")
+            if found and isinstance(found, str) and name in (target, "cpu")
         }
         return (
             "; ".join(sorted(reasons))
@@ -129,7 +137,7 @@ class RayDevices:
     def lease(self, slot: Slot) -> Iterator[Pool]:
         ray, target, here = self.ray, slot.target, self._on(slot.node)
         if target.gpu:
-            held = {"num_gpus": 1, "num_cpus": _TIMER_CPUS}
+            held = {"num_gpus": int(slot.place != _NO_GPU), "num_cpus": _TIMER_CPUS}
             compilers = {"num_cpus": _COMPILER_CPUS, "scheduling_strategy": "SPREAD"}
         else:
             # The whole node: its own compilations run only between the timings.

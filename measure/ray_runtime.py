@@ -45,6 +45,12 @@ def connected(address: str) -> Iterator[Any]:
             stack.callback(ray.shutdown)
             try:
                 ray.init(address, logging_level=logging.ERROR, log_to_driver=False, **options)
+            except ray.exceptions.AuthenticationError as error:
+                raise SetupError(
+                    f"the Ray cluster at `{address}` does not let us in: {error.message.partition('. ')[0]}. "
+                    "Give this process the head's token in RAY_AUTH_TOKEN, in the file that "
+                    "RAY_AUTH_TOKEN_PATH names, or in ~/.ray/auth_token, and the head's RAY_AUTH_MODE"
+                ) from None
             except (ConnectionError, ValueError) as error:
                 raise SetupError(f"cannot use Ray at `{address}`: {error}") from None
         yield ray

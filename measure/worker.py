@@ -31,7 +31,7 @@ class ChildLost(AutotuneError):
 
 
 class _Child:
-    def __init__(self, threads: str | None) -> None:
+    def __init__(self, threads: str | None, ordinal: int) -> None:
         ours, theirs = socket.socketpair()
         lifeline, self._lifeline = os.pipe()
         environment = {
@@ -43,7 +43,8 @@ class _Child:
         )
         start = (
             f"import sys; sys.path[:] = {list(map(str, sys.path))!r}; "
-            f"from autotune.measure.child import serve; serve({theirs.fileno()}, {lifeline})"
+            f"from autotune.measure.child import serve; "
+            f"serve({theirs.fileno()}, {lifeline}, {ordinal:d})"
         )
         self._log = tempfile.TemporaryFile()  # noqa: SIM115 (closed by `kill`)
         self.process = subprocess.Popen(
@@ -97,10 +98,13 @@ class _Child:
 
 
 class Worker:
-    """The one timer of a device. `threads` is the user's OMP_NUM_THREADS, which Ray overrides."""
+    """The one timer of a device. `threads` is the user's OMP_NUM_THREADS, which Ray overrides.
 
-    def __init__(self, threads: str | None) -> None:
-        self._threads = threads
+    `ordinal` is the number of its GPU among those that this process sees.
+    """
+
+    def __init__(self, threads: str | None, ordinal: int = 0) -> None:
+        self._threads, self._ordinal = threads, ordinal
         self._child: _Child | None = None
         self._setup: list[tuple[str, Any]] = []
         self._aside: list[tuple[_Child | None, list[tuple[str, Any]]]] = []
@@ -110,7 +114,7 @@ class Worker:
             self._end_child()  # it died while idle, which is no candidate's fault
         try:
             if self._child is None:
-                self._child = _Child(self._threads)
+                self._child = _Child(self._threads, self._ordinal)
                 for step in self._setup:
                     self._child.ask(*step)
             return self._child.ask(request, *arguments)
@@ -122,6 +126,9 @@ class Worker:
     def find_target(self, name: str, arch: str | None, emulate: bool) -> Target:
         target: Target = self._ask("find_target", name, arch, emulate)
         return target
+
+    def why_unusable(self) -> str:
+        return str(self._ask("why_unusable"))
 
     def facts(self, target: Target, strict_fp: bool) -> dict[str, Any]:
         """The device, driver, compiler and flags."""

@@ -48,6 +48,8 @@ class Workload:
     poisoned: frozenset[str]
     depth: int
     baseline: Binary
+    # The arrays that are to live on the device.
+    resident: frozenset[str]
 
 
 @dataclass(frozen=True)

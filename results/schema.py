@@ -7,6 +7,7 @@ from sqlalchemy import (
     Boolean,
     Column,
     DateTime,
+    Dialect,
     Double,
     ForeignKey,
     Index,
@@ -15,12 +16,24 @@ from sqlalchemy import (
     String,
     Table,
     Text,
+    TypeDecorator,
     UniqueConstraint,
 )
 
 SCHEMA_VERSION = 1
 
 metadata = MetaData()
+
+
+class Message(TypeDecorator[str]):
+    """Text from anywhere, such as a compiler's log. What a database would refuse is spelt out."""
+
+    impl = Text
+    cache_ok = True
+
+    def process_bind_param(self, value: str | None, dialect: Dialect) -> str | None:
+        return value and value.replace("\0", "\\x00").encode(errors="backslashreplace").decode()
+
 
 version = Table("autotune_schema", metadata, Column("version", Integer, primary_key=True))
 
@@ -35,7 +48,7 @@ studies = Table(
     Column("device", String(255), nullable=False),
     Column("objective", String(16), nullable=False),
     Column("sizes", Text, nullable=False),
-    Column("kernel", Text, nullable=False),
+    Column("kernel", Message, nullable=False),
     Column("size_names", JSON, nullable=False),
     Column("baseline_seconds", Double),
     Column("best_schedule", Text),
@@ -68,7 +81,7 @@ trials = Table(
     Column("status", String(16), nullable=False),
     Column("seconds", Double),
     Column("schedule", Text, nullable=False),
-    Column("reason", Text, nullable=False),
+    Column("reason", Message, nullable=False),
     Column("digest", String(64), nullable=False),
     Column("samples", JSON, nullable=False),
     Column("compile_seconds", Double, nullable=False),

@@ -138,9 +138,10 @@ class Study:
             connection.execute((this if pin else this.filter_by(pinned=False)).values(values))
             connection.execute(this.values(settled=details is not None and not pin))
 
-    def finish(self, seconds: float) -> None:
+    def finish(self, seconds: float, provenance: Mapping[str, Any]) -> None:
+        row = {"run": self._run_id, "seconds": seconds, "provenance": provenance}
         with self.database.writing() as connection:
-            connection.execute(_SPENT, {"run": self._run_id, "seconds": seconds})
+            connection.execute(_SPENT, row)
 
     def unpin(self) -> None:
         with self.database.writing() as connection:

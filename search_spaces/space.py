@@ -10,8 +10,9 @@ from autotune.ir.nodes import Program
 from autotune.search_spaces.choosers import Chooser, FixedChooser, RandomChooser
 from autotune.search_spaces.cpu.nests import cpu_program
 from autotune.search_spaces.draft import Draft, Restrictions
+from autotune.search_spaces.gpu.host_side import host_side
 from autotune.search_spaces.gpu.nests import GpuRules
-from autotune.transformations import Normalization, Schedule, TransferMinimization
+from autotune.transformations import Normalization, Schedule
 
 
 @dataclass(frozen=True)
@@ -33,7 +34,7 @@ class Space:
             draft.attempt_rule(rule)
         if self.gpu:
             GpuRules(self.gpu, self.cpu, self.blas).body(draft, draft.program.body)
-            draft.add(TransferMinimization())
+            host_side(draft)
         else:
             cpu_program(draft, self.cpu)
         return draft

@@ -7,28 +7,30 @@ from dataclasses import dataclass
 
 from autotune.ir.expr import Check, Expr
 from autotune.ir.kernels import launch_of
-from autotune.ir.nodes import Assign, Body, Container, Program
-from autotune.ir.tree import checks_in, size_ranges, walk_paths, written_names
+from autotune.ir.nodes import Assign, Body, Container, Launch, Program, Transfer
+from autotune.ir.tree import checks_in, size_ranges, walk, walk_paths, written_names
 from autotune.targets.codegen.device import DeviceWriter
 from autotune.targets.codegen.device_calls import DeviceCallWriter
 from autotune.targets.codegen.host import HostWriter, passed_containers
 from autotune.targets.codegen.lowering import lowered
 from autotune.targets.machine import Target
-from autotune.targets.plan import DeviceCall
+from autotune.targets.plan import DevicePlan
 
 
 @dataclass(frozen=True)
 class Artifact:
     """A failing check reports its position in `checks`, counted from 1.
 
+    The host code takes the addresses of the `containers`. It has a `plan` if it uses a device.
     `laps` names a loop in each of the outermost nests, if these can be timed one by one.
     """
 
     target: Target
     host_source: str
     device_source: str
-    calls: tuple[DeviceCall, ...]
+    plan: DevicePlan | None
     containers: tuple[Container, ...]
+    results: tuple[Container, ...]
     symbols: tuple[str, ...]
     assumptions: tuple[Expr, ...]
     written: frozenset[str]
@@ -44,7 +46,7 @@ class Artifact:
 
     @property
     def digest(self) -> str:
-        text = f"{self.host_source}\0{self.device_source}\0{self.calls}"
+        text = f"{self.host_source}\0{self.device_source}\0{self.plan}"
         return hashlib.sha256(text.encode()).hexdigest()[:32]
 
 
@@ -57,7 +59,7 @@ def host_writer(program: Program, target: Target) -> tuple[HostWriter, Body]:
 
 def generate(program: Program, target: Target) -> Artifact:
     host, body = host_writer(program, target)
-    if target.gpu:
+    if target.gpu and any(isinstance(s, Launch | Transfer) for s in walk(body)):
         host.device_calls = DeviceCallWriter(
             host, DeviceWriter(program, host.faults, target.name, target.gpu)
         )
@@ -66,8 +68,9 @@ def generate(program: Program, target: Target) -> Artifact:
         target,
         host_source,
         host.device_calls.device.source() if host.device_calls else "",
-        tuple(host.device_calls.calls) if host.device_calls else (),
+        host.device_calls.plan(body) if host.device_calls else None,
         tuple(passed_containers(program)),
+        tuple(program.containers[name] for name in program.results),
         program.symbols,
         program.assumptions,
         written_names(program.body),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import hashlib
 import math
 import os
@@ -72,6 +73,15 @@ class CachedFile:
                     partial.write(self.content)
                 os.replace(partial.name, path)
         return path
+
+    def load(self) -> ctypes.CDLL:
+        path = self.path()
+        try:
+            return ctypes.CDLL(str(path))
+        except OSError as error:
+            raise SetupError(
+                f"cannot load {path}: {error}. Delete it, or set AUTOTUNE_CACHE."
+            ) from None
 
 
 def _make_room(folder: Path, size: int) -> None:

@@ -1,24 +1,25 @@
-"""A real GPU, through CuPy's CUDA or ROCm build. Work goes to CuPy's current stream."""
+"""The real GPUs, as CuPy's CUDA or ROCm build sees them, or why there are none."""
 
 from __future__ import annotations
 
 import importlib.util
 import sys
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 from typing import Any
 
-from autotune.ir.errors import DeviceError, SetupError
-from autotune.ir.limits import GpuLimits, architecture
-from autotune.targets.device import Buffer, Window, run_library
-from autotune.targets.plan import Kernel
+from autotune.ir.errors import SetupError, UsageError
+from autotune.ir.limits import ARCHITECTURES, GpuLimits, architecture, plain_architecture
+from autotune.targets.gpu_compilers import require_compiler
 
-_EXTRAS = {"cuda": "cuda", "hip": "rocm"}
+ROOT = Path("/")
 # NVIDIA's driver, AMD's, and the one of WSL. Without any, importing CuPy would only cost time.
-_DRIVER_FILES = ("/dev/nvidiactl", "/dev/kfd", "/dev/dxg")
+_DRIVER_FILES = {"dev/nvidiactl": "cuda", "dev/kfd": "hip", "dev/dxg": "cuda"}
+_NVIDIA, _DISPLAY_CLASS = "0x10de", "0x03"
+_FIRST_CUDA_13_DRIVER = 580
+_NO_DRIVER = "this machine has no GPU driver"
 
 
 @dataclass(frozen=True)
@@ -28,120 +29,121 @@ class Card:
     limits: GpuLimits
 
 
+def _installed_drivers() -> list[str]:
+    return [dialect for name, dialect in _DRIVER_FILES.items() if (ROOT / name).exists()]
+
+
+def _has_nvidia_card() -> bool:
+    with suppress(OSError):
+        return any(
+            (slot / "vendor").read_text().startswith(_NVIDIA)
+            and (slot / "class").read_text().startswith(_DISPLAY_CLASS)
+            for slot in (ROOT / "sys/bus/pci/devices").iterdir()
+        )
+    return False
+
+
+def _fitting_extra(dialect: str) -> str:
+    extra = "rocm" if dialect == "hip" else "cuda"
+    with suppress(OSError, ValueError):
+        version = (ROOT / "sys/module/nvidia/version").read_text().partition(".")[0]
+        extra += "12" * (dialect == "cuda" and int(version) < _FIRST_CUDA_13_DRIVER)
+    return f'the `{extra}` extra (pip install ".[{extra}]")'
+
+
 @cache
-def _probe() -> Card | str:
-    """The current device, or why there is none."""
-    if "cupy" not in sys.modules and not any(Path(name).exists() for name in _DRIVER_FILES):
-        return "this machine has no GPU driver"
+def _cupy() -> Any:
+    """CuPy if it has a device, else the reason as text."""
+    drivers = _installed_drivers()
+    if "cupy" not in sys.modules and not drivers:
+        if _has_nvidia_card():
+            return "there is an NVIDIA card, but its driver is not loaded or not given to this container"
+        return _NO_DRIVER
+    extra = _fitting_extra((*drivers, "cuda")[0])
+    if "cupy" not in sys.modules and not importlib.util.find_spec("cupy"):
+        return f"CuPy is missing, and comes with {extra}"
     try:
         import cupy
 
-        facts = cupy.cuda.runtime.getDeviceProperties(cupy.cuda.runtime.getDevice())
+        cupy.cuda.runtime.getDeviceCount()
+        cupy.cuda.runtime.getDevice()
     except (ImportError, RuntimeError) as error:
-        return f"CuPy finds no device ({str(error).strip().splitlines()[0]})"
-    dialect = "hip" if cupy.cuda.runtime.is_hip else "cuda"
-    typical = architecture(dialect)
-    limits = replace(
-        typical,
-        arch=facts["gcnArchName"].decode()
+        if not drivers and not _has_nvidia_card():
+            return _NO_DRIVER
+        # CuPy wraps a failed import in a page of advice.
+        cause = str(error.__cause__ or error).strip().partition("\n")[0]
+        return f"CuPy finds no device ({cause}); this driver needs {extra}"
+    return cupy
+
+
+def cupy_module() -> Any:
+    if isinstance(cupy := _cupy(), str):
+        raise SetupError(f"cannot use a GPU: {cupy}")
+    return cupy
+
+
+def _limits(facts: dict[str, Any], dialect: str) -> GpuLimits:
+    arch = (
+        plain_architecture(facts["gcnArchName"].decode())
         if dialect == "hip"
-        else f"sm_{facts['major']}{facts['minor']}",
+        else f"sm_{facts['major']}{facts['minor']}"
+    )
+    try:
+        typical = architecture(dialect, arch)
+    except UsageError:  # too large a cache only makes the flush take longer
+        typical = max(ARCHITECTURES[dialect], key=lambda limits: limits.l3_bytes)
+    return replace(
+        typical,
+        arch=arch,
         multiprocessors=facts["multiProcessorCount"],
         l2_bytes=facts["l2CacheSize"],
         warp=facts["warpSize"],
         threads_per_block=facts["maxThreadsPerBlock"],
-        block=facts["maxThreadsDim"],
+        block=tuple(facts["maxThreadsDim"]),
         grid=tuple(map(min, facts["maxGridSize"], typical.grid)),
         shared_bytes=facts["sharedMemPerBlock"],
     )
-    return Card(facts["name"].decode(), dialect, limits)
 
 
-def find_card() -> Card | None:
-    card = _probe()
+@cache
+def _card(ordinal: int) -> Card | str:
+    runtime = _cupy().cuda.runtime
+    dialect = "hip" if runtime.is_hip else "cuda"
+    try:
+        facts = runtime.getDeviceProperties(ordinal)
+        limits = _limits(facts, dialect)
+        require_compiler(dialect, limits.arch)
+    except (RuntimeError, SetupError) as error:
+        return str(error).rstrip(".")
+    # Without its table of names, as in some containers, AMD's runtime gives none.
+    return Card(facts["name"].decode() or limits.arch, dialect, limits)
+
+
+def _probe(ordinal: int | None) -> Card | str:
+    if isinstance(cupy := _cupy(), str):
+        return cupy
+    return _card(cupy.cuda.runtime.getDevice() if ordinal is None else ordinal)
+
+
+def find_card(ordinal: int | None = None) -> Card | None:
+    """That GPU, or the current one, if it can be used."""
+    card = _probe(ordinal)
     return card if isinstance(card, Card) else None
 
 
+def why_unusable(ordinal: int | None = None) -> str:
+    """What is wrong, if the machine has a GPU that cannot be used."""
+    card = _probe(ordinal)
+    return card if isinstance(card, str) and card != _NO_DRIVER else ""
+
+
 def why_missing(dialect: str) -> str:
-    card = _probe()
+    card = _probe(None)
     reason = (
         card if isinstance(card, str) else f"the GPU here is a {card.name} ({card.limits.arch})"
     )
-    if "cupy" not in sys.modules and not importlib.util.find_spec("cupy"):
-        extra = _EXTRAS[dialect]
-        reason += f'; CuPy comes with the `{extra}` extra (pip install ".[{extra}]")'
+    if reason == _NO_DRIVER and "cupy" not in sys.modules and not importlib.util.find_spec("cupy"):
+        reason += f"; CuPy comes with {_fitting_extra(dialect)}"
     return (
         f"{reason}. Without a device, `autotune check` and `emulate=True` run GPU code on the CPU"
     )
-
-
-def cupy_module() -> Any:
-    try:
-        import cupy
-    except ImportError:
-        raise SetupError('device arrays need CuPy: pip install ".[cuda]" or ".[rocm]"') from None
-    return cupy
-
-
-@contextmanager
-def device_errors() -> Iterator[None]:
-    try:
-        yield
-    except RuntimeError as error:  # the base of CuPy's driver, runtime and cuBLAS errors
-        raise DeviceError(f"the GPU reported: {error}") from error
-
-
-class CupyDevice:
-    def __init__(self, module: Path | None, l2_bytes: int) -> None:
-        self.cupy = cupy_module()
-        self.l2_bytes = l2_bytes
-        with device_errors():
-            self.module: Any = module and self.cupy.RawModule(path=str(module))
-        self.functions: dict[str, Any] = {}
-
-    def allocate(self, name: str, elements: int, dtype: str) -> Buffer:
-        return self.cupy.empty(elements, dtype)
-
-    def free(self, buffer: Buffer) -> None:
-        """CuPy's pool takes the memory back when the last reference goes."""
-
-    def copy_in(self, buffer: Buffer, first: int, source: Any) -> None:
-        with device_errors():
-            buffer[first : first + source.size].set(source)
-            # From pinned memory the copy is asynchronous, and the host may write there next.
-            self.cupy.cuda.get_current_stream().synchronize()
-
-    def copy_out(self, buffer: Buffer, first: int, target: Any, temporary: bool) -> None:
-        with device_errors():
-            buffer[first : first + target.size].get(out=target)
-
-    def launch(self, kernel: Kernel, grid: Sequence[int], arguments: Sequence[Any]) -> None:
-        with device_errors():
-            if kernel.name not in self.functions:
-                self.functions[kernel.name] = self.module.get_function(kernel.name)
-            self.functions[kernel.name](tuple(grid), kernel.block, tuple(arguments))
-
-    def library(self, function: str, operands: Sequence[Window], scalar: Any) -> None:
-        views = []
-        for window in operands:
-            buffer, size = window.buffer, window.buffer.itemsize
-            strides = tuple(stride * size for stride in window.strides)
-            memory = buffer.data + window.offset * size
-            views.append(self.cupy.ndarray(window.shape, buffer.dtype, memory, strides))
-        with device_errors():
-            run_library(self.cupy, function, views, scalar)
-
-    def finish(self) -> None:
-        """Results that stay on the device are ordered by the stream, as with any CuPy call."""
-
-    def time(self, run: Callable[[], object]) -> float:
-        cuda = self.cupy.cuda
-        with device_errors():
-            start, end = cuda.Event(), cuda.Event()
-            # Twice the cache's size leaves L2 cold, and keeps the device busy while we launch.
-            self.cupy.empty(2 * self.l2_bytes, "uint8").fill(0)
-            start.record()
-            run()
-            end.record()
-            end.synchronize()
-            return float(cuda.get_elapsed_time(start, end)) / 1000

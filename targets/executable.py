@@ -3,34 +3,27 @@
 from __future__ import annotations
 
 import ctypes
-import math
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from autotune.ir.errors import KernelFault, SetupError
+from autotune.ir.errors import AutotuneError, KernelFault
 from autotune.ir.nodes import Container, Storage
 from autotune.ir.simplify import evaluate
 from autotune.targets.artifact import Artifact
 from autotune.targets.cache import CachedFile
-from autotune.targets.codegen.host import DEVICE_STOPPED, ENTRY_POINT, LAPS, OUT_OF_MEMORY
-from autotune.targets.cupy_device import CupyDevice
-from autotune.targets.device import Device, Driver, Transfer
-from autotune.targets.emulator.compiler import compile_emulated
-from autotune.targets.emulator.device import Emulator
-from autotune.targets.gpu_compilers import Resources, compile_kernels
-from autotune.targets.machine import processor_identity
-from autotune.targets.plan import Copy, Kernel
+from autotune.targets.codegen.host import ENTRY_POINT, LAPS, OUT_OF_MEMORY
+from autotune.targets.gpu.arrays import Place
+from autotune.targets.gpu.device import DEVICE_FAILED, Device, compile_module, device_error, runtime
+from autotune.targets.gpu.programs import LoadedProgram
+from autotune.targets.gpu_compilers import Resources
+from autotune.targets.plan import Transfer
+from autotune.targets.processor import processor_identity
 from autotune.targets.toolchain import compile_c
-
-_Numbers = ctypes.POINTER(ctypes.c_longlong)
-_Addresses = ctypes.POINTER(ctypes.c_void_p)
-_DeviceCall = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_int, _Addresses, _Numbers)
 
 
 @dataclass(frozen=True)
@@ -46,92 +39,103 @@ class Binary:
 def compile_artifact(artifact: Artifact) -> Binary:
     target = artifact.target
     host = compile_c(artifact.host_source, target.cpu, artifact.strict_fp)
-    names = [call.name for call in artifact.calls if isinstance(call, Kernel)]
-    if not target.gpu or not names:
+    if not artifact.plan or not artifact.plan.kernels:
         return Binary(artifact, host)
-    if target.emulated:
-        return Binary(
-            artifact, host, compile_emulated(artifact.device_source, names, target.gpu.warp)
-        )
-    source, arch = artifact.device_source, target.gpu.arch
-    return Binary(artifact, host, *compile_kernels(source, target.name, arch, artifact.strict_fp))
+    source, names = artifact.device_source, artifact.plan.kernels
+    return Binary(artifact, host, *compile_module(source, names, target, artifact.strict_fp))
+
+
+@dataclass(frozen=True)
+class Frame:
+    """The arguments of one run as the host code takes them, and the `arrays` that they point at.
+
+    The addresses are those of the host's containers. With a device, those of its buffers follow,
+    and then the stream and the BLAS handle.
+    """
+
+    addresses: ctypes.Array[ctypes.c_void_p]
+    sizes: ctypes.Array[ctypes.c_longlong]
+    arrays: list[Any] = field(repr=False)
 
 
 class Executable:
-    """Takes aligned, C-contiguous arrays by name. Scalars are arrays of rank 0."""
+    """Takes aligned, C-contiguous arrays by name, and makes any others that it needs.
+
+    Scalars are arrays of rank 0. Code that uses a device needs a `place` to run in.
+    """
 
     def __init__(self, binary: Binary) -> None:
         if binary.processor != processor_identity():
             binary = compile_artifact(binary.artifact)
         self.binary = binary
         self.artifact = binary.artifact
-        self.transfers: list[Transfer] = []
-        path = binary.host.path()
-        try:
-            self._library = ctypes.CDLL(str(path))
-        except OSError as error:
-            raise SetupError(
-                f"cannot load {path}: {error}. Delete it, or set AUTOTUNE_CACHE."
-            ) from None
-        self.entry = getattr(self._library, ENTRY_POINT)
-        self._mirrored = {call.array for call in self.artifact.calls if isinstance(call, Copy)}
+        self._library = binary.host.load()
+        self._programs: dict[Device, LoadedProgram] = {}
 
-    @cached_property
-    def _card(self) -> CupyDevice:
-        target, kernels = self.artifact.target, self.binary.kernels
-        target.require_device()
-        assert target.gpu
-        return CupyDevice(kernels.path() if kernels else None, target.gpu.l2_bytes)
+    def loaded(self, place: Place) -> LoadedProgram:
+        if place.device not in self._programs:
+            program = LoadedProgram(self.artifact, self._library, self.binary.kernels, place)
+            self._programs.setdefault(place.device, program)
+        return self._programs[place.device]
 
-    def device(self) -> Device:
-        if self.artifact.target.emulated:
-            return Emulator(self.binary.kernels.path() if self.binary.kernels else None)
-        return self._card
+    def entry(self, place: Place | None) -> tuple[Any, tuple[Any, ...]]:
+        """The C function, and the arguments that it takes before a frame's addresses and sizes."""
+        if self.artifact.plan and place:
+            return runtime().autotune_call, (self.loaded(place).handle,)
+        return getattr(self._library, ENTRY_POINT), ()
 
-    def temporaries(self, given: Mapping[str, Any], sizes: Mapping[str, int]) -> dict[str, Any]:
-        """Fresh arrays for the locals and results that the caller does not supply."""
-        missing = (c for c in self.artifact.containers if c.name not in given)
-        return {c.name: np.empty(shape_of(c, sizes), c.dtype) for c in missing}
+    def frame(
+        self, arrays: Mapping[str, Any], sizes: Mapping[str, int], place: Place | None
+    ) -> Frame:
+        artifact, plan = self.artifact, self.artifact.plan
 
-    def run(self, arrays: Mapping[str, Any], sizes: Mapping[str, int]) -> float:
-        """Run once, and give the seconds that the host code took."""
-        artifact = self.artifact
-        resident: dict[str, Any] = {}
-        on_host = []
-        for container in artifact.containers:
-            array = arrays[container.name]
-            if container.storage is Storage.DEVICE:
-                resident[container.name] = array
-                mirrored = container.name in self._mirrored
-                array = np.empty(shape_of(container, sizes) if mirrored else 1, container.dtype)
-            if not array.size and artifact.checks:
+        def memory(container: Container, on: Place | None) -> Any:
+            # The caller's array is on the side where its container is at home.
+            side = Storage.DEVICE if on else Storage.HOST
+            is_given = container.name in arrays and container.storage is side
+            shape = arrays[container.name].shape if is_given else shape_of(container, sizes)
+            if 0 in shape and artifact.checks:
                 # A failed index check falls back on element 0, which must exist.
-                array = np.zeros(math.prod(max(n, 1) for n in array.shape), container.dtype)
-            on_host.append(array)
-        addresses = (ctypes.c_void_p * len(on_host))(*[array.ctypes.data for array in on_host])
-        numbers = (ctypes.c_longlong * len(artifact.symbols))(*[sizes[s] for s in artifact.symbols])
-        driver = Driver(self.device(), artifact.calls, resident) if artifact.calls else None
-        callback = _DeviceCall(driver) if driver else None
+                zeros = np.zeros([max(n, 1) for n in shape], container.dtype)
+                return on.upload(zeros) if on else zeros
+            return arrays[container.name] if is_given else (on or np).empty(shape, container.dtype)
+
+        held = [memory(container, None) for container in artifact.containers]
+        addresses = [array.ctypes.data for array in held]
+        if plan:
+            assert place
+            buffers = [memory(container, place) for container in plan.buffers]
+            blas = place.library.blas(place.ordinal) if "matmul" in plan.routines else 0
+            addresses += [*(buffer.address for buffer in buffers), place.stream, blas]
+            held += buffers
+        return Frame((ctypes.c_void_p * len(addresses))(*addresses), self.numbers(sizes), held)
+
+    def numbers(self, sizes: Mapping[str, int]) -> ctypes.Array[ctypes.c_longlong]:
+        symbols = self.artifact.symbols
+        return (ctypes.c_longlong * len(symbols))(*[sizes[name] for name in symbols])
+
+    def run(
+        self, arrays: Mapping[str, Any], sizes: Mapping[str, int], place: Place | None
+    ) -> float:
+        """Run once, and give the seconds that the host took. The device may still be at work."""
+        (entry, leading), frame = self.entry(place), self.frame(arrays, sizes, place)
         start = time.perf_counter()
-        fault = self.entry(addresses, numbers, callback)
+        fault = entry(*leading, frame.addresses, frame.sizes)
         seconds = time.perf_counter() - start
-        if driver:
-            self.transfers = driver.transfers
-            driver.finish()
-            fault = fault & ~DEVICE_STOPPED or driver.fault
         if fault:
             raise self.error(fault)
         return seconds
 
-    def error(self, fault: int) -> KernelFault:
+    def transfers(self, place: Place | None) -> list[Transfer]:
+        """The copies between host and device of the latest run there."""
+        return self.loaded(place).transfers() if self.artifact.plan and place else []
+
+    def error(self, fault: int) -> AutotuneError:
+        if fault == DEVICE_FAILED:
+            return device_error()
         if fault & OUT_OF_MEMORY:
             return KernelFault("there is not enough memory for the kernel's temporary arrays")
         return self.artifact.checks[fault - 1].error()
-
-    def time(self, arrays: Mapping[str, Any], sizes: Mapping[str, int]) -> float:
-        if self.artifact.calls:
-            return self.device().time(lambda: self.run(arrays, sizes))
-        return self.run(arrays, sizes)
 
     @contextmanager
     def timing_nests(self) -> Iterator[dict[str, float]]:

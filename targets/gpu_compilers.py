@@ -40,25 +40,47 @@ def nvrtc() -> Any:
     except (ImportError, RuntimeError) as error:
         raise SetupError(
             f"NVRTC is missing ({str(error).splitlines()[0]}): install autotune with its `cuda` "
-            'extra (uv sync --extra cuda, or pip install ".[cuda]").'
+            'extra (uv sync --extra cuda, or pip install ".[cuda]"), or `cuda12` for CUDA 12.'
         ) from None
     return nvrtc
 
 
-def run_nvrtc(source: str, arch: str, strict_fp: bool = False) -> dict[str, bytes]:
-    """The `CUBIN`, the `PTX` and the `ProgramLog` of a source."""
+def require_compiler(dialect: str, arch: str) -> None:
+    """Raise unless code for this architecture can be built here."""
+    if dialect == "hip":
+        hip_toolchain()
+        return
     api = nvrtc()
+    known, wanted = api.nvrtcGetSupportedArchs()[1], int(arch.removeprefix("sm_"))
+    if wanted not in known:
+        extra = "cuda12" if wanted < min(known) else "cuda"
+        raise SetupError(
+            f"NVRTC {'.'.join(map(str, api.nvrtcVersion()[1:]))} does not compile for {arch}: "
+            f'install autotune with its `{extra}` extra (pip install ".[{extra}]")'
+        )
+
+
+def nvrtc_options(arch: str, strict_fp: bool) -> list[str]:
     options = [
         f"--gpu-architecture={arch}",
         f"--fmad={'false' if strict_fp else 'true'}",
         "--ptxas-options=-v",
     ]
+    # From 12.9 on NVRTC keeps a cache, and what it finds there has no log of the resources.
+    return options + ["--no-cache"] * (tuple(nvrtc().nvrtcVersion()[1:]) >= (12, 9))
+
+
+def run_nvrtc(source: str, arch: str, strict_fp: bool = False) -> dict[str, bytes]:
+    """The `CUBIN`, the `PTX` and the `ProgramLog` of a source."""
+    require_compiler("cuda", arch)
+    api, options = nvrtc(), nvrtc_options(arch, strict_fp)
     _, program = api.nvrtcCreateProgram(source.encode(), b"kernel.cu", 0, [], [])
 
     def fetch(what: str) -> bytes:
         content = bytearray(getattr(api, f"nvrtcGet{what}Size")(program)[1])
         getattr(api, f"nvrtcGet{what}")(program, content)
-        return bytes(content)
+        # The size of a text counts its final NUL.
+        return bytes(content if what == "CUBIN" else content.rstrip(b"\0"))
 
     try:
         (status,) = api.nvrtcCompileProgram(program, len(options), [o.encode() for o in options])
@@ -74,10 +96,12 @@ def run_nvrtc(source: str, arch: str, strict_fp: bool = False) -> dict[str, byte
 def hip_toolchain() -> tuple[Compiler, list[str]]:
     """clang, and the flags that point it at ROCm's headers and device libraries."""
     advice = "install ROCm, or clang with libamdhip64-dev and rocm-device-libs"
-    roots = [Path(p) for p in (os.environ.get("ROCM_PATH"), "/opt/rocm", "/usr") if p]
+    # AMD's tools read the first variable, and CuPy and PyTorch the second.
+    named = (os.environ.get("ROCM_PATH"), os.environ.get("ROCM_HOME"))
+    roots = [Path(p) for p in (*named, "/opt/rocm", "/usr") if p]
     root = next((r for r in roots if (r / "include/hip/hip_runtime.h").exists()), None)
     if root is None:
-        raise SetupError(f"HIP's headers are missing: {advice}, and set ROCM_PATH.")
+        raise SetupError(f"HIP's headers are missing: {advice}, and set ROCM_PATH or ROCM_HOME.")
     names = (str(root / "llvm/bin/clang"), *(f"clang-{n}" for n in range(22, 16, -1)), "clang")
     libraries = [f"--rocm-device-lib-path={p}" for p in root.glob("lib/*-linux-*/amdgcn/bitcode")]
     return Compiler.find("HIP_CLANG", names, advice), [f"--rocm-path={root}", *libraries]
@@ -88,7 +112,7 @@ def compile_kernels(
 ) -> tuple[CachedFile, Resources]:
     made: dict[str, bytes] = {}
     if dialect == "cuda":
-        inputs: object = (source, arch, strict_fp, nvrtc().nvrtcVersion()[1:])
+        inputs: object = (source, nvrtc_options(arch, strict_fp), nvrtc().nvrtcVersion()[1:])
 
         def make() -> None:
             output = run_nvrtc(source, arch, strict_fp)

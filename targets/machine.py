@@ -5,13 +5,15 @@ from __future__ import annotations
 import os
 import platform
 import re
+import warnings
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 
 from autotune.ir.errors import SetupError, UsageError, unknown
-from autotune.ir.limits import CpuLimits, GpuLimits, architecture
+from autotune.ir.limits import CpuLimits, GpuLimits, architecture, plain_architecture
 from autotune.targets import cupy_device
+from autotune.targets.processor import cpu_facts
 
 TARGETS = ("auto", "cpu", "cuda", "hip")
 
@@ -29,22 +31,6 @@ class Target:
     def require_device(self) -> None:
         if not self.device:
             raise SetupError(f"cannot run on {self.name}: {cupy_device.why_missing(self.name)}")
-
-
-@cache
-def cpu_facts() -> dict[str, str]:
-    info = Path("/proc/cpuinfo")
-    first = info.read_text().partition("\n\n")[0] if info.exists() else ""
-    return {
-        key.strip(): value.strip()
-        for key, _, value in (line.partition(":") for line in first.splitlines())
-    }
-
-
-@cache
-def processor_identity() -> str:
-    """What -march=native depends on."""
-    return repr([cpu_facts().get(key) for key in ("flags", "Features", "model name")])
 
 
 def _cache_bytes(index: int, default: int) -> int:
@@ -79,17 +65,37 @@ def target_name(name: object) -> str:
     return name.lower()
 
 
-def find_target(name: str = "auto", arch: str | None = None, emulate: bool = False) -> Target:
-    """The limits come from the device if there is one, else from the named architecture."""
+@cache
+def say_why_no_gpu(reason: str) -> None:
+    """Once in a process for each reason."""
+    warnings.warn(
+        f'target="auto" takes the CPU, since the GPU cannot be used: {reason}. '
+        'With target="cpu" this is not said.',
+        RuntimeWarning,
+        stacklevel=2,
+    )
+
+
+def find_target(
+    name: str = "auto", arch: str | None = None, emulate: bool = False, ordinal: int | None = None
+) -> Target:
+    """The limits come from the GPU `ordinal` or the current one, else from the named architecture."""
     name = target_name(name)
-    card = None if name == "cpu" else cupy_device.find_card()
+    card = None if name == "cpu" else cupy_device.find_card(ordinal)
     if name == "auto":
         name = card.dialect if card else "cuda" if emulate else "cpu"
+        if name == "cpu" and (reason := cupy_device.why_unusable(ordinal)):
+            say_why_no_gpu(reason)
     if name == "cpu":
         if emulate or arch:
             raise UsageError("`emulate` and `arch` are for the targets cuda and hip")
         return host()
-    if card and card.dialect == name and arch in (None, card.limits.arch) and not emulate:
+    if (
+        card
+        and card.dialect == name
+        and not emulate
+        and (not arch or plain_architecture(arch) == card.limits.arch)
+    ):
         return replace(host(), name=name, device=card.name, gpu=card.limits)
     limits = architecture(name, arch)
     return Target(name, f"emulated {limits.arch}" if emulate else "", host().cpu, limits, emulate)

@@ -1,57 +1,31 @@
-"""The calls that host code makes to a device. Sizes and addresses come with each call."""
+"""What generated host code needs of a device before it runs."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Literal, TypeAlias
+
+from autotune.ir.nodes import Container
 
 
 @dataclass(frozen=True)
-class Allocate:
-    """Numbers: the elements."""
+class DevicePlan:
+    """Host code knows the `kernels` and the `buffers` by their positions.
 
-    buffer: str
-    dtype: str
+    The buffers that live on the device come first, and are the caller's arrays. The others are set
+    aside for each call, and the last of them is the fault flag if a kernel `can_fail`.
+    """
 
-
-@dataclass(frozen=True)
-class Release:
-    buffer: str
-
-
-@dataclass(frozen=True)
-class Copy:
-    """Address: the host's side. Numbers: the first element and the count."""
-
-    buffer: str
-    array: str
-    direction: Literal["in", "out"]
-    # A temporary may be copied with parts that nothing ever wrote.
-    temporary: bool
-
-
-@dataclass(frozen=True)
-class Kernel:
-    """Addresses: the scalars. Numbers: the grid, then the indices."""
-
-    name: str
-    block: tuple[int, ...]
-    buffers: tuple[str, ...]
-    scalars: tuple[str, ...]
-    indices: tuple[str, ...]
+    kernels: tuple[str, ...]
+    buffers: tuple[Container, ...]
     can_fail: bool
-    # Whether the order of the threads may change the rounding.
-    has_atomics: bool
+    routines: frozenset[str]
+    has_graphs: bool
+    # Whether the host need not wait for the device, but to fetch the numbers that the call returns.
+    runs_ahead: bool
 
 
 @dataclass(frozen=True)
-class LibraryCall:
-    """Address: the scalar. Numbers: offset, shape and strides of each operand."""
-
-    function: str
-    buffers: tuple[str, ...]
-    rank: int
-    dtype: str
-
-
-DeviceCall: TypeAlias = Allocate | Release | Copy | Kernel | LibraryCall
+class Transfer:
+    direction: str
+    array: str
+    nbytes: int

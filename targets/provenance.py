@@ -7,22 +7,25 @@ import subprocess
 from typing import Any
 
 from autotune.targets.cupy_device import cupy_module
+from autotune.targets.gpu.conditions import conditions
 from autotune.targets.machine import Target, host
 from autotune.targets.toolchain import c_compiler, c_flags
 
 
-def facts(target: Target, strict_fp: bool) -> dict[str, Any]:
+def facts(target: Target, strict_fp: bool, ordinal: int) -> dict[str, Any]:
     compiler = c_compiler()
     said = subprocess.run(
         [*compiler.command, "--version"], capture_output=True, errors="replace"
     ).stdout
-    found = {
+    found: dict[str, Any] = {
         "device": target.device,
         "driver": f"{platform.system()} {platform.release()}",
         "host": host().device,
         "compiler": said.partition("\n")[0],
         "flags": c_flags(compiler, target.cpu, strict_fp, threads=True),
     }
+    if target.gpu:
+        found["ordinal"] = ordinal
     if target.gpu and not target.emulated:
         cupy = cupy_module()
         runtime = cupy.cuda.runtime
@@ -31,5 +34,6 @@ def facts(target: Target, strict_fp: bool) -> dict[str, Any]:
             "runtime": str(runtime.runtimeGetVersion()),
             "cupy": cupy.__version__,
             "arch": target.gpu.arch,
+            "card": conditions(target.name, ordinal),
         }
     return found

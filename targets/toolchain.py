@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import platform
+import re
 import shlex
 import shutil
 import signal
@@ -16,7 +17,7 @@ from pathlib import Path
 from autotune.ir.errors import BuildError, SetupError, StorageError
 from autotune.ir.limits import CpuLimits
 from autotune.targets.cache import CachedFile, cached, storing
-from autotune.targets.machine import processor_identity
+from autotune.targets.processor import processor_identity
 
 _DEADLINE_SECONDS = 120
 
@@ -75,6 +76,20 @@ class Compiler:
             if process.returncode:
                 raise BuildError(f"{self.command[0]} failed:\n{log[-2000:]}")
             return Path(folder, "output").read_bytes(), log
+
+
+def with_includes(*files: Path) -> str:
+    """Source files of ours as one text, so that the cache's key covers their headers too."""
+    seen: set[Path] = set()
+
+    def text(file: Path) -> str:
+        if file in seen:
+            return ""
+        seen.add(file)
+        source = file.read_text().replace("#pragma once\n", "")
+        return re.sub(r'#include "(.+)"', lambda m: text((file.parent / m[1]).resolve()), source)
+
+    return "".join(map(text, files))
 
 
 def c_compiler() -> Compiler:

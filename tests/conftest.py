@@ -1,9 +1,11 @@
 import os
 
+import numpy as np
 import pytest
 
 from autotune.ir.errors import SetupError
 from autotune.targets import cupy_device, gpu_compilers
+from autotune.testing import device_array
 
 
 def pytest_addoption(parser):
@@ -14,7 +16,10 @@ def pytest_addoption(parser):
 
 @pytest.fixture(autouse=True, scope="session")
 def private_cache(tmp_path_factory):
-    os.environ["AUTOTUNE_CACHE"] = str(tmp_path_factory.mktemp("binaries"))
+    # A test that runs pytest itself passes its own cache on.
+    os.environ["AUTOTUNE_CACHE"] = os.environ.get("TESTS_CACHE") or str(
+        tmp_path_factory.mktemp("binaries")
+    )
     # Two threads show every race, and a many-core machine would only make tests slower.
     os.environ["OMP_NUM_THREADS"] = "2"
     # Tests run side by side, and a thread that spins would starve the one that it waits for.
@@ -31,6 +36,40 @@ def database(tmp_path, monkeypatch):
 @pytest.fixture(params=["cuda", "hip"])
 def dialect(request):
     return request.param
+
+
+class Gpu:
+    """A place for device arrays, with the keywords that send NumPy's there too."""
+
+    def __init__(self, dialect, emulated):
+        self.options = {"target": dialect, "emulate": emulated}
+        self.emulated = emulated
+
+    def array(self, array):
+        if self.emulated:
+            return device_array(array, self.options["target"])
+        return cupy_device.cupy_module().asarray(np.array(array, order="C"))
+
+    def arrays(self, args):
+        return tuple(self.array(a) if isinstance(a, np.ndarray) else a for a in args)
+
+
+ON_A_CARD = pytest.param("card", marks=pytest.mark.gpu)
+
+
+def _gpu(name):
+    return Gpu(cupy_device.find_card().dialect, False) if name == "card" else Gpu(name, True)
+
+
+@pytest.fixture(params=["cuda", ON_A_CARD])
+def gpu(request):
+    """The same test runs on the emulator and on a card."""
+    return _gpu(request.param)
+
+
+@pytest.fixture(params=["cuda", "hip", ON_A_CARD])
+def each_gpu(request):
+    return _gpu(request.param)
 
 
 @pytest.fixture

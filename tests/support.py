@@ -4,6 +4,7 @@ import copy
 import importlib.util
 import sys
 import textwrap
+from contextlib import contextmanager
 
 import numpy as np
 import pytest
@@ -12,6 +13,7 @@ import autotune
 from autotune.ir.errors import IllegalScheduleError
 from autotune.ir.printer import show
 from autotune.kernels.api import prepare
+from autotune.targets.emulator.arrays import driver_counts
 from autotune.transformations import Normalization, Schedule
 
 
@@ -46,6 +48,33 @@ def assert_agrees(compiled, function, args):
         expected = getattr(function, "python_function", function)(*theirs)
     assert_same(compiled(*ours), expected)
     assert_same(ours, theirs)
+
+
+def fetched(value):
+    """Device arrays as NumPy's."""
+    if isinstance(value, tuple):
+        return tuple(map(fetched, value))
+    return value.get() if hasattr(value, "get") else value
+
+
+def assert_agrees_on(gpu, compiled, function, args):
+    """With the arrays on the device, where the returned ones must be too."""
+    ours, theirs = gpu.arrays(args), copy.deepcopy(args)
+    with np.errstate(all="ignore"):
+        expected = getattr(function, "python_function", function)(*theirs)
+    found = compiled(*ours)
+    for item in found if isinstance(found, tuple) else [found]:
+        assert not isinstance(item, np.ndarray)
+    assert_same(fetched(found), expected)
+    assert_same(fetched(ours), theirs)
+
+
+@contextmanager
+def driver_calls():
+    """What the emulator's driver is asked for meanwhile."""
+    before, counts = driver_counts(), {}
+    yield counts
+    counts.update({name: count - before[name] for name, count in driver_counts().items()})
 
 
 def agrees(function, *args):

@@ -11,11 +11,13 @@ from autotune.transformations.gpu.coarsening import ThreadCoarsening
 from autotune.transformations.gpu.collapse import LoopCollapse
 from autotune.transformations.gpu.cooperation import BlockCooperation
 from autotune.transformations.gpu.double_buffering import DoubleBuffering
+from autotune.transformations.gpu.graph_replay import GraphReplay
 from autotune.transformations.gpu.idle_blocks import IdleBlockSkipping
 from autotune.transformations.gpu.library_offload import LibraryOffload
 from autotune.transformations.gpu.nested_parallelization import NestedParallelization
 from autotune.transformations.gpu.occupancy import MinimumOccupancy
 from autotune.transformations.gpu.offload import GpuOffload
+from autotune.transformations.gpu.remainder_offload import RemainderOffload
 from autotune.transformations.gpu.serial_offload import SerialOffload
 from autotune.transformations.gpu.shared_accumulation import SharedAccumulation
 from autotune.transformations.gpu.staging import SharedMemoryStaging
@@ -43,6 +45,7 @@ __all__ = [
     "BoundsPropagation",
     "DoubleBuffering",
     "GpuOffload",
+    "GraphReplay",
     "IdleBlockSkipping",
     "LibraryOffload",
     "LocalAccumulation",
@@ -60,6 +63,7 @@ __all__ = [
     "NestedParallelization",
     "Normalization",
     "Packing",
+    "RemainderOffload",
     "Schedule",
     "SerialOffload",
     "SharedAccumulation",

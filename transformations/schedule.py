@@ -11,7 +11,7 @@ from functools import lru_cache
 from autotune.ir.deadline import deadline
 from autotune.ir.errors import IllegalScheduleError, UsageError, unknown
 from autotune.ir.limits import GpuLimits
-from autotune.ir.nodes import Program, Storage
+from autotune.ir.nodes import Program
 from autotune.ir.polyhedra import effort
 from autotune.ir.tree import element_names, specialise, statement_count
 from autotune.ir.verifier import verify
@@ -86,7 +86,7 @@ class Schedule:
                 program = applied(step, program)
             except IllegalScheduleError as error:
                 raise IllegalScheduleError(f"step {number}, {step}: {error}") from None
-        if any(argument.storage is Storage.DEVICE for argument in program.arguments):
+        if program.resident:
             # Whatever stayed on the host needs copies of the arrays that live on the device.
             program = applied(TransferMinimization(), program)
         program = specialise(program, dict(program.sizes))

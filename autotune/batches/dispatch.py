@@ -112,7 +112,7 @@ class Dispatcher:
         free: dict[tuple[str, bool], dict[str, list[Slot]]] = {}
         self.known = set(self.busy)
         for result in self.waiting:
-            kind = result.job.target_name, result.job.emulate
+            kind = result.job.target_name, result.job.is_emulated
             if kind not in free:
                 free[kind] = {}
                 for slot in self.devices.slots(*kind):

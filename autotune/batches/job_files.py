@@ -19,6 +19,7 @@ _TOP_KEYS = ("timeout", "defaults", "job")
 _SETTINGS = (
     "device",
     "emulate",
+    "objective",
     "trials",
     "timeout",
     "patience",

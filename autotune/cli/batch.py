@@ -15,7 +15,7 @@ from rich.table import Table
 from rich.text import Text
 
 from autotune.cli.options import Db, Json, Ray
-from autotune.cli.output import print_json, record_json, resumable
+from autotune.cli.output import print_json, record_json, resumable, suggest_device_objective
 
 if TYPE_CHECKING:
     from autotune.batches.dispatch import BatchProgress, JobResult
@@ -39,6 +39,8 @@ def batch(
 
     with resumable(), _display() as progress:
         results = api.batch(jobs, db=db, ray=ray, timeout=timeout, progress=progress)
+    unspecified = [r.best for r in results if r.best and not r.job.objective]
+    suggest_device_objective(unspecified, 'objective = "device"')
     if json:
         print_json(
             [

@@ -5,10 +5,21 @@ from typing import Annotated
 
 import typer
 
-from autotune.cli.options import Db, Defines, Includes, Inputs, Json, KernelSpec, Sizes, TargetName
+from autotune.cli.options import (
+    Db,
+    Defines,
+    Emulate,
+    Includes,
+    Inputs,
+    Json,
+    KernelSpec,
+    Objective,
+    Sizes,
+    TargetName,
+)
 from autotune.cli.output import print_json, record_json, record_text
 from autotune.ir.errors import AutotuneError
-from autotune.kernels.api import lookup, prepare
+from autotune.kernels.api import aim, lookup
 from autotune.kernels.c_source import CSource
 from autotune.kernels.drop_in import drop_in
 from autotune.kernels.loading import load_kernel
@@ -22,6 +33,8 @@ def best(
     define: Defines = None,
     include: Includes = None,
     target: TargetName = None,
+    objective: Objective = None,
+    emulate: Emulate = False,
     db: Db = None,
     source: Annotated[bool, typer.Option("--source", help="Print the generated code.")] = False,
     schedule: Annotated[
@@ -31,12 +44,15 @@ def best(
 ) -> None:
     """Show the stored schedule for these sizes."""
     function, arguments = load_kernel(kernel, size, inputs, define, include)
-    _, call = prepare(function, arguments)
-    machine, name = call.target(target or function.target), call.program.name
-    record = lookup(function, arguments, target=target, db=db)
+    _, call, machine = aim(function, arguments, target, emulate=emulate, objective=objective)
+    name = call.program.name
+    record = lookup(function, arguments, target=target, db=db, emulate=emulate, objective=objective)
     if record is None:
+        other, advice = "host" if call.program.resident else "device", "run `autotune tune` first"
+        if lookup(function, arguments, target=target, db=db, emulate=emulate, objective=other):
+            advice = f"there is a record for --objective {other}"
         raise AutotuneError(
-            f"nothing is stored for `{name}` on {machine.device or machine.name}: run `autotune tune` first"
+            f"nothing is stored for `{name}` on {machine.device or machine.name}: {advice}"
         )
     record = replace(record, schedule=record.schedule.in_terms_of(call.program))
     code = ""

@@ -13,6 +13,7 @@ from autotune.cli.options import (
     Inputs,
     Json,
     KernelSpec,
+    Objective,
     Seed,
     Sizes,
     TargetName,
@@ -30,6 +31,7 @@ def check(
     define: Defines = None,
     include: Includes = None,
     target: TargetName = None,
+    objective: Objective = None,
     arch: Arch = None,
     count: Annotated[
         int, typer.Option("--count", "--trials", metavar="N", min=1, help="How many schedules.")
@@ -41,7 +43,7 @@ def check(
     function, arguments = load_kernel(kernel, size, inputs, define, include)
     results = []
     for result in checks.check(
-        function, arguments, target=target, count=count, seed=seed, arch=arch
+        function, arguments, target=target, count=count, seed=seed, arch=arch, objective=objective
     ):
         results.append(result)
         print(f"schedule {len(results)}: {result.status}", file=sys.stderr)

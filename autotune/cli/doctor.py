@@ -3,20 +3,24 @@ from __future__ import annotations
 import ctypes
 import importlib.metadata
 from collections.abc import Callable
+from dataclasses import replace
 
+import numpy as np
 import typer
 
 from autotune.cli.options import Db, Json
 from autotune.cli.output import print_json
-from autotune.ir.errors import AutotuneError, SetupError
+from autotune.ir.errors import AutotuneError, DeviceError, SetupError
 from autotune.ir.limits import architecture
 from autotune.measure.ray_runtime import require_ray
 from autotune.targets import cupy_device
 from autotune.targets.cache import cache_folder
 from autotune.targets.codegen.device import DIALECTS
 from autotune.targets.emulator.compiler import compile_emulated, cpp_compiler
+from autotune.targets.gpu.arrays import DeviceArray
+from autotune.targets.gpu.libraries import default_place
 from autotune.targets.gpu_compilers import compile_kernels
-from autotune.targets.machine import host
+from autotune.targets.machine import find_target, host
 from autotune.targets.toolchain import c_compiler, compile_c
 
 _THREADS = "int threads(void) {\n  int n = 0;\n#pragma omp parallel reduction(+: n)\n  n++;\n  return n;\n}\n"
@@ -64,14 +68,22 @@ def _database(db: str | None) -> str:
     return f"{database.label} holds {database.count_trials()} trials"
 
 
+def _transposed(array: DeviceArray) -> DeviceArray:
+    return replace(array, shape=array.shape[::-1], strides=array.strides[::-1])
+
+
 def _gpu() -> str:
     if card := cupy_device.find_card():
-        return f"{card.name} ({card.limits.arch})"
+        place, numbers = default_place(find_target(card.dialect)), np.arange(6).reshape(2, 3)
+        if not np.array_equal(place.download(_transposed(place.upload(numbers))), numbers.T):
+            raise DeviceError(f"a kernel on the {card.name} gave a wrong result")
+        return f"{card.name} ({card.limits.arch}) runs kernels"
     raise SetupError(cupy_device.why_missing("cuda"))
 
 
 def _gpu_compiler(dialect: str) -> str:
-    arch = architecture(dialect).arch
+    card = cupy_device.find_card()
+    arch = card.limits.arch if card and card.dialect == dialect else architecture(dialect).arch
     compile_kernels(DIALECTS[dialect].preamble + _KERNEL, dialect, arch, strict_fp=False)
     return f"compiles for {arch}"
 

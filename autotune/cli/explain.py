@@ -8,10 +8,12 @@ from autotune.cli.options import (
     Arch,
     Db,
     Defines,
+    Emulate,
     Includes,
     Inputs,
     Json,
     KernelSpec,
+    Objective,
     Sizes,
     TargetName,
 )
@@ -21,7 +23,7 @@ from autotune.ir.errors import IllegalScheduleError
 from autotune.ir.nodes import Loop, Program
 from autotune.ir.printer import show
 from autotune.ir.tree import Path, loops_of, siblings, walk_paths
-from autotune.kernels.api import lookup, prepare
+from autotune.kernels.api import aim, lookup
 from autotune.kernels.loading import load_kernel
 from autotune.kernels.variants import default_schedule
 from autotune.targets.machine import Target
@@ -49,14 +51,17 @@ def explain(
     define: Defines = None,
     include: Includes = None,
     target: TargetName = None,
+    objective: Objective = None,
+    emulate: Emulate = False,
     arch: Arch = None,
     db: Db = None,
     json: Json = False,
 ) -> None:
     """Show a kernel's loops and dependences, what applies to them, and why the rest does not."""
     function, arguments = load_kernel(kernel, size, inputs, define, include)
-    _, call = prepare(function, arguments)
-    machine = call.target(target or function.target, arch)
+    _, call, machine = aim(
+        function, arguments, target, arch=arch, emulate=emulate, objective=objective
+    )
     program = Normalization().apply(call.program)
     loops = [
         _describe(program, s, path, machine)
@@ -79,7 +84,9 @@ def explain(
             verdict = "yes" if step["applies"] else "no"
             print(f"  {verdict:<9}{step['step']}{': ' * (not step['applies'])}{step['reason']}")
     print(f"\nDefault schedule for {machine.name}:\n{indented(default)}")
-    if stored := lookup(function, arguments, target=target, db=db):
+    if stored := lookup(
+        function, arguments, target=target, db=db, emulate=emulate, objective=objective
+    ):
         print(f"\nStored schedule:\n{indented(stored.schedule.in_terms_of(call.program))}")
 
 

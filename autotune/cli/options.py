@@ -20,6 +20,17 @@ Arch = Annotated[
     str | None,
     Option(metavar="NAME", help="The GPU to assume where there is none: sm_90, gfx90a, ..."),
 ]
+Emulate = Annotated[
+    bool, Option("--emulate", help="Run GPU code on the CPU. Its records never serve a real GPU.")
+]
+Objective = Annotated[
+    str | None,
+    Option(
+        metavar="device|host",
+        help="Use `device` if your arrays will live on the GPU: it ranks the kernels alone. "
+        "`host` counts the transfers too. The default follows the inputs.",
+    ),
+]
 Db = Annotated[
     str | None,
     Option(metavar="FILE|URL", help="The database; else AUTOTUNE_DB, else the user's own."),

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import sys
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -39,12 +39,22 @@ def record_text(kernel: str, record: Record) -> str:
         "nearest": "\nTuned for the sizes above, and proven legal for yours.",
         "similar": "\nTuned for a similar kernel, and proven legal for yours.",
     }[record.origin]
+    timed = ", with transfers" if record.objective == "host" else ", arrays on the device"
     return (
-        f"{kernel} ({sizes_text(record.sizes)}) on {record.device}{other}\n"
+        f"{kernel} ({sizes_text(record.sizes)}) on {record.device}{timed * (record.target != 'cpu')}{other}\n"
         f"Best {duration(record.seconds)}, baseline {duration(record.baseline_seconds)}: "
         f"{record.baseline_seconds / record.seconds:.2f}x speed-up\n"
         f"Schedule:\n{indented(record.schedule)}"
     )
+
+
+def suggest_device_objective(records: Iterable[Record], setting: str) -> None:
+    if any(record.target != "cpu" and record.objective == "host" for record in records):
+        print(
+            "These times include the copies to and from the GPU. If your arrays will live there, "
+            f"tune with {setting}: that ranks the kernels alone.",
+            file=sys.stderr,
+        )
 
 
 @contextmanager

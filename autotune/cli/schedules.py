@@ -8,7 +8,18 @@ from typing import Annotated
 
 import typer
 
-from autotune.cli.options import Db, Defines, Includes, Inputs, Json, KernelSpec, Sizes, TargetName
+from autotune.cli.options import (
+    Db,
+    Defines,
+    Emulate,
+    Includes,
+    Inputs,
+    Json,
+    KernelSpec,
+    Objective,
+    Sizes,
+    TargetName,
+)
 from autotune.cli.output import print_json, record_json, record_text
 from autotune.ir.errors import UsageError
 from autotune.kernels.loading import load_kernel
@@ -34,6 +45,8 @@ def pin(
     define: Defines = None,
     include: Includes = None,
     target: TargetName = None,
+    objective: Objective = None,
+    emulate: Emulate = False,
     db: Db = None,
     schedule: ScheduleFile = None,
     remove: Annotated[bool, typer.Option("--remove", help="Let tuning replace it again.")] = False,
@@ -44,10 +57,20 @@ def pin(
 
     function, arguments = load_kernel(kernel, size, inputs, define, include)
     if remove:
-        schedules.unpin(function, arguments, target=target, db=db)
+        schedules.unpin(
+            function, arguments, target=target, db=db, emulate=emulate, objective=objective
+        )
         print("null" if json else "Unpinned.")
         return
-    record = schedules.pin(function, arguments, _read(schedule), target=target, db=db)
+    record = schedules.pin(
+        function,
+        arguments,
+        _read(schedule),
+        target=target,
+        db=db,
+        emulate=emulate,
+        objective=objective,
+    )
     if json:
         print_json(record_json(function.definition.name, record))
     else:
@@ -61,6 +84,8 @@ def ablate(
     define: Defines = None,
     include: Includes = None,
     target: TargetName = None,
+    objective: Objective = None,
+    emulate: Emulate = False,
     db: Db = None,
     schedule: ScheduleFile = None,
     json: Json = False,
@@ -69,7 +94,15 @@ def ablate(
     from autotune.research import schedules
 
     function, arguments = load_kernel(kernel, size, inputs, define, include)
-    table = schedules.ablate(function, arguments, _read(schedule), target=target, db=db)
+    table = schedules.ablate(
+        function,
+        arguments,
+        _read(schedule),
+        target=target,
+        db=db,
+        emulate=emulate,
+        objective=objective,
+    )
     if json:
         print_json(json_module.loads(table.to_json(orient="records")))
         return

@@ -12,16 +12,24 @@ from rich.progress import Progress as ProgressBar
 from autotune.cli.options import (
     Db,
     Defines,
+    Emulate,
     Includes,
     Inputs,
     Json,
     KernelSpec,
+    Objective,
     Ray,
     Seed,
     Sizes,
     TargetName,
 )
-from autotune.cli.output import print_json, record_json, record_text, resumable
+from autotune.cli.output import (
+    print_json,
+    record_json,
+    record_text,
+    resumable,
+    suggest_device_objective,
+)
 from autotune.kernels.loading import load_kernel
 from autotune.results.records import duration
 
@@ -36,6 +44,8 @@ def tune(
     define: Defines = None,
     include: Includes = None,
     target: TargetName = None,
+    objective: Objective = None,
+    emulate: Emulate = False,
     trials: Annotated[
         int | None,
         typer.Option(
@@ -78,7 +88,11 @@ def tune(
             ray=ray,
             blas=blas,
             progress=progress,
+            emulate=emulate,
+            objective=objective,
         )
+    if not objective:
+        suggest_device_objective([result.best], "--objective device")
     statuses = {
         str(status): int(count) for status, count in result.trials["status"].value_counts().items()
     }

@@ -20,6 +20,7 @@ from autotune.results.records import Record
 from autotune.search_spaces.choosers import FixedChooser
 from autotune.search_spaces.space import Space
 from autotune.targets.artifact import generate
+from autotune.targets.machine import Target
 from autotune.transformations import Schedule
 
 Function = Callable[..., Any]
@@ -73,18 +74,39 @@ def prepare(k: Function, args: Sequence[Any]) -> tuple[Kernel, Call]:
     return made, made.definition.bind(args)
 
 
+def aim(
+    k: Function,
+    args: Sequence[Any],
+    target: str | None,
+    *,
+    arch: str | None = None,
+    emulate: bool = False,
+    objective: str | None = None,
+) -> tuple[Kernel, Call, Target]:
+    """The kernel, the call under that objective, and what it is to run on."""
+    made, call = prepare(k, args)
+    machine = call.target(target or made.target, arch, emulate)
+    return made, call.with_objective(objective, machine), machine
+
+
 def require_count(name: str, value: object, least: int = 0) -> None:
     if not isinstance(value, Integral) or isinstance(value, bool) or int(value) < least:
         raise UsageError(f"`{name}` must be a whole number of at least {least}, not {value!r}")
 
 
 def lookup(
-    k: Function, args: Sequence[Any], *, target: str | None = None, db: Location = None
+    k: Function,
+    args: Sequence[Any],
+    *,
+    target: str | None = None,
+    db: Location = None,
+    emulate: bool = False,
+    objective: str | None = None,
 ) -> Record | None:
     """The stored schedule for these sizes, else the nearest size's, else a similar kernel's."""
-    made, call = prepare(k, args)
+    made, call, machine = aim(k, args, target, emulate=emulate, objective=objective)
     with COMPILING:
-        return next(stored_records(call, call.target(target or made.target), db or made.db), None)
+        return next(stored_records(call, machine, db or made.db), None)
 
 
 def _has_kernels(program: Program, or_libraries: bool) -> bool:
@@ -100,11 +122,11 @@ def sample(
     seed: int | None = None,
     arch: str | None = None,
     blas: bool = False,
+    objective: str | None = None,
 ) -> list[Schedule]:
     """Up to `count` legal schedules that each give different code. It needs no device."""
     require_count("count", count)
-    made, call = prepare(k, args)
-    machine = call.target(target or made.target, arch)
+    _, call, machine = aim(k, args, target, arch=arch, objective=objective)
     found: dict[str, Schedule] = {}
     with COMPILING:
         space = Space(call.program, machine.cpu, machine.gpu, blas)
@@ -141,8 +163,7 @@ def build(
         raise UsageError(
             "`schedule` must be a Schedule: see Schedule.from_json and Record.schedule"
         )
-    made, call = prepare(k, args)
-    machine = call.target(target or made.target, arch, emulate)
+    made, call, machine = aim(k, args, target, arch=arch, emulate=emulate)
     with COMPILING:
         return Built(
             made.definition, call, machine, schedule or default_schedule(call.program, machine)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from itertools import combinations
@@ -24,11 +23,15 @@ from autotune.ir.dtypes import ARGUMENT_DTYPES
 from autotune.ir.errors import UsageError
 from autotune.ir.linear import SIZE_LIMIT
 from autotune.targets.codegen.wide_accesses import WIDEST_BYTES
-from autotune.targets.device_arrays import as_device_array, is_device_array
+from autotune.targets.gpu.arrays import DeviceArray, Place
+from autotune.targets.gpu.libraries import library_of
 
 
 class Arguments:
-    """`arrays` holds every argument that has memory, scalars as arrays of rank 0."""
+    """`arrays` holds every argument that has memory, scalars as arrays of rank 0.
+
+    `places` are those of the device arrays, in order. The call runs in the first.
+    """
 
     def __init__(self, given: Mapping[str, Any], twins: bool = True) -> None:
         """With `twins`, one array that is passed twice is one array in the program too."""
@@ -36,11 +39,15 @@ class Arguments:
         self.arrays: dict[str, Any] = {}
         self.sizes: dict[str, int] = {}
         self.originals: dict[str, Any] = {}
-        self.on_device = False
+        self.places: list[Place] = []
         self.types = {name: self._take(name, value) for name, value in given.items()}
 
+    @property
+    def place(self) -> Place | None:
+        return self.places[0] if self.places else None
+
     def _take(self, name: str, value: Any) -> ArgumentType:
-        if isinstance(value, np.ndarray) or is_device_array(value):
+        if isinstance(value, np.ndarray) or library_of(value):
             twin = next((n for n, other in self.originals.items() if other is value), None)
             return SameAs(twin) if twin and self.twins else self.add_array(name, value)
         if isinstance(value, np.generic | bool | int | float | complex) and not isinstance(
@@ -69,25 +76,34 @@ class Arguments:
         return ScalarType(dtype, weak)
 
     def add_array(self, name: str, value: Any) -> ArrayType:
-        on_device = not isinstance(value, np.ndarray)
-        if not on_device and type(value) not in (np.ndarray, np.memmap):
+        library = library_of(value)
+        if not library and type(value) not in (np.ndarray, np.memmap):
             raise UsageError(
                 f"argument `{name}` is a {type(value).__name__}, whose elements may behave "
                 "differently: pass np.asarray of it"
             )
-        array = as_device_array(value) if on_device else value
+        array = self._placed(name, library.view(value)) if library else value
         self.originals[name], self.arrays[name] = value, _as_real(array)
-        self.on_device |= on_device
         self.sizes.update({extent_name(name, axis): n for axis, n in enumerate(array.shape)})
         return ArrayType(
-            _dtype_of(name, array), array.ndim, on_device, bool(array.flags.c_contiguous)
+            _dtype_of(name, array), array.ndim, bool(library), bool(array.flags.c_contiguous)
         )
+
+    def _placed(self, name: str, array: DeviceArray) -> DeviceArray:
+        if self.place and str(array.place) != str(self.place):
+            raise UsageError(
+                f"argument `{name}` is on {array.place}, and an earlier one on {self.place}: "
+                "put them on one device"
+            )
+        if array.place not in self.places:
+            self.places.append(array.place)
+        return array
 
     def check_access(self, written: Collection[str]) -> None:
         """Compiled code assumes that what it writes is writable and has one name only."""
         for name in self.originals.keys() & written:
             array = self.arrays[name]
-            if isinstance(array, np.ndarray) and not array.flags.writeable:
+            if not array.flags.writeable:
                 raise UsageError(f"the kernel writes to `{name}`, which is read-only: pass a copy")
             if _overlaps_itself(array):
                 raise UsageError(
@@ -105,11 +121,23 @@ class Arguments:
     @contextmanager
     def contiguous(self, written: Collection[str]) -> Iterator[dict[str, Any]]:
         """The arrays in the layout of compiled code. Copies are written back afterwards."""
-        staged = {name: _contiguous(array) for name, array in self.arrays.items()}
-        yield staged
-        for name, array in self.arrays.items():
-            if name in written and staged[name] is not array:
-                array[...] = staged[name]
+        place = self.place
+        for other in self.places[1:]:
+            if place and other.stream != place.stream:
+                other.wait()
+        try:
+            staged = {name: _contiguous(array, place) for name, array in self.arrays.items()}
+            yield staged
+            for name, array in self.arrays.items():
+                if name in written and staged[name] is not array:
+                    if place and isinstance(array, DeviceArray):
+                        place.copy(array, staged[name])
+                    else:
+                        array[...] = staged[name]
+        finally:
+            # The owner of an array may use it next, or free it, in a stream that is not ours.
+            if place and any(p.library.is_foreign or p.stream != place.stream for p in self.places):
+                place.wait()
 
 
 def _dtype_of(name: str, array: Any) -> str:
@@ -122,13 +150,17 @@ def _dtype_of(name: str, array: Any) -> str:
 
 def _as_real(array: Any) -> Any:
     """Compiled code sees a complex array as floats, with a last axis of 2."""
-    return array[..., None].view(array.real.dtype) if array.dtype.kind == "c" else array
+    if array.dtype.kind != "c":
+        return array
+    if isinstance(array, DeviceArray):
+        return array.as_real()
+    return array[..., None].view(array.real.dtype)
 
 
-def _contiguous(array: Any) -> Any:
-    if not isinstance(array, np.ndarray):
-        usable = array.flags.c_contiguous and array.data.ptr % WIDEST_BYTES == 0
-        return array if usable else array.copy(order="C")
+def _contiguous(array: Any, place: Place | None) -> Any:
+    if place and isinstance(array, DeviceArray):
+        usable = array.flags.c_contiguous and array.address % WIDEST_BYTES == 0
+        return array if usable else place.packed(array)
     if array.flags.c_contiguous and array.flags.aligned and array.dtype.isnative:
         return array
     return np.array(array, array.dtype.name, order="C")
@@ -137,8 +169,9 @@ def _contiguous(array: Any) -> Any:
 def _overlap(first: Any, second: Any) -> bool:
     if isinstance(first, np.ndarray) != isinstance(second, np.ndarray):
         return False
-    if not isinstance(first, np.ndarray):
-        return bool(sys.modules["cupy"].may_share_memory(first, second))
+    # By address alone: two views of one tensor, or of two libraries, name no common owner.
+    if isinstance(first, DeviceArray):
+        first, second = first.outline(), second.outline()
     try:
         return bool(np.shares_memory(first, second, max_work=10**5))  # type: ignore[arg-type]
     except np.exceptions.TooHardError:

@@ -116,9 +116,7 @@ def _version(source: CSource, call: Call, program: Program, target: Target) -> H
             for c in passed_containers(program)
         ]
         arguments += [writer.value(lengths.get(name, Sym(name))) for name in program.symbols]
-        writer.line(
-            f"if ({writer.name(program.name)}body({', '.join([*arguments, '0'])})) abort();"
-        )
+        writer.line(f"if ({writer.name(program.name)}body({', '.join(arguments)})) abort();")
         writer.line("return 1;")
     return writer
 

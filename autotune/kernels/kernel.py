@@ -21,10 +21,11 @@ from autotune.kernels.variants import (
 )
 from autotune.results.location import Location
 from autotune.results.records import Record
-from autotune.targets.device import Transfer
 from autotune.targets.executable import Executable
+from autotune.targets.gpu.arrays import Place
 from autotune.targets.gpu_compilers import Resources
 from autotune.targets.machine import Target, target_name
+from autotune.targets.plan import Transfer
 from autotune.transformations import Schedule
 
 # Untuned sizes beyond this many share code that takes its sizes at run time.
@@ -57,7 +58,7 @@ class Kernel:
         self._generation = Kernel.generation
         self._by_size: dict[object, Executable] = {}
         self._shortcuts = Shortcuts()
-        self._generic: dict[tuple[Program, Schedule], Executable] = {}
+        self._generic: dict[tuple[Program, Schedule, Target], Executable] = {}
 
     def __reduce__(self) -> str:
         return self.__qualname__
@@ -68,26 +69,27 @@ class Kernel:
         if not keywords and (result := self._shortcuts.run(args)) is not MISSED:
             return result
         call = self.definition.bind(args, keywords)
-        key = call.lifted.program, tuple(call.sizes.values())
+        target = call.target(self.target)
+        place = call.place(target)
+        key = call.lifted.program, tuple(call.sizes.values()), target
         executable = self._by_size.get(key)
         if executable is None or not call.meets(executable.artifact.assumptions):
             with COMPILING:
-                executable = self._by_size[key] = self._compile(call)
-        result = run(executable, call)
+                executable = self._by_size[key] = self._compile(call, target)
+        result = run(executable, call, place)
         if not keywords:
-            self._shortcuts.learn(executable, call, args, self.definition.signature)
+            self._shortcuts.learn(executable, call, place, args, self.definition.signature)
         return result
 
-    def _compile(self, call: Call) -> Executable:
-        target = call.target(self.target)
+    def _compile(self, call: Call, target: Target) -> Executable:
         target.require_device()
         record = self._record(call, target)
         schedule = record.schedule if record else default_schedule(call.program, target)
         if len(self._by_size) >= _MOST_SPECIALISED and not (record and record.exact):
-            generic = for_any_size(call.program), schedule
+            generic = for_any_size(call.program), schedule, target
             with suppress(IllegalScheduleError):  # then the schedule needs to know the sizes
                 if generic not in self._generic:
-                    self._generic[generic] = compile_schedule(*generic, target)
+                    self._generic[generic] = compile_schedule(*generic)
                 return self._generic[generic]
         return compile_schedule(call.program, schedule, target)
 
@@ -109,26 +111,39 @@ class Built:
         self.schedule = schedule
         self._executables: dict[Program, Executable] = {}
         self._shortcuts = Shortcuts()
-        self._latest = self._executable(call)
-        self.source = self._latest.artifact.source
-        self.host_source = self._latest.artifact.host_source
-        self.resources: Resources = self._latest.binary.resources
+        first = self._executable(call)
+        # What the last call ran, unless it took a shortcut.
+        self._latest: tuple[Executable, Place | None] | None = None
+        self.source = first.artifact.source
+        self.host_source = first.artifact.host_source
+        self.resources: Resources = first.binary.resources
 
     @property
     def transfers(self) -> list[Transfer]:
         """The copies between host and device that the last call made."""
-        return self._latest.transfers
+        if self._latest:
+            return self._latest[0].transfers(self._latest[1])
+        shortcut = self._shortcuts.latest
+        return shortcut.executable.transfers(shortcut.place) if shortcut else []
 
     def __call__(self, *args: Any, **keywords: Any) -> Any:
+        self._latest = None
         if not keywords and (result := self._shortcuts.run(args)) is not MISSED:
             return result
         call = self.definition.bind(args, keywords)
         call.require_usable(self.target)
-        self._latest = executable = self._executable(call)
+        executable = self._executable(call)
         self.target.require_device()
-        result = run(executable, call)
-        if not keywords and not self.target.gpu:
-            self._shortcuts.learn(executable, call, args, self.definition.signature)
+        place = call.place(self.target)
+        if place and not self.target.emulated and place.device.target.gpu != self.target.gpu:
+            raise UsageError(
+                f"this was built for a {self.target.device}, and {place} is a "
+                f"{place.device.target.device}: build it for that one too"
+            )
+        self._latest = executable, place
+        result = run(executable, call, place)
+        if not keywords:
+            self._shortcuts.learn(executable, call, place, args, self.definition.signature)
         return result
 
     def _executable(self, call: Call) -> Executable:

@@ -1,137 +1,235 @@
 """The quick way through a call whose arguments look like those of an earlier one.
 
 It repeats every check that could come out differently, and leaves all else to the full path.
+Loops over the arguments would take most of its time, so it is written out as straight Python.
 """
 
 from __future__ import annotations
 
 import ctypes
+import struct
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from itertools import combinations
 from typing import Any
 
 import numpy as np
 
-from autotune.frontends.signature import Fixed, SameAs, TupleType
+from autotune.frontends.signature import Fixed, Lifted, SameAs, TupleType
+from autotune.ir.nodes import Container, Storage
 from autotune.kernels.source import Call
-from autotune.kernels.variants import returned
+from autotune.kernels.variants import results_of, returned
+from autotune.targets.codegen.wide_accesses import WIDEST_BYTES
 from autotune.targets.executable import Executable, shape_of
+from autotune.targets.gpu.arrays import DeviceArray, Place
 
 MISSED = object()
 _MOST_REMEMBERED = 1024
-_FLOATS = frozenset([float, np.float32, np.float64])
 _first_byte: Callable[[Any], Any] = ctypes.c_char.from_buffer
+# A call depends on the values of these, on a float's type only, and on these members of an array.
+_EXACT = (int, np.integer, str, type(None))
+_NUMPY_LIKENESS = ("dtype", "shape", "strides")
+_SCALAR_BYTES = 16
 
 
-def likeness(args: Sequence[Any]) -> tuple[object, ...]:
-    """Calls that are alike need the same code. Arguments of other types get no shortcut."""
-    return tuple(
-        [
-            (a.dtype, a.shape, a.strides)
-            if (kind := type(a)) is np.ndarray
-            else kind
-            if kind in _FLOATS
-            else (kind, a if isinstance(a, int | np.integer | str | None) else MISSED)
-            for a in args
-        ]
-    )
+def _outline(args: Sequence[Any]) -> tuple[object, ...]:
+    """Enough to find the few shortcuts that may suit a call."""
+    return tuple([a if isinstance(a, _EXACT) else getattr(a, "shape", ()) for a in args])
 
 
-class Shortcut:
-    def __init__(
-        self, executable: Executable, call: Call, names: list[str], rest: tuple[Any, ...]
-    ) -> None:
-        """`rest` are the defaults of the parameters that the call left out."""
-        artifact, sizes = executable.artifact, call.arguments.sizes
-        self.executable, self.names, self.rest = executable, names, rest
-        self.watches, self.returns = call.lifted.watches, call.lifted.returns
-        self.numbers = (ctypes.c_longlong * len(artifact.symbols))(
-            *[sizes[s] for s in artifact.symbols]
+def _likeness(value: Any, array: Any) -> list[tuple[str, object]]:
+    """What a call depends on beside an argument's type: the text of each member, and its value."""
+    if isinstance(array, DeviceArray) or isinstance(value, np.ndarray):
+        members = (
+            array.place.library.likeness if isinstance(array, DeviceArray) else _NUMPY_LIKENESS
         )
-        self.count = len(artifact.containers)
-        self.addresses = ctypes.c_void_p * self.count
-        self.arrays: list[tuple[int, int, int, int, bool]] = []
-        self.scalars: list[tuple[int, int, Callable[[Any], Any]]] = []
-        self.results: list[tuple[int, str, tuple[int, ...], str]] = []
-        for slot, c in enumerate(artifact.containers):
-            if c.name in call.arguments.originals:
-                array = call.arguments.arrays[c.name]
-                self.arrays.append(
-                    (
-                        slot,
-                        names.index(c.name),
-                        array.nbytes,
-                        array.itemsize,
-                        c.name in artifact.written,
-                    )
-                )
-            elif c.name in names:
-                self.scalars.append(
-                    (slot, names.index(c.name), np.ctypeslib.as_ctypes_type(c.dtype))
-                )
-            else:
-                self.results.append((slot, c.name, shape_of(c, sizes), c.dtype))
-        self.pairs = [
-            (first[0], first[2], second[0], second[2])
-            for n, first in enumerate(self.arrays)
-            for second in self.arrays[:n]
-            if first[4] or second[4]
-        ]
-
-    def __call__(self, args: tuple[Any, ...]) -> Any:
-        for watch in self.watches:
-            if not watch.holds():
-                return MISSED
-        args += self.rest
-        places = [0] * self.count
-        for slot, position, _, alignment, is_written in self.arrays:
-            try:
-                place = ctypes.addressof(_first_byte(args[position]))
-            except TypeError:  # read-only
-                if is_written:
-                    return MISSED
-                place = args[position].ctypes.data
-            if place % alignment:
-                return MISSED
-            places[slot] = place
-        for first, first_bytes, second, second_bytes in self.pairs:
-            if -first_bytes < places[first] - places[second] < second_bytes:
-                return MISSED
-        made: dict[Any, Any] = {}
-        for slot, position, c_type in self.scalars:
-            made[slot] = cell = c_type(args[position])
-            places[slot] = ctypes.addressof(cell)
-        for slot, name, shape, dtype in self.results:
-            made[name] = array = np.empty(shape, dtype)
-            places[slot] = ctypes.addressof(_first_byte(array))
-        if fault := self.executable.entry(self.addresses(*places), self.numbers, None):
-            raise self.executable.error(fault)
-        if isinstance(self.returns, Fixed):
-            return self.returns.value
-        return returned(self.returns, made, dict(zip(self.names, args, strict=True)), False)
+        return [(f".{member}", eval(f"a.{member}", {"a": value})) for member in members]
+    return [("", value)] if isinstance(value, _EXACT) else []
 
 
-class Shortcuts(dict[tuple[object, ...], Shortcut]):
+def _host_address(array: Any, is_written: bool) -> int:
+    """0 for an array that is written but read-only."""
+    try:
+        return ctypes.addressof(_first_byte(array))
+    except TypeError:
+        return 0 if is_written else int(array.ctypes.data)
+
+
+@dataclass(frozen=True)
+class Shortcut:
+    """`run` takes a tuple of arguments. It gives MISSED, having done nothing, if they do not suit."""
+
+    run: Callable[[tuple[Any, ...]], Any]
+    executable: Executable
+    place: Place | None
+    lifted: Lifted
+
+
+class _Writer:
+    """Every value reaches the text as a numbered constant, so none of the user's text is in it."""
+
+    def __init__(self, executable: Executable, call: Call, place: Place | None) -> None:
+        self.executable, self.call, self.place = executable, call, place
+        self.constants: dict[str, Any] = {"MISSED": MISSED}
+        self.checks: list[str] = []
+        self.steps: list[str] = []
+        self.parameters: dict[str, str] = {}
+        self.results = {result.name: result for result in results_of(executable.artifact, call)}
+        self.made: dict[str, str] = {}
+        self.scalar_buffers = 0
+        # The address of each of the caller's arrays, its bytes, and whether it is written.
+        self.spans: list[tuple[str, int, bool]] = []
+
+    def constant(self, value: object) -> str:
+        self.constants[name := f"c{len(self.constants)}"] = value
+        return name
+
+    def miss_if(self, condition: str) -> None:
+        self.checks.append(f"if {condition}: return MISSED")
+
+    def function(self, args: tuple[Any, ...], names: Sequence[str], rest: Sequence[Any]) -> Any:
+        """`rest` are the defaults of the parameters that the call left out."""
+        executable, place, c = self.executable, self.place, self.constant
+        plan = executable.artifact.plan
+        self.miss_if(f"len(args) != {len(args)}")
+        for n, (name, value) in enumerate(zip(names, (*args, *rest), strict=True)):
+            self.parameters[name] = f"a{n}"
+            self.checks.append(f"a{n} = args[{n}]" if n < len(args) else f"a{n} = {c(value)}")
+            self.miss_if(f"type(a{n}) is not {c(type(value))}")
+            for member, found in _likeness(value, self.call.arguments.arrays.get(name)):
+                # Comparing dtypes is slow, and they are nearly always the very same.
+                self.miss_if(f"(x := a{n}{member}) is not {(same := c(found))} and x != {same}")
+        for watch in self.call.lifted.watches:
+            self.miss_if(f"not {c(watch.holds)}()")
+        if place and not self.call.arguments.place:
+            self.miss_if(f"{c(place.library.current)}() != {place.ordinal:d}")
+
+        frame = [self.address(container, None) for container in executable.artifact.containers]
+        if plan and place:
+            frame += [self.address(container, place) for container in plan.buffers]
+            frame.append(f"{c(place.library.stream)}({place.ordinal:d})")
+            uses_blas = "matmul" in plan.routines
+            frame.append(f"{c(place.library.blas)}({place.ordinal:d})" if uses_blas else "0")
+        for (first, length, writes), (second, other, also_writes) in combinations(self.spans, 2):
+            if writes or also_writes:
+                self.miss_if(f"{-length} < {first} - {second} < {other}")
+
+        entry, leading = executable.entry(place)
+        packed = f"{c(struct.Struct(f'{len(frame)}Q').pack)}({', '.join(frame)})"
+        sizes = c(executable.numbers(self.call.arguments.sizes))
+        self.steps.append(f"fault = {c(entry)}({', '.join([*map(c, leading), packed, sizes])})")
+        self.steps.append(f"if fault: raise {c(executable.error)}(fault)")
+        self.steps.append(f"return {self.result()}")
+        exec("\n  ".join(["def run(args):", *self.checks, *self.steps]), self.constants)
+        return self.constants["run"]
+
+    def address(self, container: Container, on: Place | None) -> str:
+        """The text for the address of a container's side: on the host, or `on` a device."""
+        name, arguments, c = container.name, self.call.arguments, self.constant
+        is_home = container.storage is (Storage.DEVICE if on else Storage.HOST)
+        variable = f"v{len(self.checks)}_{len(self.steps)}"
+
+        def address_of(array: str, is_written: bool) -> str:
+            if on:
+                return f"{array}.{on.library.address}"
+            return f"{c(_host_address)}({array}, {is_written})"
+
+        if is_home and name in arguments.originals:
+            array, is_written = arguments.arrays[name], name in self.executable.artifact.written
+            self.checks.append(f"{variable} = {address_of(self.parameters[name], is_written)}")
+            self.miss_if(f"not {variable} or {variable} % {WIDEST_BYTES if on else array.itemsize}")
+            self.spans.append((variable, array.nbytes, is_written))
+            return variable
+        if is_home and name in self.parameters:
+            c_type = np.ctypeslib.as_ctypes_type(container.dtype)
+            self.steps.append(f"{variable} = {c(c_type)}({self.parameters[name]})")
+            return f"{c(ctypes.addressof)}({variable})"
+        shape, dtype = shape_of(container, arguments.sizes), np.dtype(container.dtype)
+        if is_home and name in self.results:
+            _, shape, dtype, _ = self.results[name]
+            self.made[name] = variable
+        elif on and not shape:
+            return self.scalar_buffer(on)
+        layout = f"{c(shape)}, {c(dtype)}"
+        make = (
+            f"{c(on.library.empty)}({layout}, {on.ordinal:d})" if on else f"{c(np.empty)}({layout})"
+        )
+        self.steps.append(f"{variable} = {make}")
+        return address_of(variable, True)
+
+    def scalar_buffer(self, on: Place) -> str:
+        """The device's scalars share one allocation."""
+        plan = self.executable.artifact.plan
+        assert plan
+        if not self.scalar_buffers:
+            nbytes = _SCALAR_BYTES * sum(not buffer.shape for buffer in plan.buffers)
+            layout = f"({nbytes},), {self.constant(np.dtype('uint8'))}, {on.ordinal:d}"
+            self.steps.append(f"scalars = {self.constant(on.library.empty)}({layout})")
+        self.scalar_buffers += 1
+        return f"scalars.{on.library.address} + {_SCALAR_BYTES * (self.scalar_buffers - 1)}"
+
+    def result(self) -> str:
+        shape, c = self.call.lifted.returns, self.constant
+        if isinstance(shape, Fixed):
+            return c(shape.value)
+        made, given = (
+            ", ".join(f"{c(name)}: {variable}" for name, variable in variables.items())
+            for variables in (self.made, self.parameters)
+        )
+        return f"{c(returned)}({c(shape)}, {{{made}}}, {{{given}}})"
+
+
+class Shortcuts:
+    """`latest` is the one that was tried last, and is tried first."""
+
+    def __init__(self) -> None:
+        self._known: dict[tuple[object, ...], dict[object, Shortcut]] = {}
+        self.latest: Shortcut | None = None
+
     def run(self, args: tuple[Any, ...]) -> Any:
-        shortcut = self.get(likeness(args))
-        return shortcut(args) if shortcut else MISSED
+        if (latest := self.latest) and (result := latest.run(args)) is not MISSED:
+            return result
+        for other in list(self._known.get(_outline(args), {}).values()) if latest else ():
+            if other is not latest:
+                self.latest = other
+                if (result := other.run(args)) is not MISSED:
+                    return result
+        return MISSED
 
     def learn(
-        self, executable: Executable, call: Call, args: tuple[Any, ...], signature: Any
+        self,
+        executable: Executable,
+        call: Call,
+        place: Place | None,
+        args: tuple[Any, ...],
+        signature: Any,
     ) -> None:
-        key, arguments, artifact = likeness(args), call.arguments, executable.artifact
+        arguments, artifact = call.arguments, executable.artifact
+        if len(arguments.places) > 1 or (place and place.library.is_foreign):
+            return
         rest = tuple(p.default for p in list(signature.parameters.values())[len(args) :])
+        given = dict(zip(signature.parameters, (*args, *rest), strict=True))
+        containers = (*artifact.containers, *(artifact.plan.buffers if artifact.plan else ()))
+        arrays = [arguments.arrays[name] for name in arguments.originals]
         is_plain = (
-            not artifact.calls
-            and not call.lifted.captured
-            and not any(
-                part[-1] is MISSED for part in key + likeness(rest) if isinstance(part, tuple)
+            not call.lifted.captured
+            and all(
+                isinstance(v, (*_EXACT, float, np.floating))
+                for n, v in given.items()
+                if n not in arguments.originals
             )
             and not any(isinstance(kind, SameAs | TupleType) for kind in arguments.types.values())
-            and all(a.flags.c_contiguous and a.dtype.isnative for a in arguments.originals.values())
-            and all(0 not in shape_of(c, arguments.sizes) for c in artifact.containers)
-            and all(a.size for a in arguments.originals.values())
+            and all(a.flags.c_contiguous and a.dtype.isnative and a.size for a in arrays)
+            and all(0 not in shape_of(c, arguments.sizes) for c in containers)
+            and {c.name for c in artifact.results} <= {c.name for c in containers}
         )
-        if is_plain:
-            if len(self) > _MOST_REMEMBERED:
-                self.clear()
-            self[key] = Shortcut(executable, call, list(signature.parameters), rest)
+        if not is_plain:
+            return
+        if len(self._known) > _MOST_REMEMBERED:
+            self._known.clear()
+        alike = self._known.setdefault(_outline(args), {})
+        key = place, *((type(v), *_likeness(v, arguments.arrays.get(n))) for n, v in given.items())
+        known = alike.get(key)
+        if not known or known.executable is not executable or known.lifted is not call.lifted:
+            run = _Writer(executable, call, place).function(args, list(given), rest)
+            self.latest = alike[key] = Shortcut(run, executable, place, call.lifted)

@@ -6,7 +6,7 @@ import copy
 import inspect
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
@@ -15,20 +15,23 @@ from typing import Any
 
 from autotune.frontends.python.lift import lift
 from autotune.frontends.python.source import body_of
-from autotune.frontends.signature import Lifted
+from autotune.frontends.signature import Lifted, returned_items
 from autotune.ir.bounds import resolve, size_symbols
-from autotune.ir.errors import UnsupportedError, UsageError
+from autotune.ir.errors import UnsupportedError, UsageError, unknown
 from autotune.ir.expr import Expr
-from autotune.ir.nodes import Program
+from autotune.ir.nodes import Container, Program, Storage
 from autotune.ir.printer import fingerprint, structure
 from autotune.ir.simplify import evaluate
 from autotune.kernels.arguments import Arguments
 from autotune.results.records import StudyKey
-from autotune.targets.machine import Target, find_target
+from autotune.targets.gpu.arrays import Place
+from autotune.targets.gpu.libraries import default_place
+from autotune.targets.machine import Target, find_target, target_name
 
 # isl's context must not be used by two threads at once.
 COMPILING = threading.RLock()
 _MOST_LIFTED = 16
+OBJECTIVES = ("host", "device")
 
 
 @dataclass(frozen=True)
@@ -47,31 +50,75 @@ class Call:
         """The program for these sizes. Raises if they put a subscript out of range."""
         with COMPILING, within_depth(self.lifted.program.name):
             resolved = _resolved(self.lifted.program, tuple(self.arguments.sizes.items()))
+        if resolved.resident:
+            arrays = {item.name for item in returned_items(self.lifted.returns) if not item.scalar}
+            resolved = _moved(resolved, arrays & set(resolved.results), Storage.DEVICE)
         return replace(resolved, sizes=tuple(self.sizes.items()))
 
     def target(self, name: str, arch: str | None = None, emulate: bool = False) -> Target:
-        target = find_target(name, arch, emulate)
+        """Device arrays decide what `auto` is, on which GPU, and whether it is emulated."""
+        ordinal = None
+        if place := self.arguments.place:
+            name = place.library.dialect if target_name(name) == "auto" else name
+            emulate |= place.library.emulated and target_name(name) != "cpu"
+            ordinal = None if place.library.emulated else place.ordinal
+        target = find_target(name, arch, emulate, ordinal)
         self.require_usable(target)
         return target
 
     def require_usable(self, target: Target) -> None:
-        if self.arguments.on_device and (target.emulated or not target.gpu):
-            raise UsageError("device arrays need a real GPU as the target: copy them to the host")
+        place = self.arguments.place
+        if place and (target.name, target.emulated) != (
+            place.library.dialect,
+            place.library.emulated,
+        ):
+            wanted = f'target="{place.library.dialect}", emulate={place.library.emulated}'
+            raise UsageError(
+                f"the arrays are on {place}, and the target is "
+                f"{'emulated ' * target.emulated}{target.name}: use {wanted}, or copy them to the host"
+            )
+
+    def place(self, target: Target) -> Place | None:
+        """Where it runs, if on a GPU."""
+        return (self.arguments.place or default_place(target)) if target.gpu else None
+
+    def with_objective(self, objective: str | None, target: Target) -> Call:
+        """As if its array arguments were all on the `device`, or all on the `host`.
+
+        Such a call is for measuring and looking up, not for running. A CPU has only the one side.
+        """
+        if not (objective := objective_name(objective)) or not target.gpu:
+            return self
+        arrays = self.arguments.originals.keys() - self.lifted.captured.keys()
+        program = _moved(self.lifted.program, arrays, Storage(objective))
+        return Call(replace(self.lifted, program=program), self.arguments)
 
     def meets(self, assumptions: Iterable[Expr]) -> bool:
         return all(evaluate(assumption, self.arguments.sizes) for assumption in assumptions)
 
     def key(self, target: Target) -> StudyKey:
-        objective = "device" if self.arguments.on_device else "host"
         identity = fingerprint(self.lifted.program)
         return StudyKey(
             identity,
             target.name,
             target.device,
-            objective,
+            "device" if self.lifted.program.resident else "host",
             tuple(self.sizes.values()),
             structure(self.lifted.program),
         )
+
+
+def objective_name(name: object) -> str | None:
+    if name is not None and (not isinstance(name, str) or name.lower() not in OBJECTIVES):
+        raise UsageError(unknown("objective", name, OBJECTIVES))
+    return name and name.lower()
+
+
+def _moved(program: Program, names: Collection[str], home: Storage) -> Program:
+    def moved(containers: Iterable[Container]) -> tuple[Container, ...]:
+        return tuple(replace(c, storage=home) if c.name in names else c for c in containers)
+
+    return replace(program, arguments=moved(program.arguments), locals=moved(program.locals))
 
 
 @lru_cache(maxsize=256)

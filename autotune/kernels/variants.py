@@ -10,22 +10,21 @@ from dataclasses import replace
 from functools import cache, lru_cache
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from autotune.frontends.signature import Fixed, Returned, ReturnShape
+from autotune.frontends.signature import Fixed, Returned, ReturnShape, returned_items
 from autotune.ir.errors import IllegalScheduleError
-from autotune.ir.nodes import Program
+from autotune.ir.nodes import Program, Storage
 from autotune.kernels.source import Call
 from autotune.results.location import Location, may_exist
 from autotune.results.records import Record
 from autotune.search_spaces.space import Space
 from autotune.targets.artifact import Artifact, generate
 from autotune.targets.cache import cached
-from autotune.targets.cupy_device import cupy_module
-from autotune.targets.device_arrays import callers_stream
-from autotune.targets.executable import Executable, compile_artifact
+from autotune.targets.executable import Executable, compile_artifact, shape_of
+from autotune.targets.gpu.arrays import DeviceArray, Place
 from autotune.targets.machine import Target
 from autotune.transformations import Schedule
 
@@ -37,7 +36,10 @@ _MOST_TRIED = 8
 def _release() -> tuple[tuple[str, int, int], ...]:
     """Changes with any file that has a say in the generated code."""
     layers = (Path(str(sys.modules[f"autotune.{name}"].__file__)).parent for name in _LAYERS)
-    states = ((file.name, file.stat()) for layer in layers for file in sorted(layer.rglob("*.py")))
+    files = (
+        file for layer in layers for kind in ("*.py", "*.h") for file in sorted(layer.rglob(kind))
+    )
+    states = ((file.name, file.stat()) for file in files)
     return tuple((name, state.st_size, state.st_mtime_ns) for name, state in states)
 
 
@@ -98,28 +100,45 @@ def for_any_size(program: Program) -> Program:
     return replace(program, sizes=())
 
 
-def run(executable: Executable, call: Call) -> Any:
+class Result(NamedTuple):
+    """An array that a call makes. It is complex where compiled code sees pairs of floats."""
+
+    name: str
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+    on_device: bool
+
+
+def results_of(artifact: Artifact, call: Call) -> Iterator[Result]:
+    paired = {item.name for item in returned_items(call.lifted.returns) if item.is_complex}
+    for container in artifact.results:
+        shape, dtype = shape_of(container, call.arguments.sizes), np.dtype(container.dtype)
+        if container.name in paired:
+            shape, dtype = shape[:-1], np.result_type(dtype, 1j)
+        yield Result(container.name, shape, dtype, container.storage is Storage.DEVICE)
+
+
+def run(executable: Executable, call: Call, place: Place | None) -> Any:
     arguments, written = call.arguments, executable.artifact.written
     arguments.check_access(written)
-    with callers_stream(arguments.originals.values()), arguments.contiguous(written) as arrays:
-        made = executable.temporaries(arrays, arguments.sizes)
-        executable.run(arrays | made, arguments.sizes)
-    return returned(call.lifted.returns, made, arguments.originals, arguments.on_device)
+    with arguments.contiguous(written) as arrays:
+        made = {
+            name: (place if place and on_device else np).empty(shape, dtype)
+            for name, shape, dtype, on_device in results_of(executable.artifact, call)
+        }
+        executable.run(arrays | made, arguments.sizes, place)
+    for name, array in made.items():
+        if isinstance(array, DeviceArray):
+            made[name] = array.place.library.exported(array.owner)
+    return returned(call.lifted.returns, made, arguments.originals)
 
 
-def returned(
-    shape: ReturnShape, made: Mapping[str, Any], given: Mapping[str, Any], on_device: bool
-) -> Any:
-    match shape:
-        case Fixed(value):
-            return value
-        case Returned(name, weak, scalar, is_complex) if name in made:
-            array = made[name]
-            if is_complex:
-                array = array.view(np.result_type(array, 1j))[..., 0]
-            if scalar:
-                return array.item() if weak else array[()]
-            return cupy_module().asarray(array) if on_device else array
-        case Returned(name):
+def returned(shape: ReturnShape, made: Mapping[str, Any], given: Mapping[str, Any]) -> Any:
+    if isinstance(shape, Returned):
+        name, weak, scalar, _ = shape
+        if name not in made:
             return given[name]
-    return tuple(returned(item, made, given, on_device) for item in shape)
+        return made[name] if not scalar else made[name].item() if weak else made[name][()]
+    if isinstance(shape, Fixed):
+        return shape.value
+    return tuple([returned(item, made, given) for item in shape])

@@ -11,10 +11,10 @@ import pandas as pd
 
 from autotune.ir.errors import AutotuneError, IllegalScheduleError, UsageError
 from autotune.ir.nodes import Program
-from autotune.kernels.api import Function, lookup, prepare
+from autotune.kernels.api import Function, aim
 from autotune.kernels.kernel import Kernel
 from autotune.kernels.source import COMPILING, Call
-from autotune.kernels.variants import default_schedule
+from autotune.kernels.variants import default_schedule, stored_records
 from autotune.measure.pools import local_pool
 from autotune.measure.workload import Measurement
 from autotune.results.database import Database
@@ -39,7 +39,8 @@ def _timed(
     """The baseline's seconds, and each schedule checked and timed by turns."""
     space = Space(call.program, target.cpu, target.gpu)
     baseline, *binaries = (binary_of(built(space, target, s)) for s in (Schedule(), *schedules))
-    with local_pool(target) as pool:
+    place = call.place(target)
+    with local_pool(target, place.ordinal if place else None) as pool:
         seconds = load(call, baseline, pool, _BASELINE_DEADLINE)
         return seconds, pool.timer.retime(
             binaries, _SECONDS_EACH * len(binaries), 100 * seconds + 20
@@ -53,13 +54,15 @@ def pin(
     *,
     target: str | None = None,
     db: Location = None,
+    emulate: bool = False,
+    objective: str | None = None,
 ) -> Record:
     """Check and time a schedule, by default the one now in use, and make it the one that calls run."""
-    made, call = prepare(k, args)
-    machine, database = call.target(target or made.target), Database(db or made.db)
+    made, call, machine = aim(k, args, target, emulate=emulate, objective=objective)
+    database = Database(db or made.db)
     if not isinstance(schedule, Schedule | None):
         raise UsageError("`schedule` must be a Schedule: see Schedule.from_json")
-    schedule = schedule or _in_use(made, args, call, machine, db)
+    schedule = schedule or _in_use(call, machine, db or made.db)
     baseline_seconds, (result,) = _timed(call, machine, [schedule])
     if result.seconds is None:
         raise AutotuneError(
@@ -75,22 +78,26 @@ def pin(
 
 
 def unpin(
-    k: Function, args: Sequence[Any], *, target: str | None = None, db: Location = None
+    k: Function,
+    args: Sequence[Any],
+    *,
+    target: str | None = None,
+    db: Location = None,
+    emulate: bool = False,
+    objective: str | None = None,
 ) -> None:
     """Let the next tuning replace a pinned schedule."""
-    made, call = prepare(k, args)
-    record = lookup(made, args, target=target, db=db)
+    made, call, machine = aim(k, args, target, emulate=emulate, objective=objective)
+    with COMPILING:
+        record = next(stored_records(call, machine, db or made.db), None)
     if not (record and record.exact and record.pinned):
         raise UsageError(f"no schedule of `{call.program.name}` is pinned for these sizes")
-    key = call.key(call.target(target or made.target))
-    Study(Database(db or made.db), key, call.program.name, list(call.sizes)).unpin()
+    Study(Database(db or made.db), call.key(machine), call.program.name, list(call.sizes)).unpin()
 
 
-def _in_use(
-    kernel: Kernel, args: Sequence[Any], call: Call, target: Target, db: Location
-) -> Schedule:
-    record = lookup(kernel, args, target=target.name, db=db)
+def _in_use(call: Call, target: Target, db: Location) -> Schedule:
     with COMPILING:
+        record = next(stored_records(call, target, db), None)
         return (
             record.schedule.in_terms_of(call.program)
             if record
@@ -119,11 +126,12 @@ def ablate(
     *,
     target: str | None = None,
     db: Location = None,
+    emulate: bool = False,
+    objective: str | None = None,
 ) -> pd.DataFrame:
     """For each step of a schedule, by default the one in use, the `slowdown` without it."""
-    made, call = prepare(k, args)
-    machine = call.target(target or made.target)
-    whole = (schedule or _in_use(made, args, call, machine, db)).in_terms_of(call.program)
+    made, call, machine = aim(k, args, target, emulate=emulate, objective=objective)
+    whole = (schedule or _in_use(call, machine, db or made.db)).in_terms_of(call.program)
     with COMPILING:
         shorter = [_without(whole, n, call.program, machine) for n in range(len(whole.steps))]
     _, (full, *results) = _timed(call, machine, [whole, *shorter])

@@ -72,11 +72,16 @@ def tune(
     only: Mapping[str, Collection[Option]] | None = None,
     rules: Sequence[Callable[[Draft], object]] = (),
     progress: Callable[[Progress], object] | None = None,
+    emulate: bool = False,
+    objective: str | None = None,
 ) -> TuningResult:
     """Search for the fastest schedule for arguments like these, and store it.
 
     `trials` counts the stored ones too; it is 60 unless there is a `timeout`. Candidates are
     checked against, and must beat, the `baseline`: by default the loops as they were written.
+
+    On a GPU, `objective="device"` times the kernel with its arrays resident, and `"host"` with their
+    transfers; the default follows the arguments. With `emulate`, GPU code runs on the CPU.
     """
     began = time.monotonic()
     job = Job(
@@ -92,6 +97,8 @@ def tune(
         baseline=baseline or Schedule(),
         only=only or {},
         rules=rules,
+        emulate=emulate,
+        objective=objective,
     )
     call = checked_call(job)
     database = Database(getattr(k, "db", None) if db is None else db)
@@ -99,7 +106,9 @@ def tune(
         for losses in range(MOST_LOSSES + 1):
             (model,) = models_for(job, devices, database)
             slot = next(
-                s for s in devices.slots(job.target_name, False) if s.target.device == model
+                s
+                for s in devices.slots(job.target_name, job.is_emulated)
+                if s.target.device == model
             )
             try:
                 study = run_job(

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from autotune.ir.errors import BuildError
-from autotune.kernels.api import Function, prepare, sample
+from autotune.kernels.api import Function, aim, sample
 from autotune.kernels.variants import default_schedule
 from autotune.measure.pools import local_pool
 from autotune.measure.workload import Measurement, Status
@@ -16,6 +16,7 @@ from autotune.search.workloads import binary_of, load
 from autotune.search_spaces.space import Space
 from autotune.targets.artifact import generate
 from autotune.targets.executable import compile_artifact
+from autotune.targets.machine import find_target
 from autotune.transformations import Schedule
 
 _DEADLINE_SECONDS = 300
@@ -38,13 +39,16 @@ def check(
     count: int,
     seed: int | None,
     arch: str | None,
+    objective: str | None = None,
 ) -> Iterator[Checked]:
     """The default schedule and then sampled ones. GPU code is compiled for real, then emulated."""
-    made, call = prepare(k, args)
-    real = call.target(target or made.target, arch)
+    _, call, real = aim(k, args, target, arch=arch, objective=objective)
     schedules = [default_schedule(call.program, real)]
-    schedules += sample(k, args, target=real.name, count=count, seed=seed, arch=arch)
-    with local_pool(call.target(real.name, arch, emulate=real.gpu is not None)) as pool:
+    schedules += sample(
+        k, args, target=real.name, count=count, seed=seed, arch=arch, objective=objective
+    )
+    # The workload is a copy on the host, so even a real GPU's arrays can be checked here.
+    with local_pool(find_target(real.name, arch, emulate=real.gpu is not None)) as pool:
         space = Space(call.program, real.cpu, real.gpu)
         load(call, binary_of(built(space, pool.target, Schedule())), pool, _DEADLINE_SECONDS)
         for schedule in list(dict.fromkeys(schedules))[:count]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
+from functools import cached_property
 from numbers import Real
 from typing import Any
 
@@ -12,9 +13,12 @@ from optuna.samplers import BaseSampler
 
 from autotune.ir.errors import UsageError
 from autotune.kernels.api import Function, require_count
+from autotune.kernels.source import objective_name
 from autotune.search.samplers import make_sampler
 from autotune.search_spaces.choosers import Option
 from autotune.search_spaces.draft import Draft
+from autotune.targets.gpu.arrays import Library
+from autotune.targets.gpu.libraries import library_of
 from autotune.targets.machine import target_name
 from autotune.transformations import Schedule
 
@@ -26,11 +30,17 @@ def require_seconds(name: str, value: object) -> None:
         raise UsageError(f"`{name}` must be a positive number of seconds, not {value!r}")
 
 
+def _first_library(values: Sequence[Any]) -> Library | None:
+    found = (_first_library(v) if type(v) is tuple else library_of(v) for v in values)
+    return next(filter(None, found), None)
+
+
 @dataclass(frozen=True)
 class Job:
     """One kernel at one size. `args` may be a function that makes them when their turn comes.
 
     `device` is part of a model's name, or "each". With `emulate`, GPU code runs on the CPU.
+    The `objective` is "device" to time it with its arrays resident, or "host" with their transfers.
     """
 
     kernel: Function
@@ -49,6 +59,7 @@ class Job:
     baseline: Schedule = field(default_factory=Schedule)
     only: Mapping[str, Collection[Option]] = field(default_factory=dict)
     rules: Sequence[Callable[[Draft], object]] = ()
+    objective: str | None = None
 
     def __post_init__(self) -> None:
         for name, least in (("trials", 0), ("seed", 0), ("patience", 1)):
@@ -69,14 +80,26 @@ class Job:
         ):
             raise UsageError("`only` must give a list of options for each pattern of knob names")
         make_sampler(self.sampler, self.seed)
+        objective_name(self.objective)
         if self.target_name == "cpu" and self.emulate:
             raise UsageError("`emulate` is for the targets cuda and hip")
 
+    @cached_property
+    def _library(self) -> Library | None:
+        return _first_library(self.args) if isinstance(self.args, tuple | list) else None
+
     @property
     def target_name(self) -> str:
-        return target_name(
+        name = target_name(
             getattr(self.kernel, "target", "auto") if self.target is None else self.target
         )
+        return self._library.dialect if self._library and name == "auto" else name
+
+    @property
+    def is_emulated(self) -> bool:
+        """Emulated device arrays ask for that too."""
+        on_gpu = self.target_name != "cpu"
+        return self.emulate or bool(on_gpu and self._library and self._library.emulated)
 
     @property
     def label(self) -> str:

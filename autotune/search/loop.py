@@ -20,6 +20,7 @@ from autotune.results.studies import Study
 from autotune.search import candidates
 from autotune.search.apart import NestProposer
 from autotune.search.candidates import Candidate
+from autotune.search.drift import Drift
 from autotune.search.excerpts import excerpt, scratch_study
 from autotune.search.jobs import Job
 from autotune.search.proposals import Proposal, Proposer, moves_of, offered_in
@@ -78,6 +79,8 @@ class Search:
         self.finalists: list[tuple[Trial, Binary | None]] = []
         self.baseline_seconds = self.best_seconds = math.inf
         self.seen: dict[str, float] = {}
+        self.drift = Drift()
+        self.default: tuple[Trial, Binary | None] | None = None
         self.pending: deque[tuple[Proposal, Future[Candidate]]] = deque()
 
         stored = study.trials()
@@ -97,15 +100,27 @@ class Search:
         self._wait_if_on_host(self.baseline)
         patience = _BASELINE_DEADLINE if job.timeout is None else max(job.timeout, 60)
         began = time.monotonic()
-        self.baseline_seconds = self.best_seconds = load(call, self.baseline, pool, patience)
+        self.baseline_seconds = load(call, self.baseline, pool, patience)
+        # Emulated kernels would all lose to loops that run natively.
+        self.baseline_competes = not pool.target.emulated or bool(self.baseline.kernels)
+        self.best_seconds = self._to_beat
         self.device_seconds += time.monotonic() - began
         self._learn(stored)
         self._report()
 
+    @property
+    def _to_beat(self) -> float:
+        return self.baseline_seconds if self.baseline_competes else math.inf
+
+    @property
+    def _slow_seconds(self) -> float:
+        """The baseline's time, or the best where that is longer, as under emulation."""
+        best = self.best_seconds
+        return max(self.baseline_seconds, best if math.isfinite(best) else 0)
+
     def _report(self) -> None:
-        self.report(
-            Progress(self.count, self.baseline_seconds, self.best_seconds, self.device_seconds)
-        )
+        best = self.best_seconds if math.isfinite(self.best_seconds) else None
+        self.report(Progress(self.count, self.baseline_seconds, best, self.device_seconds))
 
     def _learn(self, trials: list[Trial]) -> None:
         for trial in trials:
@@ -117,7 +132,9 @@ class Search:
     def _note(self, trial: Trial, binary: Binary | None) -> None:
         self.count += 1
         # Samplers learn nothing from a bare failure.
-        self.seen[trial.digest] = trial.seconds or 10 * self.baseline_seconds
+        self.seen[trial.digest] = (trial.seconds or 10 * self._slow_seconds) / self.drift.level
+        if self.pool.target.gpu and not trial.number:
+            self.default, self.drift.first = (trial, binary), trial.seconds
         if trial.status == Status.OK and trial.seconds:
             if trial.seconds < _REAL_GAIN * self.best_seconds:
                 self.last_gain = self.count
@@ -162,6 +179,7 @@ class Search:
         self._explore(until=len(self.proposer.starts) + len(self.pending))
         self._rehearse()
         self._explore()
+        self.drift.note(self._time_default())
         self._settle()
 
     def _explore(self, until: float = math.inf) -> None:
@@ -174,6 +192,53 @@ class Search:
             proposal, future = self.pending.popleft()
             self._try(proposal, future.result())
             self.longest_trial = max(0.8 * self.longest_trial, time.monotonic() - began)
+            if self.drift.has_moved(self._time_default):
+                self._retime_finalists()
+
+    def _binary(self, trial: Trial, known: Binary | None) -> Binary | None:
+        """One that was stored by another release, or edited, may no longer build."""
+        pool = self.pool
+        return known or (
+            pool.submit(candidates.built, self.space, pool.target, trial.schedule).result().binary
+        )
+
+    def _by_turns(self, binaries: list[Binary], budget: float) -> list[Measurement]:
+        if any(binary.artifact.computes_on_host for binary in binaries):
+            wait([future for _, future in self.pending if not future.cancelled()])
+        began = time.monotonic()
+        limit = self._time_limit(3 * self._slow_seconds)
+        results = self.pool.timer.retime(binaries, budget, limit)
+        self.device_seconds += time.monotonic() - began
+        return results
+
+    def _time_default(self) -> float | None:
+        if not self.default or not (binary := self._binary(*self.default)):
+            return None
+        self.default = self.default[0], binary
+        return self._by_turns([binary], _CHEAP_SECONDS)[0].seconds
+
+    def _retime_finalists(
+        self, budget: float = _CHEAP_SECONDS, *others: Binary
+    ) -> list[Measurement]:
+        """Time them afresh, by turns, and store that. Gives the outcomes of the `others`."""
+        built = [(t, binary) for t, known in self.finalists if (binary := self._binary(t, known))]
+        results = self._by_turns([*(binary for _, binary in built), *others], budget)
+        revised: list[tuple[Trial, Binary | None]] = [
+            (
+                replace(
+                    t, status=r.status.value, seconds=r.seconds, samples=r.samples, reason=r.reason
+                ),
+                b,
+            )
+            for (t, b), r in zip(built, results, strict=False)
+        ]
+        self.study.revise([trial for trial, _ in revised])
+        self.finalists = sorted(
+            (f for f in revised if f[0].seconds), key=lambda f: f[0].seconds or 0
+        )
+        fastest = (trial.seconds or 0 for trial, _ in self.finalists)
+        self.best_seconds = min([self._to_beat, *fastest])
+        return results[len(built) :]
 
     def _rehearse(self) -> None:
         """Search on an excerpt of a long run, and make its best the next trials of the whole."""
@@ -229,7 +294,7 @@ class Search:
             )
         self._wait_if_on_host(binary)
         slowest = min(
-            3 * self.baseline_seconds, (30 if self.best_seconds < 0.1 else 3) * self.best_seconds
+            3 * self._slow_seconds, (30 if self.best_seconds < 0.1 else 3) * self.best_seconds
         )
         began = time.monotonic()
         measurement = self.pool.timer.measure(binary, self.best_seconds, self._time_limit(slowest))
@@ -245,7 +310,7 @@ class Search:
             # Any other sampler was asked for by name, and gets every trial.
             if self.job.sampler == "guided":
                 self.nests.tell(proposal, candidate, measurement.laps)
-        seconds = self.seen.get(candidate.digest, self.baseline_seconds)
+        seconds = self.seen.get(candidate.digest, self._slow_seconds)
         self.proposer.tell(proposal, candidate.offered, candidate.knobs, seconds)
         self._report()
 
@@ -279,45 +344,16 @@ class Search:
         """The best of many timings is a lucky one: time the finalists afresh, and store that."""
         pool = self.pool
         wait([future for _, future in self.pending if not future.cancel()])
-        entrants: list[tuple[Trial | None, Binary]] = []
-        for trial, known in self.finalists:
-            # One that was stored by another release, or edited, may no longer build.
-            binary = (
-                known
-                or pool.submit(candidates.built, self.space, pool.target, trial.schedule)
-                .result()
-                .binary
-            )
-            entrants += [(trial, binary)] if binary else []
         base = Measurement(Status.OK, (self.baseline_seconds,))
         is_close = self.baseline_seconds < 3 * self.best_seconds and self.baseline_seconds < 1
-        if is_close or self.baseline_seconds < self.final_seconds / 20:
-            entrants.append((None, self.baseline))
-        began = time.monotonic()
-        results = pool.timer.retime(
-            [b for _, b in entrants],
-            self.final_seconds,
-            self._time_limit(3 * self.baseline_seconds),
-        )
-        self.device_seconds += time.monotonic() - began
-        timed, revised = [], []
-        for (entrant, _), result in zip(entrants, results, strict=True):
-            if entrant is None:
-                base = result if result.samples else base
-                continue
-            revised.append(
-                replace(
-                    entrant,
-                    status=result.status.value,
-                    seconds=result.seconds,
-                    samples=result.samples,
-                    reason=result.reason,
-                )
-            )
-            timed += [(result, entrant)] if result.samples else []
-        self.study.revise(revised)
-        unchanged = Trial(0, Status.OK, self.job.baseline)
-        result, winner = min([(base, unchanged), *timed], key=lambda pair: pair[0].seconds or 0)
+        is_quick = self.baseline_seconds < self.final_seconds / 20
+        others = [self.baseline] * (is_close or is_quick)
+        for again in self._retime_finalists(self.final_seconds, *others):
+            base = again if again.samples else base
+        timed = [(Measurement(Status.OK, trial.samples), trial) for trial, _ in self.finalists]
+        if self.baseline_competes or not timed:
+            timed.insert(0, (base, Trial(0, Status.OK, self.job.baseline)))
+        result, winner = min(timed, key=lambda pair: pair[0].seconds or 0)
         details = pool.submit(
             candidates.described, self.space, pool.target, winner.schedule
         ).result()

@@ -5,8 +5,10 @@ from __future__ import annotations
 import math
 import platform
 import time
+import warnings
 from collections import Counter
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import cache
 from importlib.metadata import version
 from typing import Any
@@ -26,11 +28,12 @@ from autotune.search.loop import Progress, Search
 
 # How often in a row a job may lose its worker without gaining a trial.
 MOST_LOSSES = 3
+_NOTABLE_DRIFT = 0.1
 
 
 def models_for(job: Job, devices: Devices, database: Database) -> list[str]:
     """The models of device that a job is to run on. Raises if there is none."""
-    counts = Counter(slot.target.device for slot in devices.slots(job.target_name, job.emulate))
+    counts = Counter(slot.target.device for slot in devices.slots(job.target_name, job.is_emulated))
     if not counts:
         raise SetupError(f"cannot run on {job.target_name}: {devices.why_none(job.target_name)}")
     wanted = (job.device or "").lower()
@@ -59,6 +62,17 @@ def _versions() -> dict[str, str]:
     return {"python": platform.python_version()} | {n: version(p) for n, p in packages.items()}
 
 
+def _warn_of_drift(job: Job, drift: float) -> None:
+    if drift > _NOTABLE_DRIFT:
+        warnings.warn(
+            f"the GPU's speed changed by {drift:.0%} while `{job.label}` was tuned. The finalists "
+            "were timed again by turns, but other trials' times do not compare well. Their "
+            "provenance has the card's clocks and its other processes.",
+            RuntimeWarning,
+            stacklevel=4,
+        )
+
+
 def run_job(
     job: Job,
     call: Call,
@@ -72,6 +86,10 @@ def run_job(
 ) -> Study:
     """With `resumes_time`, what earlier runs of the study took counts against the job's timeout."""
     call.require_usable(slot.target)
+    if slot.ordinal is not None and (place := call.arguments.place):
+        # The arrays are on a GPU of this machine, which need not be the current one.
+        slot = replace(slot, target=call.target(slot.target.name), ordinal=place.ordinal)
+    call = call.with_objective(job.objective, slot.target)
     study = Study(database, call.key(slot.target), call.program.name, list(call.sizes))
     count, spent, settled = study.state()
     left = math.inf if job.timeout is None else job.timeout - spent * resumes_time
@@ -83,15 +101,23 @@ def run_job(
             sampler = job.sampler if isinstance(job.sampler, str) else type(job.sampler).__name__
             facts = pool.timer.facts(slot.target, call.program.strict_fp)
             seed = None if job.seed is None else int(job.seed)
-            study.begin({**facts, **_versions(), "sampler": sampler, "seed": seed}, began)
-            Search(job, call, pool, study, min(began + left, latest), report).run()
+            provenance = {**facts, **_versions(), "sampler": sampler, "seed": seed}
+            study.begin(provenance, began)
+            search = Search(job, call, pool, study, min(began + left, latest), report)
+            search.run()
+            if slot.target.gpu:
+                provenance["drift"] = search.drift.ratios
+            if "card" in facts:
+                # An idle card lowers its clocks, so those at the start say little.
+                provenance["card_at_end"] = pool.timer.facts(slot.target, False)["card"]
+                _warn_of_drift(job, search.drift.worst)
         # A search stops a little early, and must not start again for what that leaves.
         used_up = (
             left
             if began + left < latest and study.state()[0] < (job.trial_budget or math.inf)
             else 0
         )
-        study.finish(max(time.monotonic() - began, used_up))
+        study.finish(max(time.monotonic() - began, used_up), provenance)
     except ChildLost as lost:
         raise WorkerLost(str(lost)) from None
     finally:

@@ -18,6 +18,7 @@ from autotune.search.candidates import Candidate
 from autotune.search.jobs import Job
 from autotune.search_spaces.space import Space
 from autotune.targets.executable import Binary
+from autotune.targets.gpu.arrays import on_host
 from autotune.targets.machine import Target
 
 
@@ -38,9 +39,7 @@ def make_workload(call: Call, baseline: Binary) -> Workload:
     call.arguments.check_access(written)
     require_memory(sum(array.nbytes for array in call.arguments.arrays.values()))
     arrays = {
-        name: np.asarray(
-            array if isinstance(array, np.ndarray) else array.get(), array.dtype.name, "C"
-        )
+        name: np.asarray(on_host(array), array.dtype.name, "C")
         for name, array in call.arguments.arrays.items()
     }
     outputs = tuple(name for name in program.containers if name in program.visible & written)
@@ -53,7 +52,15 @@ def make_workload(call: Call, baseline: Binary) -> Workload:
     )
     exact = program.strict_fp and not (calls_math and baseline.artifact.target.gpu)
     depth = 0 if exact else rounding_depth(program)
-    return Workload(arrays, call.arguments.sizes, outputs, frozenset(poisoned), depth, baseline)
+    return Workload(
+        arrays,
+        call.arguments.sizes,
+        outputs,
+        frozenset(poisoned),
+        depth,
+        baseline,
+        program.resident,
+    )
 
 
 def load(call: Call, baseline: Binary, pool: Pool, deadline: float) -> float:

@@ -10,7 +10,7 @@ from functools import partial
 from autotune.ir.dependences import Kind, accesses
 from autotune.ir.expr import loads
 from autotune.ir.limits import CpuLimits, GpuLimits
-from autotune.ir.nodes import Body, Launch, Storage
+from autotune.ir.nodes import Body, Launch
 from autotune.ir.tree import find_all, locate
 from autotune.search_spaces.choosers import FixedChooser
 from autotune.search_spaces.contractions import find_contraction
@@ -52,8 +52,7 @@ class GpuRules:
                 draft.attempt(SerialOffload(name))
             return
         # Inside a loop, or with arrays that live on the device, the host would cost endless copies.
-        resident = any(c.storage is Storage.DEVICE for c in draft.program.arguments)
-        free = not resident and not locate(draft.program, name)[1]
+        free = not draft.program.resident and not locate(draft.program, name)[1]
         if free and not draft.wants(f"{name}:on device", True, cautious=True):
             cpu_nest(draft, name, self.cpu)
             return
@@ -119,6 +118,5 @@ def _parallel_first(draft: Draft, names: list[str]) -> tuple[list[str], list[str
 
 def _library(draft: Draft, name: str) -> None:
     draft.add(LibraryOffload(name))
-    resident = any(c.storage is Storage.DEVICE for c in draft.program.arguments)
-    if resident or draft.wants(f"{name}:extract transfers", True, cautious=True):
+    if draft.program.resident or draft.wants(f"{name}:extract transfers", True, cautious=True):
         draft.add(TransferExtraction(f"{name}.kernel"))

@@ -32,7 +32,6 @@ from autotune.targets.codegen.helpers import C_TYPES, wrapping_type
 from autotune.targets.codegen.lowering import tile_span
 from autotune.targets.codegen.statements import StatementWriter
 from autotune.targets.codegen.wide_accesses import wide_accesses, wide_type
-from autotune.targets.plan import Kernel
 
 _MOST_UNROLLED_TURNS = 16
 
@@ -57,10 +56,13 @@ DIALECTS = {
 class WrittenKernel:
     """A kernel, with what the host must pass to it."""
 
-    call: Kernel
+    name: str
+    block: tuple[int, ...]
     grid: tuple[Expr, ...]
-    scalars: tuple[Load, ...]
-    indices: tuple[Expr, ...]
+    buffers: tuple[str, ...]
+    # The parameters that follow the buffers, each with the dtype in which it is passed.
+    values: tuple[tuple[Expr, str], ...]
+    can_fail: bool
 
 
 class DeviceWriter(StatementWriter):
@@ -117,16 +119,12 @@ class DeviceWriter(StatementWriter):
             self.block(launch.body, launch.locals)
             if can_fail:
                 self.line("if (fault) atomicMax(faults, fault);")
-        call = Kernel(
-            name,
-            self.shape,
-            tuple(c.name for c in buffers),
-            tuple(c.dtype for c in scalars),
-            tuple("int32" if self.is_narrow(Sym(index)) else "int64" for index in indices),
-            can_fail,
-            any(store.atomic for store in find_all(launch.body, Assign)),
+        values: tuple[tuple[Expr, str], ...] = (
+            *((c.at(), c.dtype) for c in scalars),
+            *((Sym(n), "int32" if self.is_narrow(Sym(n)) else "int64") for n in indices),
         )
-        return WrittenKernel(call, grid, tuple(c.at() for c in scalars), tuple(map(Sym, indices)))
+        names = tuple(c.name for c in buffers)
+        return WrittenKernel(name, self.shape, grid, names, values, can_fail)
 
     def _pointer(self, container: Container, launch: Launch) -> str:
         written = container.name in written_names(launch.body)

@@ -1,79 +1,207 @@
-"""The host's side of transfers and launches: each becomes one numbered call to the driver."""
+"""The host's side of transfers and launches: each becomes a call through `struct gpu` of calls.h."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable
+from dataclasses import replace
+from itertools import dropwhile
+from pathlib import Path
 
-from autotune.ir.expr import ONE, Expr, fold, op
+from autotune.ir.dtypes import itemsize
+from autotune.ir.expr import ONE, Expr, fold, loads, op
 from autotune.ir.footprints import transfers_around
-from autotune.ir.nodes import Alloc, CopyIn, CopyOut, Free, Launch, Statement
+from autotune.ir.kernels import grid_reads, launch_of
+from autotune.ir.nodes import (
+    Alloc,
+    Body,
+    Container,
+    CopyIn,
+    CopyOut,
+    Free,
+    Launch,
+    Loop,
+    Region,
+    Routine,
+    Statement,
+    Storage,
+    View,
+)
 from autotune.ir.simplify import simplify
-from autotune.targets.codegen.device import DeviceWriter
+from autotune.ir.tree import find_all, own_expressions, touched_names, walk_paths
+from autotune.targets.codegen.device import DeviceWriter, WrittenKernel
 from autotune.targets.codegen.expressions import bare
 from autotune.targets.codegen.helpers import C_TYPES
 from autotune.targets.codegen.statements import StatementWriter
-from autotune.targets.plan import Allocate, Copy, DeviceCall, LibraryCall, Release
+from autotune.targets.plan import DevicePlan
+
+KERNEL_TABLE = "autotune_kernels"
+_CALLS = Path(__file__).parents[1] / "gpu" / "calls.h"
+_FAULT_FLAG = Container("the fault flag", "int32")
+_POINTER_BYTES = 8
+
+
+def names_on_host(body: Body) -> set[str]:
+    """The containers that host code reads, writes or copies."""
+    names: set[str] = set()
+    for statement, path in walk_paths(body):
+        if isinstance(statement, Launch):
+            buffered = {r.array for r in statement.regions if not statement.own_transfers}
+            names |= (touched_names(statement.body) - buffered) | grid_reads(statement)
+        elif isinstance(statement, CopyIn | CopyOut):
+            names.add(statement.region.array)
+        elif not launch_of(path):
+            names.update(x.array for expr in own_expressions(statement) for x in loads(expr))
+    return names
 
 
 class DeviceCallWriter:
     def __init__(self, host: StatementWriter, device: DeviceWriter) -> None:
-        self.host = host
-        self.device = device
-        self.calls: list[DeviceCall] = []
+        self.host, self.device, self.program = host, device, host.program
+        host.can_stop = True  # the device may fail at any time
+        self.kernels: list[WrittenKernel] = []
+        self.routines: set[str] = set()
+        self.has_graphs = False
+        # By an array's name and the role of the buffer, if it is not the array's usual one.
+        self.buffers = {
+            (name, ""): container
+            for name, container in self.program.containers.items()
+            if name in self.program.resident
+        }
 
-    def write(self, statement: Statement, suffix: str = "") -> None:
-        """With a `suffix`, the statement works on buffers apart from the arrays' usual ones."""
-        program = self.host.program
+    def plan(self, body: Body) -> DevicePlan:
+        def is_final(statement: Statement) -> bool:
+            return isinstance(statement, Free) or (
+                isinstance(statement, CopyOut) and statement.region.array in self.program.results
+            )
+
+        can_fail = any(kernel.can_fail for kernel in self.kernels)
+        return DevicePlan(
+            tuple(kernel.name for kernel in self.kernels),
+            (*self.buffers.values(), *[_FAULT_FLAG] * can_fail),
+            can_fail,
+            frozenset(self.routines),
+            self.has_graphs,
+            bool(self.program.resident)
+            and not find_all(dropwhile(is_final, reversed(body)), CopyOut)
+            and not any(launch.own_transfers for launch in find_all(body, Launch)),
+        )
+
+    def declarations(self) -> str:
+        rows = []
+        for kernel in self.kernels:
+            sizes = [_POINTER_BYTES] * len(kernel.buffers)
+            sizes += [itemsize(dtype) for _, dtype in kernel.values]
+            sizes += [_POINTER_BYTES] * kernel.can_fail
+            block, listed = (", ".join(map(str, numbers)) for numbers in (kernel.block, sizes))
+            rows.append(
+                f'  {{"{kernel.name}", {{{block}}}, {kernel.can_fail:d}, {len(sizes)}, '
+                f"(const unsigned[]){{{listed}}}}},"
+            )
+        flag = f"enum {{ FAULT_FLAG = {len(self.buffers)} }};"
+        table = [f"const struct kernel {KERNEL_TABLE}[] = {{", *rows, "  {0}", "};"]
+        return "\n".join([_CALLS.read_text(), flag, *table])
+
+    def in_graphs(self, loop: Loop) -> None:
+        host, self.has_graphs = self.host, True
+        with host.braces(""):
+            host.line("long long iterations = 0;")
+            with host.braces(host.header(loop)):
+                self._call("collect")
+                host.block(loop.body, loop.locals)
+                with host.braces(f"if (++iterations % {loop.width} == 0)"):
+                    self._call("submit")
+            self._call("submit")
+
+    def write(self, statement: Statement, role: str = "") -> None:
+        """With a `role`, the statement works on buffers apart from the arrays' usual ones."""
         match statement:
             case Alloc(array):
-                container = program.containers[array]
-                self._call(Allocate(array + suffix, container.dtype), [], [container.elements])
+                container = self.program.containers[array]
+                size = self._bytes(container.elements, container)
+                self._call("allocate", self._buffer(array, role), size)
             case Free(array):
-                self._call(Release(array + suffix), [], [])
-            case CopyIn(region) | CopyOut(region):
-                container = program.containers[region.array]
-                row = fold("mul", container.shape[1:] or [ONE])
-                span = (
-                    op("mul", region.start, row),
-                    op("mul", op("sub", region.stop, region.start), row),
+                self._call("release", self._buffer(array, role))
+            case CopyIn(region):
+                self._call("copy_in", *self._span(region, role))
+            case CopyOut(region):
+                # A temporary may be copied with parts that nothing ever wrote.
+                defined = region.array in self.program.visible - (
+                    self.program.resident & set(self.program.results)
                 )
-                address = (
-                    self.host.name(container.name)
-                    if container.shape
-                    else f"&{self.host.element(container.at())}"
+                self._call("copy_out", *self._span(region, role), int(defined))
+            case Launch(own_transfers=True) if not role:
+                before, after = transfers_around(
+                    self.program, statement.body, statement.regions, ()
                 )
-                call = Copy(
-                    region.array + suffix,
-                    region.array,
-                    "in" if isinstance(statement, CopyIn) else "out",
-                    temporary=region.array not in program.visible,
-                )
-                self._call(call, [address], span)
-            case Launch(own_transfers=True) if not suffix:
-                before, after = transfers_around(program, statement.body, statement.regions, ())
                 for step in (*before, statement, *after):
-                    self.write(step, "'own")
+                    self.write(step, "own")
             case Launch(routine=None):
-                kernel = self.device.kernel(statement, self.host.ranges)
-                addresses = [self._address_of(scalar) for scalar in kernel.scalars]
-                self._call(kernel.call, addresses, kernel.grid + kernel.indices)
+                self._launch(self.device.kernel(statement, self.host.ranges))
             case Launch(routine=routine) if routine:
-                views = routine.operands
-                buffers = tuple(view.array + suffix for view in views)
-                library = LibraryCall(
-                    routine.function, buffers, len(views[0].shape), routine.scalar.dtype
-                )
-                numbers = [n for view in views for n in (view.offset, *view.shape, *view.strides)]
-                self._call(library, [self._address_of(routine.scalar)], numbers)
+                self._routine(routine, role)
 
-    def _address_of(self, value: Expr) -> str:
-        return f"&({C_TYPES[value.dtype]}){{{bare(self.host.value(value))}}}"
+    def _launch(self, kernel: WrittenKernel) -> None:
+        arguments = [f"&gpu->buffers[{self._buffer(name)}]" for name in kernel.buffers]
+        arguments += [self._address_of(value, dtype) for value, dtype in kernel.values]
+        arguments += ["&gpu->buffers[FAULT_FLAG]"] * kernel.can_fail
+        pointers = f"(void *[]){{{', '.join(arguments) or '0'}}}"
+        self._call("launch", len(self.kernels), self._numbers(kernel.grid), pointers)
+        self.kernels.append(kernel)
 
-    def _call(self, call: DeviceCall, addresses: Sequence[str], numbers: Sequence[Expr]) -> None:
-        values = [bare(self.host.value(simplify(n, self.host.ranges))) for n in numbers]
-        pointers = f"(void *[]){{{', '.join(addresses) or '0'}}}"
-        integers = f"(long long[]){{{', '.join(values) or '0'}}}"
-        self.host.line(
-            f"fault |= device({len(self.calls)}, {pointers}, {integers}) * DEVICE_STOPPED;"
+    def _routine(self, routine: Routine, role: str) -> None:
+        self.routines.add(routine.function)
+        target = routine.operands[0]
+        dtype = self.program.containers[target.array].dtype
+        views = itemsize(dtype), len(target.shape), *(self._view(v, role) for v in routine.operands)
+        if routine.function == "memset":
+            self._call("fill", *views, self._address_of(routine.scalar, dtype))
+        elif routine.function == "matmul":
+            self._call("multiply", *views, bare(self.host.value(routine.scalar)))
+        elif routine.operands[1].array != target.array:
+            self._call("copy", *views, 0)
+        else:
+            self.write(Alloc(target.array), "scratch")
+            self._call("copy", *views, f"gpu->buffers[{self._buffer(target.array, 'scratch')}]")
+            self.write(Free(target.array), "scratch")
+
+    def _buffer(self, array: str, role: str = "") -> int:
+        container = replace(self.program.containers[array], storage=Storage.HOST)
+        self.buffers.setdefault((array, role), container)
+        return list(self.buffers).index((array, role))
+
+    def _span(self, region: Region, role: str) -> tuple[object, ...]:
+        """The buffer, the host's side, and the offset and the length in bytes."""
+        container = self.program.containers[region.array]
+        row = fold("mul", container.shape[1:] or [ONE])
+        host = (
+            self.host.name(container.name)
+            if container.shape
+            else f"&{self.host.element(container.at())}"
         )
-        self.calls.append(call)
+        rows = region.start, op("sub", region.stop, region.start)
+        lengths = (self._bytes(op("mul", count, row), container) for count in rows)
+        return self._buffer(region.array, role), host, *lengths
+
+    def _view(self, view: View, role: str) -> str:
+        container = self.program.containers[view.array]
+        start = f"gpu->buffers[{self._buffer(view.array, role)}]"
+        strides = (op("mul", stride, itemsize(container.dtype)) for stride in view.strides)
+        return (
+            f"(struct view){{{start} + ({self._bytes(view.offset, container)}), "
+            f"{self._numbers(view.shape)}, {self._numbers(strides)}}}"
+        )
+
+    def _number(self, number: Expr) -> str:
+        return bare(self.host.value(simplify(number, self.host.ranges)))
+
+    def _numbers(self, numbers: Iterable[Expr]) -> str:
+        return f"(long long[]){{{', '.join(map(self._number, numbers))}}}"
+
+    def _bytes(self, elements: Expr, container: Container) -> str:
+        return self._number(op("mul", elements, itemsize(container.dtype)))
+
+    def _address_of(self, value: Expr, dtype: str) -> str:
+        return f"&({C_TYPES[dtype]}){{{bare(self.host.value(value))}}}"
+
+    def _call(self, function: str, *arguments: object) -> None:
+        self.host.line(f"fault |= gpu->{function}({', '.join(map(str, ('gpu', *arguments)))});")

@@ -21,11 +21,12 @@ from autotune.ir.nodes import (
     Mode,
     Program,
     Statement,
+    Storage,
     Transfer,
 )
 from autotune.ir.simplify import evaluate, simplify
 from autotune.ir.tree import checks_in, find_all, locate, touched_names, walk_paths, written_names
-from autotune.targets.codegen.device_calls import DeviceCallWriter
+from autotune.targets.codegen.device_calls import DeviceCallWriter, names_on_host
 from autotune.targets.codegen.expressions import bare
 from autotune.targets.codegen.helpers import C_TYPES
 from autotune.targets.codegen.lowering import tile_span
@@ -34,9 +35,8 @@ from autotune.targets.codegen.statements import StatementWriter
 from autotune.targets.codegen.vectors import vector_lanes, vector_store, vector_type
 
 ENTRY_POINT, LAPS = "autotune_run", "autotune_laps"
-# Fault codes beyond those of the program's checks.
+# A fault code beyond those of the program's checks.
 OUT_OF_MEMORY = 1 << 29
-DEVICE_STOPPED = 1 << 30
 
 _MOST_STACK_BYTES = 16 * 1024
 # Plain malloc, because glibc does not reuse the memory that aligned_alloc gave until much later.
@@ -69,9 +69,16 @@ _VECTOR_MATH = (
 
 def passed_containers(program: Program) -> list[Container]:
     """What the entry point gets the addresses of, in order."""
-    mirrored = bool(find_all(program.body, Launch))
-    kept = (c for c in program.locals if (c.shape and mirrored) or c.name in program.results)
-    return [*program.arguments, *kept]
+    if not program.resident and not find_all(program.body, Launch):
+        return [*program.arguments, *(c for c in program.locals if c.name in program.results)]
+    # The caller makes the host's side of every array, unless the array never leaves the device.
+    needed = names_on_host(program.body)
+    kept = (c for c in program.locals if c.shape or c.name in program.results)
+    return [
+        c
+        for c in (*program.arguments, *kept)
+        if c.name in needed or (not c.shape and c.storage is Storage.HOST)
+    ]
 
 
 def _on_heap(container: Container) -> bool:
@@ -104,6 +111,8 @@ class HostWriter(StatementWriter):
             self.laps, self.types["lap"] = nests, _LAP
         self.main_function(body)
         self._entry_point()
+        if self.device_calls:
+            self.types["gpu"] = self.device_calls.declarations()
         return translation_unit([self])
 
     def _operation(self, expr: Op, operands: list[str], dtype: str) -> str:
@@ -141,10 +150,14 @@ class HostWriter(StatementWriter):
     def main_function(self, body: Body) -> None:
         program = self.program
         passed = passed_containers(program)
-        parameters = [*self._parameters(passed, program.symbols, body), "device_call *device"]
-        with self.braces(f"static int {self.name(program.name)}body({', '.join(parameters)})"):
+        parameters = self._parameters(passed, program.symbols, body)
+        declared = ", ".join(parameters + ["struct gpu *gpu"] * bool(self.device_calls)) or "void"
+        with self.braces(f"static int {self.name(program.name)}body({declared})"):
             self.line("int fault = 0;")
-            private = [c for c in program.locals if c not in passed]
+            # With a device, an array that is not passed has no side on the host.
+            private = [
+                c for c in program.locals if c not in passed and not (c.shape and self.device_calls)
+            ]
             self.block((), private)
             self._with_lifetimes(body, [c for c in private if _on_heap(c)])
             self.line("return fault;")
@@ -181,12 +194,12 @@ class HostWriter(StatementWriter):
             )
         arguments += [f"sizes[{position}]" for position in range(len(self.program.symbols))]
         self.line("")
-        with self.braces(
-            f"int {ENTRY_POINT}(void **addresses, const long long *sizes, device_call *device)"
-        ):
-            self.line(
-                f"return {self.name(self.program.name)}body({', '.join([*arguments, 'device'])});"
-            )
+        parameters = "void **addresses, const long long *sizes"
+        if self.device_calls:
+            parameters += ", struct gpu *gpu"
+            arguments.append("gpu")
+        with self.braces(f"int {ENTRY_POINT}({parameters})"):
+            self.line(f"return {self.name(self.program.name)}body({', '.join(arguments)});")
 
     def _heap_locals(self, body: Body) -> list[Container]:
         """The large locals of the loops that this function runs itself."""
@@ -255,6 +268,8 @@ class HostWriter(StatementWriter):
             self._threads(loop)
         elif loop.mode is Mode.VECTOR:
             self._vector(loop)
+        elif loop.mode is Mode.GRAPH and self.device_calls:
+            self.device_calls.in_graphs(loop)
         elif loop.mode is Mode.UNROLLED and _has_ragged_vectors(loop):
             super().loop(loop)
         elif self._disappears(loop):
@@ -373,8 +388,7 @@ class HostWriter(StatementWriter):
 def translation_unit(writers: Sequence[HostWriter]) -> str:
     parts = [
         "#include <math.h>\n#include <stdlib.h>",
-        f"enum {{ OUT_OF_MEMORY = {OUT_OF_MEMORY}, DEVICE_STOPPED = {DEVICE_STOPPED} }};",
-        "typedef int device_call(int number, void **addresses, long long *numbers);",
+        f"enum {{ OUT_OF_MEMORY = {OUT_OF_MEMORY} }};",
         *(line for writer in writers for line in writer.vector_math()),
         *dict.fromkeys(text for writer in writers for text in writer.types.values()),
         *dict.fromkeys(f"static inline {text}" for w in writers for text in w.helpers.values()),

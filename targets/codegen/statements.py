@@ -16,6 +16,7 @@ from autotune.targets.codegen.helpers import C_TYPES
 class StatementWriter(ExpressionWriter):
     def __init__(self, program: Program, faults: Mapping[Check, int]) -> None:
         super().__init__(program, faults)
+        self.can_stop = bool(faults)
         self.lines: list[str] = []
         self._depth = 0
 
@@ -76,7 +77,7 @@ class StatementWriter(ExpressionWriter):
                         self.block(orelse)
             case While(condition, body):
                 # After a fault the values are meaningless, and might keep the loop going for ever.
-                stop = "!fault && " if self.faults and not synchronises(body) else ""
+                stop = "!fault && " if self.can_stop and not synchronises(body) else ""
                 with self.braces(f"while ({stop}{self.value(condition)})"):
                     self.block(body)
             case _:

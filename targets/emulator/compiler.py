@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from autotune.targets.cache import CachedFile, cached
-from autotune.targets.toolchain import Compiler
+from autotune.targets.toolchain import Compiler, with_includes
 
 _HERE = Path(__file__).parent
 _COMMON = ["-std=c++14", "-fPIC", "-w", "-fno-exceptions"]
@@ -18,9 +18,15 @@ def cpp_compiler() -> Compiler:
     return Compiler.find("CXX", ("g++", "clang++", "c++"), advice)
 
 
+def compile_driver() -> CachedFile:
+    compiler, source = cpp_compiler(), with_includes(_HERE / "driver.cpp")
+    flags = [*_COMMON, "-O1", "-shared", "-pthread", "-ldl"]
+    return cached(".so", (source, compiler, flags), lambda: compiler.run(source, ".cpp", flags)[0])
+
+
 def compile_emulated(source: str, kernels: Iterable[str], warp: int) -> CachedFile:
     compiler = cpp_compiler()
-    header, runtime_source = ((_HERE / name).read_text() for name in ("gpu.h", "runtime.cpp"))
+    header, runtime_source = (with_includes(_HERE / name) for name in ("gpu.h", "runtime.cpp"))
     runtime_flags = [*_COMMON, "-O2", "-c", f"-DWARP={warp}"]
     runtime = cached(
         ".o",

@@ -6,14 +6,15 @@
 
 #include <utility>
 
+#include "launch.h"
+
 #define UNWATCHED __attribute__((no_sanitize("thread", "alignment"), noinline))
 
-struct Triple { unsigned x, y, z; };
 extern "C" {
 Triple emulator_index(int which);
 void emulator_barrier(int line);
 unsigned long long emulator_shuffle(unsigned long long bits, int distance, int width, int line);
-void emulator_atomic(void *address, int size);
+void emulator_atomic(void *address, int size, bool commutes_exactly);
 }
 
 #define threadIdx emulator_index(0)
@@ -46,17 +47,17 @@ template <class T> UNWATCHED T shuffle(T value, int distance, int width, int lin
 }
 
 template <class T> UNWATCHED void atomicAdd(T *cell, T value) {
-  emulator_atomic(cell, sizeof value);
+  emulator_atomic(cell, sizeof value, false);
   *cell += value;
 }
 
 template <class T> UNWATCHED void atomicMax(T *cell, T value) {
-  emulator_atomic(cell, sizeof value);
+  emulator_atomic(cell, sizeof value, true);
   if (value > *cell) *cell = value;
 }
 
 template <class T> UNWATCHED T atomicCAS(T *cell, T expected, T wanted) {
-  emulator_atomic(cell, sizeof wanted);
+  emulator_atomic(cell, sizeof wanted, false);
   T seen = *cell;
   if (seen == expected) *cell = wanted;
   return seen;
@@ -71,8 +72,23 @@ UNWATCHED void call(void (*kernel)(Parameters...), void **addresses, std::intege
   kernel(argument<Parameters>(addresses, Positions)...);
 }
 
-template <class... Parameters> UNWATCHED void call(void (*kernel)(Parameters...), void **addresses) {
-  call(kernel, addresses, std::make_integer_sequence<int, sizeof...(Parameters)>());
+template <class T> constexpr unsigned pointee_bytes = 0;
+template <class T> constexpr unsigned pointee_bytes<T *> = sizeof(T);
+
+// Unnamed, or the loader would merge the descriptions of kernels of one name in different modules.
+namespace {
+template <class Function, Function *kernel> struct Described;
+template <class... Parameters, void (*kernel)(Parameters...)> struct Described<void(Parameters...), kernel> {
+  UNWATCHED static void run(void **addresses) {
+    call(kernel, addresses, std::make_integer_sequence<int, sizeof...(Parameters)>());
+  }
+  UNWATCHED static const Kernel *description() {
+    static constexpr Parameter parameters[] = {{sizeof(Parameters), pointee_bytes<Parameters>}..., {}};
+    static constexpr Kernel described = {run, sizeof...(Parameters), parameters};
+    return &described;
+  }
+};
 }
 
-#define EMULATED(kernel) extern "C" UNWATCHED void emulated_##kernel(void **addresses) { call(kernel, addresses); }
+#define EMULATED(kernel) \
+  extern "C" UNWATCHED const Kernel *emulated_##kernel() { return Described<decltype(kernel), kernel>::description(); }

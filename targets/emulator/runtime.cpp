@@ -11,9 +11,7 @@
 
 #include <vector>
 
-struct Triple { unsigned x, y, z; };
-// Mirrored by a ctypes structure in device.py.
-struct Buffer { const char *name; char *data; unsigned char *written; long long bytes, itemsize; };
+#include "launch.h"
 
 // The linker marks the section that holds every __shared__ array.
 extern "C" __attribute__((weak, visibility("hidden"))) char __start_emulator_shared[], __stop_emulator_shared[];
@@ -38,7 +36,7 @@ struct Launch {
   std::vector<History *> histories;
   std::vector<Fiber> fibers;
   jmp_buf scheduler;
-  bool backwards, at_barrier;
+  bool backwards, at_barrier, has_atomics;
   uint64_t current;
   uint32_t epoch, round;
   char *problem;
@@ -75,7 +73,8 @@ enum Kind { READ, WRITE, ATOMIC };
 
 void watch_element(size_t n, long long element, Kind kind) {
   const Buffer &buffer = run.buffers[n];
-  if (kind != WRITE && !buffer.written[element])
+  unsigned char *written = buffer.written + element * buffer.itemsize;
+  if (kind != WRITE && memchr(written, 0, buffer.itemsize))
     FAIL("reads element %lld of %s, which nothing wrote", element, buffer.name);
   History &history = run.histories[n][element];
   const char *verb = kind == READ ? "reads" : "writes";
@@ -84,7 +83,7 @@ void watch_element(size_t n, long long element, Kind kind) {
   if (after_write || after_read)
     FAIL("%s element %lld of %s in a race with another thread", verb, element, buffer.name);
   Touch now = {run.first_thread + run.current, run.epoch, false};
-  if (kind == WRITE) history.write = now, buffer.written[element] = 1;
+  if (kind == WRITE) history.write = now, memset(written, 1, buffer.itemsize);
   else if (unordered(history.read)) history.read.several = true;
   else history.read = now;
 }
@@ -168,16 +167,19 @@ unsigned long long emulator_shuffle(unsigned long long bits, int distance, int w
   return run.fibers[partner].offered[slot];
 }
 
-void emulator_atomic(void *address, int size) { watch(address, size, ATOMIC); }
+void emulator_atomic(void *address, int size, bool commutes_exactly) {
+  run.has_atomics |= !commutes_exactly;
+  watch(address, size, ATOMIC);
+}
 
-// `problem` holds 512 bytes, and stays empty if the kernel did nothing wrong.
-void emulator_launch(void (*kernel)(void **), void **arguments, const Triple *shapes, const Buffer *buffers,
-                     int count, int backwards, char *problem) {
+Launcher emulator_launch;
+bool emulator_launch(const Kernel *kernel, void **arguments, Triple grid, Triple block, const Buffer *buffers,
+                     int count, bool backwards, char *problem) {
   if (!stacks)
     stacks = static_cast<char *>(mmap(nullptr, 1024 * STACK_BYTES, PROT_READ | PROT_WRITE,
                                       MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0));
-  run.kernel = kernel, run.arguments = arguments, run.backwards = backwards, run.problem = problem;
-  run.grid = shapes[0], run.block = shapes[1];
+  run.kernel = kernel->run, run.arguments = arguments, run.backwards = backwards, run.problem = problem;
+  run.grid = grid, run.block = block, run.has_atomics = false;
   run.threads = run.block.x * run.block.y * run.block.z;
   run.fibers.assign(run.threads, Fiber());
   long long shared_bytes = __stop_emulator_shared - __start_emulator_shared;
@@ -197,6 +199,7 @@ void emulator_launch(void (*kernel)(void **), void **arguments, const Triple *sh
       if (shared_written[byte]) shared_written[byte] = 0, run.histories.back()[byte] = {};
   }
   for (History *history : run.histories) free(history);
+  return run.has_atomics;
 }
 
 #define HOOKS(size)                                                              \

@@ -12,7 +12,6 @@ LOOPBACK_ONLY = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
-    "RAY_AUTH_MODE": "disabled",
 }
 
 
@@ -20,7 +19,13 @@ class Cluster:
     def __init__(self, home):
         (home / "ray_bootstrap_config.yaml").write_text("{}")
         self.mark = f"HOME={home}".encode()
-        self.environment = os.environ | LOOPBACK_ONLY | {"HOME": str(home)}
+        self.environment = {n: v for n, v in os.environ.items() if not n.startswith("RAY_AUTH")}
+        self.environment |= LOOPBACK_ONLY | {"HOME": str(home), "RAY_AUTH_MODE": "token"}
+        # As docs/clusters.md has it: the head makes a token, and each process is given that one.
+        make_token = [Path(sys.executable).with_name("ray"), "get-auth-token", "--generate"]
+        made = subprocess.run(make_token, env=self.environment, capture_output=True, check=True)
+        (home / ".ray" / "auth_token").unlink()
+        self.environment["RAY_AUTH_TOKEN"] = made.stdout.decode()
         self.process = subprocess.Popen(
             [sys.executable, __file__],
             stdin=subprocess.PIPE,
@@ -68,7 +73,6 @@ def serve():
     cluster = Cluster(
         True,
         head_node_args={"num_cpus": 0, "_system_config": health, **common},
-        enable_token_auth=False,
     )
     nodes = {}
     for line in sys.stdin:

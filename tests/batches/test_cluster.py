@@ -22,6 +22,7 @@ ON_GPUS = """
 BLUR
 target = "cuda"
 emulate = true
+objective = "device"
 trials = 2
 
 [[job]]
@@ -36,6 +37,11 @@ device = "H100"
 
 [[job]]
 emulate = false
+
+[[job]]
+emulate = false
+target = "auto"
+trials = 1
 """
 
 
@@ -54,10 +60,12 @@ def until(condition):
     return found
 
 
-def driver(cluster, jobs):
+def driver(cluster, jobs, stderr=None):
     command = [sys.executable, "-m", "autotune", "batch", jobs, "--ray", cluster.address, "--json"]
     environment = cluster.environment | {"AUTOTUNE_DB": os.environ["AUTOTUNE_DB"]}
-    return subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, text=True)
+    return subprocess.Popen(
+        command, env=environment, stdout=subprocess.PIPE, stderr=stderr, text=True
+    )
 
 
 def test_a_timing_belongs_to_the_model_that_made_it(cluster, job_file, tmp_path):
@@ -65,11 +73,13 @@ def test_a_timing_belongs_to_the_model_that_made_it(cluster, job_file, tmp_path)
         cluster.order(
             "add", arch, {"num_cpus": 2, "num_gpus": 1, "resources": {f"autotune_arch:{arch}": 1}}
         )
-    results = json.loads(driver(cluster, job_file(ON_GPUS)).communicate(timeout=250)[0])
+    printed, said = driver(cluster, job_file(ON_GPUS), subprocess.PIPE).communicate(timeout=250)
+    results = json.loads(printed)
     assert [(r["device"], r["status"], r["trials"]) for r in results[:3]] == [
         (f"emulated {arch}", "done", 2) for arch in ("sm_80", "sm_90", "sm_80")
     ]
     assert "no device is a `H100`: there are emulated sm_80; emulated sm_90" in results[3]["reason"]
+    assert {r["best"]["objective"] for r in results[:3]} == {"device"}
     trials = autotune.trials()
     emulated = trials[trials["device"].str.startswith("emulated")]
     assert [p["device"] for p in emulated["provenance"]] == list(emulated["device"])
@@ -78,6 +88,26 @@ def test_a_timing_belongs_to_the_model_that_made_it(cluster, job_file, tmp_path)
         file = KernelFile(str(tmp_path / "mes noyaux" / "flou é.py"))
         assert "cannot run on cuda" in results[4]["reason"]
         assert autotune.lookup(file.kernel, file.arguments({}), target="cuda") is None
+        assert (results[5]["status"], results[5]["best"]["target"]) == ("done", "cpu")
+        assert said.count("takes the CPU, since the GPU cannot be used: on a Ray node") == 1
+
+
+def test_a_driver_without_the_token_is_told_what_it_lacks(cluster, job_file):
+    command = [
+        sys.executable,
+        "-m",
+        "autotune",
+        "batch",
+        job_file(ON_CPUS),
+        "--ray",
+        cluster.address,
+    ]
+    for token in ("", "0" * 64):
+        environment = cluster.environment | {"RAY_AUTH_TOKEN": token}
+        done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=120)
+        assert done.returncode == 1
+        assert "Give this process the head's token" in done.stderr
+        assert "Traceback" not in done.stderr
 
 
 def test_a_batch_survives_the_loss_of_a_candidate_a_worker_a_node_and_the_driver(cluster, job_file):

@@ -1,5 +1,6 @@
 import subprocess
 import sys
+from dataclasses import replace
 
 import pytest
 import sqlalchemy as sql
@@ -10,6 +11,8 @@ import autotune
 from autotune.ir.errors import DatabaseError
 from autotune.results import migrations, schema
 from autotune.results.database import Database
+from autotune.results.records import StudyKey, Trial
+from autotune.results.studies import Study
 from tests import kernels
 
 JOBS = '[[job]]\nBLUR\ntarget = "cpu"\ntrials = 8\nsizes = [{ N = 20 }, { N = 30 }]\n'
@@ -46,6 +49,13 @@ def test_two_drivers_and_a_reader_share_postgres(postgres, job_file, tmp_path):
     ) as caught:
         autotune.trials(postgres.url.replace("s3cret", "wr0ng"))
     assert "wr0ng" not in str(caught.value)
+    # PostgreSQL takes no NUL in a text, and no database takes half a character.
+    study = Study(Database(postgres.url), StudyKey("f", "cuda", "card", "device", ()), "k", [])
+    study.begin({}, 0)
+    failed = study.add(Trial(0, "build_failed", autotune.Schedule(), reason="log\0\udcff"), 9)
+    assert study.trials()[0].reason == r"log\x00\udcff"
+    study.revise([replace(failed, reason="\0")])
+    assert study.trials()[0].reason == r"\x00"
 
 
 def test_a_lost_server_stops_the_batch_and_it_resumes(postgres, job_file):

@@ -54,6 +54,26 @@ def test_tuning_through_a_local_ray_stays_on_loopback(tmp_path, monkeypatch):
         assert addresses <= {"127.0.0.1", "::ffff:127.0.0.1", "::1"}
 
 
+OVER_RAY = """
+import autotune
+from autotune.measure.ray_runtime import connected
+from tests.autotune.test_gpu_tuning import assert_serves, kernels, random, row_norms
+from tests.conftest import Gpu
+
+with connected("local"):
+    for gpu in (Gpu("cuda", True), Gpu("hip", True)):
+        for function, args in ((kernels.multiply, kernels.triple(5, 6, 7)), (row_norms, (random(3, 4, 9),))):
+            result = autotune.tune(function, gpu.arrays(args), trials=2, seed=0, ray="local")
+            assert set(result.trials["status"]) <= {"ok", "pruned"}
+            assert_serves(gpu, function, args)
+"""
+
+
+def test_emulated_device_arrays_are_tuned_through_a_ray_without_gpus(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    subprocess.run([sys.executable, "-c", OVER_RAY], check=True, timeout=280)
+
+
 def test_an_address_with_no_cluster_fails_at_once():
     with socket.socket() as unused:
         unused.bind(("127.0.0.1", 0))

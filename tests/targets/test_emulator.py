@@ -1,13 +1,19 @@
 """Planted faults: the emulator must report each of them."""
 
+import signal
+import subprocess
+import sys
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
 from autotune.ir.errors import DeviceError
-from autotune.targets.device import Driver
-from autotune.targets.emulator.compiler import compile_emulated
-from autotune.targets.emulator.device import Emulator
-from autotune.targets.plan import Allocate, Kernel, Release
+from autotune.kernels.api import aim
+from autotune.kernels.variants import artifact_for, run
+from autotune.targets.executable import Executable, compile_artifact
+from autotune.testing import device_array
+from autotune.transformations import GpuOffload, Schedule
 
 TILE = "__shared__ float tile[8]; tile[t] = in[t];"
 KERNELS = {
@@ -36,46 +42,80 @@ KERNELS = {
 }
 
 
-@pytest.fixture(scope="module")
-def library():
+def copy(out, source):
+    for t in range(8):
+        out[t] = source[t]
+
+
+def call_built(build, convert=np.asarray):
+    """Call `copy`, with the binary that `build` makes of its generated code."""
+    args = convert(np.zeros(8, np.float32)), convert(np.arange(8, dtype=np.float32))
+    _, call, target = aim(copy, args, "cuda", emulate=True)
+    artifact = artifact_for(call.program, Schedule((GpuOffload("t", "x", 8),)), target)
+    run(Executable(build(artifact)), call, call.place(target))
+    return args[0]
+
+
+def in_host_code(old, new):
+    def build(artifact):
+        assert old in artifact.host_source
+        edited = artifact.host_source.replace(old, new, 1)
+        return compile_artifact(replace(artifact, host_source=edited))
+
+    return build
+
+
+def launch(name):
+    """One module holds all the kernels, and the host code gets the one that is named."""
     source = "".join(
         f'extern "C" __global__ void {name}(float *out, float *in) {{ int t = threadIdx.x; {body} }}\n'
         for name, (body, _) in KERNELS.items()
     )
-    return compile_emulated(source, KERNELS, warp=32).path()
 
+    def build(artifact):
+        every, chosen = (replace(artifact.plan, kernels=k) for k in (tuple(KERNELS), (name,)))
+        binary = compile_artifact(replace(artifact, device_source=source, plan=every))
+        return replace(binary, artifact=replace(artifact, plan=chosen))
 
-def launch(library, name):
-    device = Emulator(library)
-    out, source = (device.allocate(label, 8, "float32") for label in ("out", "in"))
-    device.copy_in(source, 0, np.arange(8, dtype=np.float32))
-    device.launch(
-        Kernel(name, (8, 1, 1), ("out", "in"), (), (), False, False), (1, 1, 1), [out, source]
-    )
-    return out.data.tolist()
+    return call_built(build).tolist()
 
 
 @pytest.mark.parametrize("name", [name for name, (_, fault) in KERNELS.items() if fault])
-def test_a_fault_in_a_kernel(library, name):
+def test_a_fault_in_a_kernel(name):
     with pytest.raises(DeviceError, match=KERNELS[name][1]):
-        launch(library, name)
-    assert launch(library, "reverses") == [7, 6, 5, 4, 3, 2, 1, 0]
+        launch(name)
+    assert launch("reverses") == [7, 6, 5, 4, 3, 2, 1, 0]
 
 
-@pytest.mark.parametrize(("frees", "message"), [(0, "leaks"), (2, "freed twice")])
-def test_a_leak_or_a_double_free(frees, message):
-    calls = [Allocate("A", "int8"), *[Release("A")] * frees]
-    driver = Driver(Emulator(None), calls, {})
-    for number in range(len(calls)):
-        driver(number, [], [4])
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("gpu->release(gpu, 0)", "0", "`out`: it leaks"),
+        ("gpu->release(gpu, 1)", "gpu->release(gpu, 0)", "`out`: it is freed twice"),
+        ("gpu->launch(gpu, 0, (long long[]){1LL", "gpu->launch(gpu, 0, (long long[]){0LL", "`out` that nothing wrote"),
+        ("source_, 0LL, 32LL", "source_, 4LL, 32LL", "out of bounds of `source`"),
+        ("&gpu->buffers[1]", "&(void *){source_}", "no device memory"),
+        ("fault |= gpu->launch", "gpu->release(gpu, 1); fault |= gpu->launch", "reads out of bounds"),
+        ("(long long[]){1LL, 1LL", "(long long[]){1LL, 65536LL", "no device takes such a grid"),
+    ],
+)  # fmt: skip
+def test_a_fault_in_host_code(old, new, message):
     with pytest.raises(DeviceError, match=message):
-        driver.finish()
+        call_built(in_host_code(old, new))
 
 
-def test_bad_copies():
-    device = Emulator(None)
-    buffer = device.allocate("A", 4, "int8")
-    with pytest.raises(DeviceError, match="nothing wrote"):
-        device.copy_out(buffer, 0, np.zeros(4, np.int8), temporary=False)
-    with pytest.raises(DeviceError, match="out of bounds"):
-        device.copy_in(buffer, 1, np.zeros(4, np.int8))
+def test_host_code_that_touches_device_memory_crashes():
+    assert call_built(compile_artifact, device_array).get().tolist() == list(range(8))
+    script = (
+        "from tests.targets.test_emulator import *\n"
+        "call_built(in_host_code('int fault = 0;', 'int fault = *gpu->buffers[1];'), device_array)"
+    )
+    assert subprocess.run([sys.executable, "-c", script]).returncode == -signal.SIGSEGV
+
+
+def test_python_cannot_read_device_memory_either():
+    array = device_array(np.arange(3))
+    with pytest.raises(TypeError, match="get"):
+        np.asarray(array)
+    with pytest.raises(ValueError, match="integers and slices"):
+        array[[0, 1]]

@@ -1,0 +1,16 @@
+// Between the emulator's driver and a module of kernels.
+#pragma once
+
+struct Triple { unsigned x, y, z; };
+
+// `written` has a mark for each byte. Races are looked for between elements of `itemsize` bytes.
+struct Buffer { const char *name; char *data; unsigned char *written; long long bytes, itemsize; };
+
+// `pointee` is the size of what a pointer points at, and 0 for a parameter that is no pointer.
+struct Parameter { unsigned bytes, pointee; };
+struct Kernel { void (*run)(void **arguments); int count; const Parameter *parameters; };
+
+// `problem` holds 512 bytes, and stays empty if the kernel did nothing wrong.
+// The result says whether atomics ran, which makes the rounding depend on the order of the threads.
+typedef bool Launcher(const Kernel *, void **arguments, Triple grid, Triple block, const Buffer *, int count,
+                      bool backwards, char *problem);

@@ -1,0 +1,112 @@
+"""One GPU, real or emulated, through the C runtime and a table of driver calls."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+from collections.abc import Iterable
+from ctypes import POINTER, c_char_p, c_int, c_size_t, c_void_p
+from functools import cache
+from pathlib import Path
+
+from autotune.ir.errors import DeviceError, SetupError
+from autotune.targets.cache import CachedFile
+from autotune.targets.codegen.device import DIALECTS
+from autotune.targets.emulator.compiler import compile_emulated
+from autotune.targets.gpu_compilers import Resources, compile_kernels
+from autotune.targets.machine import Target, host
+from autotune.targets.toolchain import compile_c, with_includes
+
+SOURCES = Path(__file__).resolve().parent
+DEVICE_FAILED = -1
+_STRIDED_KERNELS = ("strided_copy", "product32", "product64")
+_PARAMETERS = {
+    "load": (c_void_p, c_char_p, POINTER(c_void_p)),
+    "find": (c_void_p, c_void_p, c_char_p, POINTER(c_void_p)),
+    "use_blas": (c_void_p, c_char_p),
+    "new_program": (c_void_p,) * 6,
+    "drop_program": (c_void_p,),
+    "transfers": (c_void_p, c_void_p, c_size_t),
+    "wait": (c_void_p, c_void_p),
+    "upload": (*(c_void_p,) * 4, c_size_t),
+    "download": (*(c_void_p,) * 4, c_size_t),
+    "copy": (c_void_p, c_void_p, c_int, c_int, *(c_void_p,) * 5),
+    "time": (c_void_p,) * 4,
+}
+_RESULTS = {"problem": c_char_p, "new_program": c_void_p, "transfers": c_size_t}
+
+
+def native_library(*names: str) -> ctypes.CDLL:
+    """C files of this folder, compiled and loaded."""
+    return compile_c(with_includes(*(SOURCES / name for name in names)), host().cpu).load()
+
+
+@cache
+def runtime() -> ctypes.CDLL:
+    library = native_library("runtime.c", "graphs.c", "routines.c")
+    for name, parameters in _PARAMETERS.items():
+        getattr(library, f"autotune_{name}").argtypes = parameters
+    for name, result in _RESULTS.items():
+        getattr(library, f"autotune_{name}").restype = result
+    return library
+
+
+def device_error() -> DeviceError:
+    """The latest failure of a driver in this thread."""
+    return DeviceError(runtime().autotune_problem().decode(errors="replace"))
+
+
+def driver_table(filler: ctypes.CDLL, vendor_library: str = "") -> int:
+    filler.autotune_driver.restype, problem = c_void_p, c_char_p()
+    table: int | None = filler.autotune_driver(os.fsencode(vendor_library), ctypes.byref(problem))
+    if table is None:
+        cause = (problem.value or b"").decode(errors="replace")
+        raise SetupError(f"cannot use the GPU's driver: {cause}")
+    return table
+
+
+def compile_module(
+    source: str, kernels: Iterable[str], target: Target, strict_fp: bool
+) -> tuple[CachedFile, Resources]:
+    assert target.gpu
+    if target.emulated:
+        return compile_emulated(source, kernels, target.gpu.warp), Resources()
+    return compile_kernels(source, target.name, target.gpu.arch, strict_fp)
+
+
+class _State(ctypes.Structure):
+    _fields_ = (
+        ("driver", c_void_p),
+        ("ordinal", c_int),
+        *((name, c_void_p) for name in _STRIDED_KERNELS),
+    )
+
+
+class Device:
+    """Modules stay loaded: unloading one would have to wait for its kernels."""
+
+    def __init__(self, table: int, ordinal: int, target: Target) -> None:
+        self.target = target
+        self.state = _State(table, ordinal)
+        self._modules: dict[str, c_void_p] = {}
+
+    def call(self, function: str, *arguments: object) -> int:
+        """The runtime's `autotune_<function>` for this device."""
+        entry = getattr(runtime(), f"autotune_{function}")
+        if (status := int(entry(ctypes.addressof(self.state), *arguments))) == DEVICE_FAILED:
+            raise device_error()
+        return status
+
+    def function(self, module: CachedFile, name: str) -> int | None:
+        if module.name not in self._modules:
+            self.call("load", os.fsencode(module.path()), loaded := c_void_p())
+            self._modules[module.name] = loaded
+        self.call("find", self._modules[module.name], name.encode(), found := c_void_p())
+        return found.value
+
+    def load_strided_kernels(self) -> None:
+        if not getattr(self.state, _STRIDED_KERNELS[-1]):
+            source = DIALECTS[self.target.name].preamble + with_includes(SOURCES / "strided.cu")
+            module, _ = compile_module(source, _STRIDED_KERNELS, self.target, strict_fp=True)
+            for name in _STRIDED_KERNELS:
+                setattr(self.state, name, self.function(module, name))

@@ -1,0 +1,185 @@
+// The table of driver calls, from AMD's HIP runtime.
+#include "vendor.h"
+
+typedef struct ihipModule_t *module;
+typedef struct ihipModuleSymbol_t *function;
+typedef struct ihipStream_t *stream;
+typedef struct ihipEvent_t *event;
+typedef struct ihipGraph *graph;
+typedef struct hipGraphExec *ready_graph;
+
+#define FUNCTIONS(X)                                                                              \
+  X(hipGetDevice, (int *))                                                                        \
+  X(hipSetDevice, (int))                                                                          \
+  X(hipGetLastError, (void))                                                                      \
+  X(hipDeviceSynchronize, (void))                                                                 \
+  X(hipModuleLoad, (module *, const char *))                                                      \
+  X(hipModuleGetFunction, (function *, module, const char *))                                     \
+  X(hipModuleLaunchKernel, (function, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, \
+                            unsigned, stream, void **, void **))                                  \
+  X(hipMemcpyAsync, (void *, const void *, size_t, unsigned, stream))                             \
+  X(hipMemsetAsync, (void *, int, size_t, stream))                                                \
+  X(hipStreamCreateWithFlags, (stream *, unsigned))                                               \
+  X(hipStreamDestroy, (stream))                                                                   \
+  X(hipStreamSynchronize, (stream))                                                               \
+  X(hipEventCreate, (event *))                                                                    \
+  X(hipEventDestroy, (event))                                                                     \
+  X(hipEventRecord, (event, stream))                                                              \
+  X(hipEventQuery, (event))                                                                       \
+  X(hipEventElapsedTime, (float *, event, event))                                                 \
+  X(hipStreamIsCapturing, (stream, unsigned *))                                                   \
+  X(hipStreamBeginCapture, (stream, unsigned))                                                    \
+  X(hipStreamEndCapture, (stream, graph *))                                                       \
+  X(hipGraphInstantiateWithFlags, (ready_graph *, graph, unsigned long long))                     \
+  X(hipGraphDestroy, (graph))                                                                     \
+  X(hipGraphLaunch, (ready_graph, stream))                                                        \
+  X(hipGraphExecDestroy, (ready_graph))
+
+#define BLAS_FUNCTIONS(X)                                        \
+  X(hipblasSetStream, (void *, stream))                          \
+  X(hipblasSgemmStridedBatched, GEMM_PARAMETERS(void *, float)) \
+  X(hipblasDgemmStridedBatched, GEMM_PARAMETERS(void *, double))
+
+#define MEMBER(name, parameters) unsigned(*name##_) parameters;
+static struct {
+  FUNCTIONS(MEMBER) BLAS_FUNCTIONS(MEMBER)
+  const char *(*hipGetErrorString_)(unsigned);
+} hip;
+
+enum { TO_DEVICE = 1, TO_HOST = 2, WITHIN_DEVICE = 3, NON_BLOCKING = 1, NOT_READY = 600, RELAXED = 2, PLAIN = 111 };
+
+#define CHECK(name, parameters) SAME_TYPE(__typeof__(hip.name##_), __typeof__(&name));
+#ifdef HIP_INCLUDE_HIP_HIP_RUNTIME_API_H
+FUNCTIONS(CHECK)
+CHECK(hipGetErrorString, )
+SAME_VALUE(TO_DEVICE, hipMemcpyHostToDevice);
+SAME_VALUE(TO_HOST, hipMemcpyDeviceToHost);
+SAME_VALUE(WITHIN_DEVICE, hipMemcpyDeviceToDevice);
+SAME_VALUE(NON_BLOCKING, hipStreamNonBlocking);
+SAME_VALUE(NOT_READY, hipErrorNotReady);
+SAME_VALUE(RELAXED, hipStreamCaptureModeRelaxed);
+SAME_VALUE(0, hipStreamCaptureStatusNone);
+#endif
+#ifdef HIPBLAS_H
+BLAS_FUNCTIONS(CHECK)
+SAME_VALUE(PLAIN, HIPBLAS_OP_N);
+SAME_VALUE(PLAIN + 1, HIPBLAS_OP_T);
+#endif
+
+static const char *explain(int status) {
+  if (status < 0) return explain_blas(status);
+  hip.hipGetLastError_();  // else the next library that looks would take the error for its own
+  return hip.hipGetErrorString_(status);
+}
+
+static int enter(int device, size_t *previous) {
+  int current = 0, status = hip.hipGetDevice_(&current);
+  *previous = current;
+  return status ? status : (int)hip.hipSetDevice_(device);
+}
+
+static int leave(size_t previous) { return hip.hipSetDevice_(previous); }
+
+static int load(const char *path, void **loaded) { return hip.hipModuleLoad_((module *)loaded, path); }
+
+static int find(void *in, const char *name, void **found) {
+  return hip.hipModuleGetFunction_((function *)found, in, name);
+}
+
+static int launch(void *kernel, const unsigned *grid, const unsigned *block, void **arguments, void *on) {
+  return hip.hipModuleLaunchKernel_(kernel, grid[0], grid[1], grid[2], block[0], block[1], block[2], 0, on,
+                                    arguments, 0);
+}
+
+static int copy_in(void *to, const void *from, size_t bytes, void *on) {
+  return hip.hipMemcpyAsync_(to, from, bytes, TO_DEVICE, on);
+}
+
+static int copy_out(void *to, const void *from, size_t bytes, int defined, void *on) {
+  return hip.hipMemcpyAsync_(to, from, bytes, TO_HOST, on);
+}
+
+static int copy(void *to, const void *from, size_t bytes, void *on) {
+  return hip.hipMemcpyAsync_(to, from, bytes, WITHIN_DEVICE, on);
+}
+
+static int fill(void *to, unsigned char byte, size_t bytes, void *on) {
+  return hip.hipMemsetAsync_(to, byte, bytes, on);
+}
+
+static int use_blas(const char *path) {
+  void *library = dlopen(path, RTLD_LAZY);
+#define FIND_BLAS(name, parameters) if (!library || !(hip.name##_ = dlsym(library, #name))) return NO_BLAS;
+  BLAS_FUNCTIONS(FIND_BLAS)
+  return 0;
+}
+
+// CuPy sets the handle's stream anew before each of its own calls.
+static int multiply(void *handle, const struct gemm *g, void *on) {
+  int status = hip.hipblasSetStream_(handle, on);
+  if (!status)
+    status = g->itemsize == 4 ? CALL_GEMM(hip.hipblasSgemmStridedBatched_, float, handle, g, PLAIN)
+                              : CALL_GEMM(hip.hipblasDgemmStridedBatched_, double, handle, g, PLAIN);
+  return -status;
+}
+
+static int new_stream(void **made) { return hip.hipStreamCreateWithFlags_((stream *)made, NON_BLOCKING); }
+static int drop_stream(void *old) { return hip.hipStreamDestroy_(old); }
+static int wait_for(void *on) { return hip.hipStreamSynchronize_(on); }
+static int new_event(void **made) { return hip.hipEventCreate_((event *)made); }
+static int drop_event(void *old) { return hip.hipEventDestroy_(old); }
+static int record(void *mark, void *on) { return hip.hipEventRecord_(mark, on); }
+
+static int has_passed(void *mark, int *answer) {
+  int status = hip.hipEventQuery_(mark);
+  *answer = !status;
+  if (status == NOT_READY) hip.hipGetLastError_();
+  return status == NOT_READY ? 0 : status;
+}
+
+static int elapsed(void *start, void *end, float *milliseconds) {
+  return hip.hipEventElapsedTime_(milliseconds, start, end);
+}
+
+static int is_capturing(void *on, int *answer) { return hip.hipStreamIsCapturing_(on, (unsigned *)answer); }
+
+// In the relaxed mode, other threads may go on allocating meanwhile.
+static int begin_graph(void *on) { return hip.hipStreamBeginCapture_(on, RELAXED); }
+
+static int end_graph(void *on, void **ready) {
+  graph captured = 0;
+  int status = hip.hipStreamEndCapture_(on, &captured);
+  if (!status) status = hip.hipGraphInstantiateWithFlags_((ready_graph *)ready, captured, 0);
+  if (captured) hip.hipGraphDestroy_(captured);
+  return status;
+}
+
+static int replay(void *ready, void *on) { return hip.hipGraphLaunch_(ready, on); }
+
+// Unlike CUDA, HIP does not promise to keep a graph until it has run.
+static int drop_graph(void *ready) {
+  int status = hip.hipDeviceSynchronize_();
+  return status ? status : (int)hip.hipGraphExecDestroy_(ready);
+}
+
+// `path` is a module of CuPy's, so this finds the very runtime that owns CuPy's memory and streams.
+const struct driver *autotune_driver(const char *path, const char **problem) {
+  static const struct driver table = {
+      .explain = explain, .enter = enter, .leave = leave,
+      .load = load, .find = find, .launch = launch,
+      .copy_in = copy_in, .copy_out = copy_out, .copy = copy, .fill = fill,
+      .use_blas = use_blas, .multiply = multiply,
+      .new_stream = new_stream, .drop_stream = drop_stream, .wait = wait_for,
+      .new_event = new_event, .drop_event = drop_event, .record = record,
+      .has_passed = has_passed, .elapsed = elapsed,
+      .is_capturing = is_capturing, .begin_graph = begin_graph, .end_graph = end_graph,
+      .replay = replay, .drop_graph = drop_graph,
+  };
+  void *library = dlopen(path, RTLD_LAZY);
+  if (!library) return *problem = dlerror(), NULL;
+#define FIND(name, parameters) \
+  if (!(hip.name##_ = dlsym(library, #name))) return *problem = "the HIP runtime lacks " #name, NULL;
+  FUNCTIONS(FIND)
+  FIND(hipGetErrorString, )
+  return &table;
+}

@@ -1,0 +1,198 @@
+"""The libraries whose device arrays a kernel takes: CuPy, PyTorch, the emulator, and others."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from autotune.ir.dtypes import ARGUMENT_DTYPES
+from autotune.ir.errors import DeviceError, SetupError, UsageError
+from autotune.targets.cupy_device import cupy_module, why_unusable
+from autotune.targets.emulator.arrays import EmulatedArray, emulated_library
+from autotune.targets.gpu.arrays import DeviceArray, Library, Place
+from autotune.targets.gpu.device import Device, driver_table, native_library
+from autotune.targets.machine import Target, find_target
+
+# DLPack's codes for CUDA, ROCm and CUDA's managed memory.
+_GPU_MEMORY = (2, 10, 13)
+
+
+@cache
+def _vendor_table(dialect: str) -> int:
+    vendor = "libcuda.so.1"
+    if dialect == "hip":
+        vendor = str(sys.modules["cupy_backends.cuda.api.runtime"].__file__)
+    return driver_table(native_library(f"{dialect}.c"), vendor)
+
+
+@cache
+def _real_device(dialect: str, ordinal: int) -> Device:
+    if reason := why_unusable(ordinal):
+        raise SetupError(f"cannot use GPU {ordinal}: {reason}")
+    return Device(_vendor_table(dialect), ordinal, find_target(dialect, ordinal=ordinal))
+
+
+def _refusal(error: Exception) -> DeviceError:
+    return DeviceError(f"cannot allocate memory on the GPU: {error}")
+
+
+class CupyLibrary(Library):
+    def __init__(self) -> None:
+        self.cupy = cupy_module()
+        self.cuda = self.cupy.cuda
+        self.dialect = "hip" if self.cuda.runtime.is_hip else "cuda"
+
+    def device(self, ordinal: int) -> Device:
+        return _real_device(self.dialect, ordinal)
+
+    def current(self) -> int:
+        return self.cuda.runtime.getDevice()  # type: ignore[no-any-return]
+
+    def select(self, ordinal: int) -> None:
+        try:
+            self.cuda.runtime.setDevice(ordinal)
+        except RuntimeError as error:  # the base of CuPy's driver, runtime and BLAS errors
+            raise DeviceError(f"cannot use GPU {ordinal}: {error}") from error
+
+    def stream(self, ordinal: int) -> int:
+        return self.cuda.get_current_stream(ordinal).ptr  # type: ignore[no-any-return]
+
+    def blas(self, ordinal: int) -> int:
+        try:
+            return int(self.cuda.Device(ordinal).cublas_handle)
+        except RuntimeError as error:
+            raise DeviceError(f"cannot use BLAS on GPU {ordinal}: {error}") from error
+
+    def blas_library(self) -> str:
+        try:
+            from cupy_backends.cuda.libs import cublas
+        except ImportError as error:
+            raise SetupError(
+                f"CuPy cannot load the vendor's BLAS ({error}): install it, or tune with blas=False"
+            ) from None
+        return str(cublas.__file__)
+
+    def empty(self, shape: tuple[int, ...], dtype: np.dtype[Any], ordinal: int) -> Any:
+        try:
+            if self.cuda.runtime.getDevice() == ordinal:
+                return self.cupy.ndarray(shape, dtype)
+            with self.cuda.Device(ordinal):
+                return self.cupy.ndarray(shape, dtype)
+        except (MemoryError, RuntimeError) as error:
+            raise _refusal(error) from error
+
+
+class TorchLibrary(CupyLibrary):
+    """Memory and streams are PyTorch's. The device and BLAS are still reached through CuPy."""
+
+    address = "data_ptr()"
+    # In this order, since a sparse or nested tensor has no strides to ask for.
+    likeness = (
+        *("layout", "is_nested", "requires_grad", "is_conj()", "is_neg()"),
+        *("dtype", "shape", "stride()", "device"),
+    )
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.torch: Any = sys.modules["torch"]
+        self.dtypes = {np.dtype(name): getattr(self.torch, name, None) for name in ARGUMENT_DTYPES}
+
+    def stream(self, ordinal: int) -> int:
+        # What Triton and Inductor call too: `current_stream` takes microseconds to wrap it.
+        return self.torch._C._cuda_getCurrentRawStream(ordinal)  # type: ignore[no-any-return]
+
+    def empty(self, shape: tuple[int, ...], dtype: np.dtype[Any], ordinal: int) -> Any:
+        try:
+            return self.torch.empty(shape, dtype=self.dtypes[dtype], device=f"cuda:{ordinal}")
+        except RuntimeError as error:
+            raise _refusal(error) from error
+
+    def _obstacle(self, tensor: Any) -> str:
+        if tensor.requires_grad:
+            return "it requires a gradient, which a kernel would lose: pass its .detach()"
+        if tensor.layout is not self.torch.strided or tensor.is_nested:
+            return "it is sparse or nested: pass a dense one"
+        if tensor.is_conj() or tensor.is_neg():
+            return "its memory does not hold its values yet: pass its .resolve_conj().resolve_neg()"
+        return ""
+
+    def view(self, array: Any) -> DeviceArray:
+        dtype = next((ours for ours, theirs in self.dtypes.items() if theirs == array.dtype), None)
+        if (obstacle := self._obstacle(array)) or dtype is None:
+            reason = obstacle or f"it is {array.dtype}: use one of {', '.join(ARGUMENT_DTYPES)}"
+            raise UsageError(f"cannot use this tensor, since {reason}")
+        strides = tuple(stride * dtype.itemsize for stride in array.stride())
+        place = Place(self, array.get_device())
+        return DeviceArray(array.data_ptr(), tuple(array.shape), strides, dtype, place, array)
+
+
+class ForeignLibrary(CupyLibrary):
+    """Arrays that come by DLPack or the CUDA array interface, and go back the same way."""
+
+    is_foreign = True
+
+    def __init__(self, importer: Callable[[Any], Any] | None) -> None:
+        super().__init__()
+        self.importer = importer
+
+    def exported(self, array: Any) -> Any:
+        return self.importer(array) if self.importer else array
+
+    def view(self, array: Any) -> DeviceArray:
+        if isinstance(array, self.cupy.ndarray):
+            return super().view(array)
+        try:
+            by_dlpack = hasattr(array, "__dlpack__")
+            seen = self.cupy.from_dlpack(array) if by_dlpack else self.cupy.asarray(array)
+            interface = getattr(array, "__cuda_array_interface__", None)
+        except (BufferError, RuntimeError, TypeError, ValueError) as error:
+            raise UsageError(
+                f"cannot use this {type(array).__name__} as a device array: {error}"
+            ) from None
+        return replace(super().view(seen), writeable=not (interface and interface["data"][1]))
+
+
+_cupy_library, _torch_library = cache(CupyLibrary), cache(TorchLibrary)
+_foreign_library = cache(ForeignLibrary)
+
+
+def _importer(array: Any) -> Callable[[Any], Any] | None:
+    """The function with which an array's own library takes in another's."""
+    parts = type(array).__module__.split(".")
+    homes = [sys.modules.get(".".join(parts[:n])) for n in range(1, len(parts) + 1)]
+    if hasattr(array, "__array_namespace__"):
+        homes.insert(0, array.__array_namespace__())
+    found = (getattr(h, name, None) for h in homes for name in ("from_dlpack", "as_cuda_array"))
+    return next(filter(None, found), None)
+
+
+def library_of(value: Any) -> Library | None:
+    """None for anything but an array in a device's memory."""
+    if type(value) is EmulatedArray:
+        return value.library
+    if isinstance(value, np.ndarray | np.generic | type):
+        return None
+    # An array of theirs cannot exist before they are imported.
+    cupy, torch = sys.modules.get("cupy"), sys.modules.get("torch")
+    if cupy and isinstance(value, cupy.ndarray):
+        return _cupy_library()
+    if torch and isinstance(value, torch.Tensor):
+        return _torch_library() if value.is_cuda else None
+    on_device = (
+        value.__dlpack_device__()[0] in _GPU_MEMORY
+        if hasattr(value, "__dlpack_device__")
+        else hasattr(value, "__cuda_array_interface__")
+    )
+    return _foreign_library(_importer(value)) if on_device else None
+
+
+def default_place(target: Target, ordinal: int | None = None) -> Place:
+    """Where NumPy's arrays go: to that GPU, or the current one."""
+    target.require_device()
+    library: Library = emulated_library(target.name) if target.emulated else _cupy_library()
+    return Place(library, library.current() if ordinal is None else ordinal)

@@ -1,0 +1,32 @@
+// What cuda.c and hip.c share: both find their vendor's functions at run time.
+// So they build without the vendor's headers. The tests include those, and a signature or a
+// constant that differs from the vendor's then fails to compile.
+#pragma once
+#include <dlfcn.h>
+#include <stdio.h>
+
+#include "driver.h"
+
+#define SAME_TYPE(ours, theirs) \
+  _Static_assert(__builtin_types_compatible_p(ours, theirs), #theirs " has another signature")
+#define SAME_VALUE(ours, theirs) _Static_assert((int)(ours) == (int)(theirs), #theirs " has another value")
+
+// The vendors' own statuses are positive. Those of their BLAS are given with a minus sign.
+enum { NO_BLAS = -1000 };
+
+#define GEMM_PARAMETERS(handle, T)                                                                 \
+  (handle, unsigned, unsigned, int, int, int, const T *, const T *, int, long long, const T *, int, \
+   long long, const T *, T *, int, long long, int)
+
+// `plain` is the vendor's code for an operand that is not transposed. That for one that is comes next.
+#define CALL_GEMM(function, T, handle, g, plain)                                                    \
+  function(handle, plain + g->a.transposed, plain + g->b.transposed, g->m, g->n, g->k, &(T){g->scale}, \
+           g->a.start, g->a.leading, g->a.step, g->b.start, g->b.leading, g->b.step, &(T){1},        \
+           g->c.start, g->c.leading, g->c.step, g->batch)
+
+static const char *explain_blas(int status) {
+  static _Thread_local char text[48];
+  if (status == NO_BLAS) return "CuPy's BLAS library cannot be loaded";
+  snprintf(text, sizeof text, "BLAS failed with status %d", -status);
+  return text;
+}
