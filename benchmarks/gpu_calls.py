@@ -84,6 +84,9 @@ def measure(place, rounds):
         "`x -= x.mean()`: with temporaries": call(autotune.kernel(centred), x),
         "`y[:] = x[at]`: can raise": call(autotune.kernel(gathered), x, x, np.arange(64)),
     }
+    calls["The library's own making of one array"] = partial(
+        place.library.empty, C.shape, C.dtype, place.ordinal
+    )
     for name, more in (("launches", ()), ("graphs", (GraphReplay("_t", 8),))):
         calls |= {(name, steps): heat(steps, *more) for steps in (FEW_STEPS, MANY_STEPS)}
     for run in 3 * list(calls.values()):

@@ -7,6 +7,7 @@ Loops over the arguments would take most of its time, so it is written out as st
 from __future__ import annotations
 
 import ctypes
+import math
 import struct
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -15,7 +16,7 @@ from typing import Any
 
 import numpy as np
 
-from autotune.frontends.signature import Fixed, Lifted, SameAs, TupleType
+from autotune.frontends.signature import Fixed, Lifted, Returned, SameAs, TupleType
 from autotune.ir.nodes import Container, Storage
 from autotune.kernels.source import Call
 from autotune.kernels.variants import results_of, returned
@@ -100,7 +101,9 @@ class _Writer:
                 # Comparing dtypes is slow, and they are nearly always the very same.
                 self.miss_if(f"(x := a{n}{member}) is not {(same := c(found))} and x != {same}")
         for watch in self.call.lifted.watches:
-            self.miss_if(f"not {c(watch.holds)}()")
+            self.checks.append(f"try: x = {c(watch.read)}()")
+            self.checks.append("except (LookupError, AttributeError, ValueError): return MISSED")
+            self.miss_if(f"x is not {c(watch.value)} and not {c(watch.holds)}()")
         if place and not self.call.arguments.place:
             self.miss_if(f"{c(place.library.current)}() != {place.ordinal:d}")
 
@@ -148,8 +151,9 @@ class _Writer:
         if is_home and name in self.results:
             _, shape, dtype, _ = self.results[name]
             self.made[name] = variable
-        elif on and not shape:
-            return self.scalar_buffer(on)
+        elif on:
+            nbytes = math.prod(shape) * dtype.itemsize
+            return self.reserve(variable, nbytes, on) if shape else self.scalar_buffer(on)
         layout = f"{c(shape)}, {c(dtype)}"
         make = (
             f"{c(on.library.empty)}({layout}, {on.ordinal:d})" if on else f"{c(np.empty)}({layout})"
@@ -157,21 +161,28 @@ class _Writer:
         self.steps.append(f"{variable} = {make}")
         return address_of(variable, True)
 
+    def reserve(self, variable: str, nbytes: int, on: Place) -> str:
+        self.steps.append(
+            f"{variable} = {self.constant(on.library.reserve)}({nbytes}, {on.ordinal:d})"
+        )
+        return f"{variable}.{on.library.reserved_address}"
+
     def scalar_buffer(self, on: Place) -> str:
         """The device's scalars share one allocation."""
         plan = self.executable.artifact.plan
         assert plan
         if not self.scalar_buffers:
             nbytes = _SCALAR_BYTES * sum(not buffer.shape for buffer in plan.buffers)
-            layout = f"({nbytes},), {self.constant(np.dtype('uint8'))}, {on.ordinal:d}"
-            self.steps.append(f"scalars = {self.constant(on.library.empty)}({layout})")
+            self.steps.append(f"first_scalar = {self.reserve('scalars', nbytes, on)}")
         self.scalar_buffers += 1
-        return f"scalars.{on.library.address} + {_SCALAR_BYTES * (self.scalar_buffers - 1)}"
+        return f"first_scalar + {_SCALAR_BYTES * (self.scalar_buffers - 1)}"
 
     def result(self) -> str:
         shape, c = self.call.lifted.returns, self.constant
         if isinstance(shape, Fixed):
             return c(shape.value)
+        if isinstance(shape, Returned) and not shape.scalar:
+            return self.made.get(shape.name) or self.parameters[shape.name]
         made, given = (
             ", ".join(f"{c(name)}: {variable}" for name, variable in variables.items())
             for variables in (self.made, self.parameters)

@@ -144,7 +144,7 @@ class EmulatedLibrary(Library):
     """It has as many devices as are asked for."""
 
     emulated = True
-    likeness = ("library", *Library.likeness)
+    likeness = ("library", "dtype", "shape", "strides", "data.device_id")
 
     def __init__(self, dialect: str) -> None:
         self.dialect = dialect
@@ -171,6 +171,9 @@ class EmulatedLibrary(Library):
 
     def blas_library(self) -> str:
         return ""
+
+    def reserve(self, nbytes: int, ordinal: int) -> _Allocation:
+        return _Allocation(nbytes, ordinal)
 
     def empty(self, shape: tuple[int, ...], dtype: np.dtype[Any], ordinal: int) -> EmulatedArray:
         nbytes, strides = _layout(shape, dtype.itemsize)

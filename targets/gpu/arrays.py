@@ -49,14 +49,18 @@ class Library(ABC):
     def empty(self, shape: tuple[int, ...], dtype: np.dtype[Any], ordinal: int) -> Any:
         """Its memory may be given back at once: the pool reuses it only later in the stream."""
 
+    @abstractmethod
+    def reserve(self, nbytes: int, ordinal: int) -> Any:
+        """Memory from the same pool, without the cost of an array round it."""
+
     def exported(self, array: Any) -> Any:
         """An array from `empty`, as the caller is to get it."""
         return array
 
-    # The rest is for arrays with the attributes of CuPy's. These are Python's text for the member
-    # that gives the address, and for all others that a call depends on.
-    address = "data.ptr"
-    likeness: tuple[str, ...] = ("dtype", "shape", "strides", "data.device_id")
+    # The rest is for arrays with the attributes of CuPy's. These are Python's text for the members
+    # that give the address of an array and of reserved memory, and for all that a call depends on.
+    address, reserved_address = "data.ptr", "ptr"
+    likeness: tuple[str, ...] = ("dtype", "shape", "_c_contiguous", "data.device_id")
 
     def view(self, array: Any) -> DeviceArray:
         place = Place(self, array.data.device_id)

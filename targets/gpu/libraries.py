@@ -20,6 +20,7 @@ from autotune.targets.machine import Target, find_target
 
 # DLPack's codes for CUDA, ROCm and CUDA's managed memory.
 _GPU_MEMORY = (2, 10, 13)
+_BYTE = np.dtype("uint8")
 
 
 @cache
@@ -78,11 +79,17 @@ class CupyLibrary(Library):
         return str(cublas.__file__)
 
     def empty(self, shape: tuple[int, ...], dtype: np.dtype[Any], ordinal: int) -> Any:
+        return self._allocated(ordinal, self.cupy.ndarray, shape, dtype)
+
+    def reserve(self, nbytes: int, ordinal: int) -> Any:
+        return self._allocated(ordinal, self.cuda.alloc, nbytes)
+
+    def _allocated(self, ordinal: int, allocate: Callable[..., Any], *arguments: Any) -> Any:
         try:
             if self.cuda.runtime.getDevice() == ordinal:
-                return self.cupy.ndarray(shape, dtype)
+                return allocate(*arguments)
             with self.cuda.Device(ordinal):
-                return self.cupy.ndarray(shape, dtype)
+                return allocate(*arguments)
         except (MemoryError, RuntimeError) as error:
             raise _refusal(error) from error
 
@@ -90,7 +97,7 @@ class CupyLibrary(Library):
 class TorchLibrary(CupyLibrary):
     """Memory and streams are PyTorch's. The device and BLAS are still reached through CuPy."""
 
-    address = "data_ptr()"
+    address = reserved_address = "data_ptr()"
     # In this order, since a sparse or nested tensor has no strides to ask for.
     likeness = (
         *("layout", "is_nested", "requires_grad", "is_conj()", "is_neg()"),
@@ -111,6 +118,9 @@ class TorchLibrary(CupyLibrary):
             return self.torch.empty(shape, dtype=self.dtypes[dtype], device=f"cuda:{ordinal}")
         except RuntimeError as error:
             raise _refusal(error) from error
+
+    def reserve(self, nbytes: int, ordinal: int) -> Any:
+        return self.empty((nbytes,), _BYTE, ordinal)
 
     def _obstacle(self, tensor: Any) -> str:
         if tensor.requires_grad:

@@ -51,6 +51,10 @@ class ndarray(EmulatedArray):
             *(getattr(like[0], n) for n in ("library", "data", "shape", "strides", "dtype"))
         )
 
+    @property
+    def _c_contiguous(self):
+        return self.library.view(self).flags.c_contiguous
+
     def _like(self, outline):
         return ndarray(None, None, [super()._like(outline)])
 
@@ -125,6 +129,7 @@ module(
     from_dlpack=lambda array: array.inner,
     cuda=SimpleNamespace(
         runtime=runtime,
+        alloc=lambda nbytes: ndarray((nbytes,), "uint8").data,
         Device=Device,
         Stream=Stream,
         get_current_stream=lambda ordinal=-1: SimpleNamespace(ptr=current.cupy_stream),
@@ -183,5 +188,5 @@ module(
         Stream=lambda: Stream(name="torch_stream"),
         stream=lambda stream: stream,
     ),
-    **{name: f"torch.{name}" for name in ("int32", "int64", "float32")},
+    **{name: f"torch.{name}" for name in ("uint8", "int32", "int64", "float32")},
 )
