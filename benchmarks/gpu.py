@@ -8,6 +8,7 @@ import os
 import statistics
 import sys
 import tempfile
+import traceback
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -24,6 +25,7 @@ from autotune.targets.cupy_device import cupy_module
 from autotune.targets.gpu.libraries import default_place
 from autotune.targets.gpu.timing import Stopwatch
 from autotune.targets.machine import find_target
+from autotune.targets.provenance import facts
 from autotune.transformations import (
     GpuOffload,
     NestedParallelization,
@@ -106,7 +108,7 @@ def row(machine, case, sizes, rounds):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seconds", type=float, default=15, help="of tuning for each kernel")
+    parser.add_argument("--seconds", type=float, default=12, help="of tuning for each kernel")
     parser.add_argument("kernels", nargs="*", help="all of them by default")
     options = parser.parse_args()
     os.environ["CUPY_TF32"] = "0"
@@ -130,9 +132,15 @@ def main():
         stopwatch = Stopwatch(default_place(target), runs_ahead=True)
         machine = Machine(cupy_module(), autotune.build, stopwatch.time, tune)
         print(f"{target.device}, float32, arrays on the device, cold L2\n\n{HEADER}")
-        for case in CASES:
-            if case.name in options.kernels or not options.kernels:
+        failed = False
+        for case in (c for c in CASES if c.name in options.kernels or not options.kernels):
+            try:
                 print(row(machine, case, case.full, rounds=9), flush=True)
+            except Exception:  # the other kernels still have something to show
+                failed = True
+                traceback.print_exc()
+        print(f"\n{facts(target, False, stopwatch.place.ordinal)}")
+    sys.exit(failed)
 
 
 if __name__ == "__main__":

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import autotune
-from benchmarks import cpu_examples, cpu_suite, driver, gpu, scaling, search
+from benchmarks import cpu_examples, cpu_suite, driver, gpu, gpu_calls, gpu_report, scaling, search
 from benchmarks.gpu_kernels import CASES
 from examples.study import study
 from tests.support import assert_agrees
@@ -42,6 +42,18 @@ def test_a_wrong_result_stops_the_gpu_benchmark():
         gpu.row(stand_in([1]), case, case.awkward, rounds=1)
 
 
+def test_the_gpu_report_keeps_what_a_failing_or_hanging_step_printed(tmp_path):
+    scripts = {
+        "good": "import os; print(os.getcwd() + '/file')",
+        "bad": "raise SystemExit('no luck')",
+        "stuck": "import time; print('so far'); time.sleep(99)",
+    }
+    steps = [(name, ["-c", text], 2 if name == "stuck" else 99) for name, text in scripts.items()]
+    assert not gpu_report.write_report(path := tmp_path / "report.md", "A card", steps)
+    endings = r"good: passed.*\n\./file.*bad: failed.*no luck.*stuck: ran out of time.*so far"
+    assert re.search(endings, path.read_text(), re.DOTALL)
+
+
 def test_the_cpu_benchmark_runs(capsys):
     cpu_examples.main(["--size", "21", "--trials", "1", "--rounds", "1"])
     assert len(re.findall(r"\dx \|", capsys.readouterr().out)) == 4
@@ -53,6 +65,7 @@ def test_the_cpu_benchmark_runs(capsys):
         (cpu_suite, "blur gram --size 20 --seconds 0.1 --rounds 1", "Tuned over the best peer"),
         (driver, "--devices 3 --seconds 0.001 --trials 60 --each 10", "3 stand-in devices"),
         (search, "transpose --trials 6 --seeds 2", "The engine's cost for heat"),
+        (gpu_calls, "--rounds 1", "Each further launch"),
         (scaling, "--statements 1", "Ten times the statements"),
     ],
 )

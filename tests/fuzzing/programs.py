@@ -10,6 +10,7 @@ import tempfile
 import traceback
 from contextlib import suppress
 from dataclasses import fields
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -21,10 +22,11 @@ from autotune.ir.pieces import pieces_of
 from autotune.ir.tree import find_all, locate
 from autotune.kernels.api import prepare
 from autotune.kernels.variants import is_legal
+from autotune.testing import device_array
 from autotune.transformations import Normalization, Schedule, Transformation
 from autotune.transformations.bands import longest_band
 from autotune.transformations.schedule import applied
-from tests.support import module_from
+from tests.support import fetched, module_from
 
 SIZES = (0, 1, 2, 3, 5, 7, 7, 11, 11, 13, 17)
 FLOATS, INTEGERS = {"A": 2, "B": 2, "x": 1, "y": 1, "T": 2}, {"K": 2, "c": 1}
@@ -221,16 +223,21 @@ def check(seed, folder, target, count=3):
     with np.errstate(all="ignore"):
         expected += (function(*expected),)
     kernel = autotune.kernel(function, target=target)
-    _, call = prepare(kernel, args)
-    schedules = autotune.sample(kernel, args, count=count, seed=seed)
+
+    def fresh():
+        """On a GPU, every other program has its arrays on the device."""
+        place = partial(device_array, target=target) if target != "cpu" and seed % 2 else np.copy
+        return tuple(place(a) if isinstance(a, np.ndarray) else a for a in args)
+
+    _, call = prepare(kernel, fresh())
+    schedules = autotune.sample(kernel, fresh(), count=count, seed=seed)
     schedules += [arbitrary_schedule(rng, call.program, call.target(target)) for _ in range(count)]
     for schedule in (schedules := list(dict.fromkeys(schedules))):
-        found = copy.deepcopy(args)
         try:
-            found += (
-                autotune.build(kernel, args, schedule=schedule, emulate=target != "cpu")(*found),
-            )
-            for ours, theirs in zip(found, expected, strict=True):
+            built = autotune.build(kernel, fresh(), schedule=schedule, emulate=target != "cpu")
+            # The second call takes the shortcut.
+            found = [x for given in (fresh(), fresh()) for x in fetched((*given, built(*given)))]
+            for ours, theirs in zip(found, 2 * expected, strict=True):
                 if isinstance(theirs, np.ndarray):
                     # Some products are float32, and may be fused or summed in another order.
                     slack = 1e-6 * np.abs(theirs).max() * (theirs.dtype.kind == "f")
