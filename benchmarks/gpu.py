@@ -86,7 +86,7 @@ def row(machine, case, sizes, rounds):
     args, expected = fresh(), fresh()
     fixed = fixed_blocks(case.function, args)
     # At full size the plain loops would take the CPU minutes, so the default schedule is the
-    # baseline. Every contestant is then checked against the peer.
+    # baseline. It and the tuned one are then checked against the peer.
     best, trials = machine.tune(case.function, args, machine.build(case.function, args).schedule)
     ours = [machine.build(case.function, args, schedule=s) for s in (best, None, fixed)]
     case.peer(xp, *expected)
@@ -129,8 +129,16 @@ def main():
             )
             return result.best.schedule, len(result.trials)
 
-        stopwatch = Stopwatch(default_place(target), runs_ahead=True)
-        machine = Machine(cupy_module(), autotune.build, stopwatch.time, tune)
+        place = default_place(target)
+
+        def time(run):
+            stopwatch = Stopwatch(place, runs_ahead=True)
+            seconds = stopwatch.time(run)
+            while stopwatch.was_early:
+                seconds = stopwatch.time(run)
+            return seconds
+
+        machine = Machine(cupy_module(), autotune.build, time, tune)
         print(f"{target.device}, float32, arrays on the device, cold L2\n\n{HEADER}")
         failed = False
         for case in (c for c in CASES if c.name in options.kernels or not options.kernels):
@@ -139,7 +147,7 @@ def main():
             except Exception:  # the other kernels still have something to show
                 failed = True
                 traceback.print_exc()
-        print(f"\n{facts(target, False, stopwatch.place.ordinal)}")
+        print(f"\n{facts(target, False, place.ordinal)}")
     sys.exit(failed)
 
 

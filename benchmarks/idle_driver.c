@@ -5,7 +5,9 @@ static int nothing() { return 0; }
 
 static int not_capturing(void *stream, int *answer) { return *answer = 0; }
 
-static int some_graph(void *stream, void **graph) { return *graph = graph, 0; }
+static int some_draft(void **draft) { return *draft = draft, 0; }
+
+static int some_graph(void *draft, void **graph) { return *graph = draft, 0; }
 
 // The table of a working driver, with all that a call uses switched off but for choosing the device.
 const struct driver *idle_copy_of(const struct driver *working) {
@@ -14,7 +16,7 @@ const struct driver *idle_copy_of(const struct driver *working) {
   idle = *working;
   idle.launch = none, idle.claim = 0, idle.wait = none;
   idle.copy_in = none, idle.copy_out = none, idle.copy = none, idle.fill = none, idle.multiply = none;
-  idle.new_stream = none, idle.drop_stream = none, idle.is_capturing = not_capturing;
-  idle.begin_graph = none, idle.end_graph = some_graph, idle.replay = none, idle.drop_graph = none;
+  idle.is_capturing = not_capturing, idle.new_draft = some_draft, idle.add_launch = none;
+  idle.finish_draft = some_graph, idle.replay = none, idle.drop_graph = none;
   return &idle;
 }

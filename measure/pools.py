@@ -26,7 +26,7 @@ class WorkerLost(AutotuneError):
 class Slot:
     """One device, which one study at a time may hold. A node's CPU counts as one.
 
-    A GPU of this machine has an `ordinal`. Ray shows each worker only the GPU that it holds.
+    A GPU of this machine has an `ordinal`. On a cluster, Ray chooses.
     """
 
     node: str

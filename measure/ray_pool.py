@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import closing, contextmanager
 from functools import cache
@@ -21,6 +21,7 @@ from autotune.targets.machine import Target, say_why_no_gpu
 _ARCH_RESOURCE = "autotune_arch:"
 # The place of a slot on a node without GPUs, even if it emulates one.
 _NO_GPU = "cpu"
+_VISIBLE = ("CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES")
 _PROBE_SECONDS, _FRESH_SECONDS = 120, 1.0
 # A GPU's timer takes a sliver of a CPU, so that the node cannot be leased for timing CPU code.
 _TIMER_CPUS, _COMPILER_CPUS = 0.01, 0.9
@@ -28,7 +29,7 @@ _TIMER_CPUS, _COMPILER_CPUS = 0.01, 0.9
 
 def _probe(threads: str | None, name: str, arch: str | None, emulate: bool) -> Target | str:
     """What a node has, or why it has nothing. With `auto`, that is about its GPUs."""
-    for variable in ("CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES"):
+    for variable in _VISIBLE:
         if os.environ.get(variable) == "":  # how Ray may hide the GPUs from a task that holds none
             del os.environ[variable]
     try:
@@ -37,6 +38,23 @@ def _probe(threads: str | None, name: str, arch: str | None, emulate: bool) -> T
             return worker.why_unusable() if name == "auto" and not found.gpu else found
     except AutotuneError as error:
         return str(error)
+
+
+def held_ordinal(held: Sequence[object]) -> int:
+    """Which visible GPU Ray has given this worker. It shows only that one, unless it is told not to."""
+    for name in map(str, held):
+        for visible in (os.environ.get(variable, "").split(",") for variable in _VISIBLE):
+            if name in visible:
+                return visible.index(name)
+        return int(name) if name.isdecimal() else 0
+    return 0
+
+
+class _Timer(Worker):
+    def __init__(self, threads: str | None) -> None:
+        import ray
+
+        super().__init__(threads, held_ordinal(ray.get_gpu_ids()))
 
 
 class _Remote:
@@ -54,7 +72,7 @@ class RayDevices:
         self.ray = ray
         self.threads = os.environ.get("OMP_NUM_THREADS")
         self.actors: list[Any] = []
-        self._timer = ray.remote(Worker)
+        self._timer = ray.remote(_Timer)
         self._task = cache(lambda function: ray.remote(max_retries=3)(function))
         self._found: dict[tuple[str, str, bool], Target | str] = {}
         self._nodes: dict[str, dict[str, float]] = {}

@@ -1,3 +1,4 @@
+import importlib.util
 import os
 
 import numpy as np
@@ -6,6 +7,10 @@ import pytest
 from autotune.ir.errors import SetupError
 from autotune.targets import cupy_device, gpu_compilers
 from autotune.testing import device_array
+
+# On ROCm, CuPy shares PyTorch's runtime only if PyTorch is loaded first.
+if os.path.exists("/dev/kfd") and importlib.util.find_spec("torch"):
+    importlib.import_module("torch")
 
 
 def pytest_addoption(parser):

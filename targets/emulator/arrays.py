@@ -12,6 +12,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from autotune.ir.errors import DeviceError, UsageError
+from autotune.targets.codegen.device import DIALECTS
 from autotune.targets.emulator.compiler import compile_driver
 from autotune.targets.gpu.arrays import Library, Place, on_host
 from autotune.targets.gpu.device import Device, driver_table
@@ -180,7 +181,11 @@ class EmulatedLibrary(Library):
         return EmulatedArray(self, _Allocation(nbytes, ordinal), shape, strides, dtype)
 
 
-emulated_library = cache(EmulatedLibrary)
+_LIBRARIES = {dialect: EmulatedLibrary(dialect) for dialect in DIALECTS}
+
+
+def emulated_library(dialect: str) -> EmulatedLibrary:
+    return _LIBRARIES[dialect]
 
 
 def uploaded(array: Any, dialect: str, ordinal: int) -> EmulatedArray:

@@ -28,7 +28,6 @@ struct Module { void *library; int device; };
 struct Function { const Kernel *kernel; Launcher *launcher; int device; };
 struct Launch { const Function *function; Triple grid, block; std::vector<std::string> arguments; };
 typedef std::vector<Launch> Graph;
-struct Stream { Graph *capture; };
 struct Event { double seconds; long long waits; };
 struct Arrival { void *to; std::string bytes; };
 
@@ -107,7 +106,17 @@ int execute(Launch launch) {
   return 0;
 }
 
-Graph *capture_of(void *stream) { return stream ? static_cast<Stream *>(stream)->capture : nullptr; }
+int prepare(void *function, const unsigned *grid, const unsigned *block, void **arguments, Launch *launch) {
+  *launch = {static_cast<Function *>(function), {grid[0], grid[1], grid[2]}, {block[0], block[1], block[2]}};
+  if (!function || launch->function->device != current) return failure("it is not loaded on this device");
+  if (!grid[0] || !grid[1] || !grid[2] || grid[0] >> 31 || grid[1] >> 16 || grid[2] >> 16 ||
+      block[0] * block[1] * block[2] - 1 >= 1024)
+    return failure("no device takes such a grid or block");
+  const Kernel *kernel = launch->function->kernel;
+  for (int n = 0; n < kernel->count; n++)
+    launch->arguments.emplace_back(static_cast<char *>(arguments[n]), kernel->parameters[n].bytes);
+  return 0;
+}
 
 // Element (row, column) of one matrix of a batch, before any transposing.
 template <class T> int cell(const gemm::matrix &m, long long batch, long long row, long long column, T **found) {
@@ -143,6 +152,8 @@ extern "C" {
 
 // Mirrored in arrays.py.
 struct { long long launches, graphs, products, transfers, waits; } emulator_counts;
+// Set it to have the driver refuse what it would while the caller captures the stream.
+int emulator_is_captured;
 
 // Memory that nothing has written holds no zeros. It gives 0 if the host has too little.
 uintptr_t emulator_allocate(size_t bytes, int device) {
@@ -183,18 +194,10 @@ const driver *autotune_driver(const char *, const char **) {
     if (!describe) return failure("there is no such kernel");
     return *function = new Function{describe(), (Launcher *)dlsym(module->library, "emulator_launch"), module->device}, 0;
   };
-  table.launch = [](void *function, const unsigned *grid, const unsigned *block, void **arguments, void *stream) {
+  table.launch = [](void *function, const unsigned *grid, const unsigned *block, void **arguments, void *) {
     ENTERED;
-    Launch launch = {static_cast<Function *>(function), {grid[0], grid[1], grid[2]}, {block[0], block[1], block[2]}};
-    if (!function || launch.function->device != current) return failure("it is not loaded on this device");
-    if (!grid[0] || !grid[1] || !grid[2] || grid[0] >> 31 || grid[1] >> 16 || grid[2] >> 16 ||
-        block[0] * block[1] * block[2] - 1 >= 1024)
-      return failure("no device takes such a grid or block");
-    const Kernel *kernel = launch.function->kernel;
-    for (int n = 0; n < kernel->count; n++)
-      launch.arguments.emplace_back(static_cast<char *>(arguments[n]), kernel->parameters[n].bytes);
-    if (Graph *graph = capture_of(stream)) return graph->push_back(launch), 0;
-    return emulator_counts.launches++, execute(launch);
+    Launch launch;
+    return prepare(function, grid, block, arguments, &launch) ? 1 : (emulator_counts.launches++, execute(launch));
   };
 
   table.claim = [](void *start, size_t bytes, const char *name) {
@@ -244,11 +247,10 @@ const driver *autotune_driver(const char *, const char **) {
     return product->itemsize == 4 ? multiply_as<float>(*product) : multiply_as<double>(*product);
   };
 
-  table.new_stream = [](void **stream) { return *stream = new Stream(), 0; };
-  table.drop_stream = [](void *stream) { return delete static_cast<Stream *>(stream), 0; };
-  table.wait = [](void *stream) {
+  table.is_capturing = [](void *, int *answer) { return *answer = emulator_is_captured, 0; };
+  table.wait = [](void *) {
     ENTERED;
-    if (capture_of(stream)) return failure("the stream is being captured");
+    if (emulator_is_captured) return arriving.clear(), failure("the stream is being captured");
     for (const Arrival &arrival : arriving) memcpy(arrival.to, arrival.bytes.data(), arrival.bytes.size());
     arriving.clear();
     return emulator_counts.waits++, waits++, 0;
@@ -269,17 +271,22 @@ const driver *autotune_driver(const char *, const char **) {
     return *milliseconds = 1e3 * (last->seconds - first->seconds), 0;
   };
 
-  table.is_capturing = [](void *stream, int *answer) { return *answer = capture_of(stream) != nullptr, 0; };
-  table.begin_graph = [](void *stream) {
-    if (!stream) return failure("the default stream cannot be captured");
-    return static_cast<Stream *>(stream)->capture = new Graph(), 0;
+  table.new_draft = [](void **draft) { return *draft = new Graph(), 0; };
+  table.add_launch = [](void *draft, void **last, void *function, const unsigned *grid, const unsigned *block,
+                        void **arguments) {
+    Graph &graph = *static_cast<Graph *>(draft);
+    if (uintptr_t(*last) != graph.size()) return failure("it does not depend on the launch before it");
+    graph.emplace_back();
+    return *last = (void *)graph.size(), prepare(function, grid, block, arguments, &graph.back());
   };
-  table.end_graph = [](void *stream, void **graph) {
-    return *graph = capture_of(stream), static_cast<Stream *>(stream)->capture = nullptr, 0;
+  table.finish_draft = [](void *draft, void **graph) {
+    if (graph) *graph = draft;
+    else delete static_cast<Graph *>(draft);
+    return 0;
   };
-  table.replay = [](void *graph, void *stream) {
+  table.replay = [](void *graph, void *) {
     ENTERED;
-    if (capture_of(stream)) return failure("the stream is being captured");
+    if (emulator_is_captured) return failure("the stream is being captured");
     emulator_counts.graphs++;
     for (const Launch &launch : *static_cast<Graph *>(graph))
       if (execute(launch)) return 1;

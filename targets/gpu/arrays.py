@@ -43,7 +43,7 @@ class Library(ABC):
 
     @abstractmethod
     def blas_library(self) -> str:
-        """A file that links to the BLAS of those handles."""
+        """A file that is, or links to, the BLAS of those handles."""
 
     @abstractmethod
     def empty(self, shape: tuple[int, ...], dtype: np.dtype[Any], ordinal: int) -> Any:

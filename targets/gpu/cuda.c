@@ -10,8 +10,12 @@ typedef struct CUfunc_st *function;
 typedef struct CUstream_st *stream;
 typedef struct CUevent_st *event;
 typedef struct CUgraph_st *graph;
+typedef struct CUgraphNode_st *node;
 typedef struct CUgraphExec_st *ready_graph;
 typedef struct cublasContext *blas;
+
+struct CUDA_KERNEL_NODE_PARAMS_v2_st;
+struct launch_node { function kernel; unsigned grid[3], block[3], shared_bytes; void **arguments, *unused[3]; };
 
 // A function is asked for by the version of CUDA that gave it this signature.
 #define FUNCTIONS(X)                                                                             \
@@ -29,8 +33,6 @@ typedef struct cublasContext *blas;
   X(cuMemcpyDtoHAsync, 3020, (void *, pointer, size_t, stream))                                  \
   X(cuMemcpyDtoDAsync, 3020, (pointer, pointer, size_t, stream))                                 \
   X(cuMemsetD8Async, 3020, (pointer, unsigned char, size_t, stream))                             \
-  X(cuStreamCreate, 2000, (stream *, unsigned))                                                  \
-  X(cuStreamDestroy, 4000, (stream))                                                             \
   X(cuStreamSynchronize, 2000, (stream))                                                         \
   X(cuEventCreate, 2000, (event *, unsigned))                                                    \
   X(cuEventDestroy, 4000, (event))                                                               \
@@ -38,8 +40,10 @@ typedef struct cublasContext *blas;
   X(cuEventQuery, 2000, (event))                                                                 \
   X(cuEventElapsedTime, 2000, (float *, event, event))                                           \
   X(cuStreamIsCapturing, 10000, (stream, unsigned *))                                            \
-  X(cuStreamBeginCapture, 10010, (stream, unsigned))                                             \
-  X(cuStreamEndCapture, 10000, (stream, graph *))                                                \
+  X(cuThreadExchangeStreamCaptureMode, 10010, (unsigned *))                                      \
+  X(cuGraphCreate, 10000, (graph *, unsigned))                                                   \
+  X(cuGraphAddKernelNode, 12000,                                                                 \
+    (node *, graph, const node *, size_t, const struct CUDA_KERNEL_NODE_PARAMS_v2_st *))         \
   X(cuGraphInstantiateWithFlags, 11040, (ready_graph *, graph, unsigned long long))              \
   X(cuGraphDestroy, 10000, (graph))                                                              \
   X(cuGraphLaunch, 10000, (ready_graph, stream))                                                 \
@@ -55,18 +59,22 @@ typedef struct cublasContext *blas;
 static struct { FUNCTIONS(VERSIONED_MEMBER) BLAS_FUNCTIONS(MEMBER) } cuda;
 typedef unsigned (*finder)(const char *, void **, int, unsigned long, unsigned *);
 
-enum { LEGACY_STREAM = 1, NON_BLOCKING = 1, NOT_READY = 600, RELAXED = 2, PLAIN = 0, INVALID_DEVICE = 101 };
+enum { LEGACY_STREAM = 1, NOT_READY = 600, RELAXED = 2, PLAIN = 0, INVALID_DEVICE = 101 };
 
 #ifdef CUDATYPEDEFS_H
 #define CHECK_VERSIONED(name, version, parameters) SAME_TYPE(__typeof__(cuda.name##_), PFN_##name##_v##version);
 FUNCTIONS(CHECK_VERSIONED)
 SAME_TYPE(finder, __typeof__(&cuGetProcAddress_v2));
 SAME_VALUE(LEGACY_STREAM, CU_GET_PROC_ADDRESS_LEGACY_STREAM);
-SAME_VALUE(NON_BLOCKING, CU_STREAM_NON_BLOCKING);
 SAME_VALUE(NOT_READY, CUDA_ERROR_NOT_READY);
 SAME_VALUE(RELAXED, CU_STREAM_CAPTURE_MODE_RELAXED);
 SAME_VALUE(INVALID_DEVICE, CUDA_ERROR_INVALID_DEVICE);
 SAME_VALUE(0, CU_STREAM_CAPTURE_STATUS_NONE);
+SAME_VALUE(sizeof(struct launch_node), sizeof(CUDA_KERNEL_NODE_PARAMS_v2));
+SAME_PLACE(struct launch_node, kernel, CUDA_KERNEL_NODE_PARAMS_v2, func);
+SAME_PLACE(struct launch_node, grid, CUDA_KERNEL_NODE_PARAMS_v2, gridDimX);
+SAME_PLACE(struct launch_node, block, CUDA_KERNEL_NODE_PARAMS_v2, blockDimX);
+SAME_PLACE(struct launch_node, arguments, CUDA_KERNEL_NODE_PARAMS_v2, kernelParams);
 #endif
 #ifdef CUBLAS_API_H_
 #define CHECK(name, parameters) SAME_TYPE(__typeof__(cuda.name##_), __typeof__(&name));
@@ -139,8 +147,6 @@ static int multiply(void *handle, const struct gemm *g, void *on) {
   return -status;
 }
 
-static int new_stream(void **made) { return cuda.cuStreamCreate_((stream *)made, NON_BLOCKING); }
-static int drop_stream(void *old) { return cuda.cuStreamDestroy_(old); }
 static int wait_for(void *on) { return cuda.cuStreamSynchronize_(on); }
 static int new_event(void **made) { return cuda.cuEventCreate_((event *)made, 0); }
 static int drop_event(void *old) { return cuda.cuEventDestroy_(old); }
@@ -158,19 +164,34 @@ static int elapsed(void *start, void *end, float *milliseconds) {
 
 static int is_capturing(void *on, int *answer) { return cuda.cuStreamIsCapturing_(on, (unsigned *)answer); }
 
-// In the relaxed mode, other threads may go on allocating meanwhile.
-static int begin_graph(void *on) { return cuda.cuStreamBeginCapture_(on, RELAXED); }
+static int new_draft(void **draft) { return cuda.cuGraphCreate_((graph *)draft, 0); }
 
-static int end_graph(void *on, void **ready) {
-  graph captured = 0;
-  int status = cuda.cuStreamEndCapture_(on, &captured);
-  if (!status) status = cuda.cuGraphInstantiateWithFlags_((ready_graph *)ready, captured, 0);
-  if (captured) cuda.cuGraphDestroy_(captured);
+static int add_launch(void *draft, void **last, void *kernel, const unsigned *grid, const unsigned *block,
+                      void **arguments) {
+  struct launch_node parameters = {kernel, {grid[0], grid[1], grid[2]}, {block[0], block[1], block[2]}, 0, arguments};
+  node before = *last;
+  return cuda.cuGraphAddKernelNode_((node *)last, draft, before ? &before : 0, before != 0, (void *)&parameters);
+}
+
+// Unless this thread is in the relaxed mode, these two could spoil a capture that is under way.
+static int finish_draft(void *draft, void **ready) {
+  unsigned mode = RELAXED;
+  cuda.cuThreadExchangeStreamCaptureMode_(&mode);
+  int status = ready ? cuda.cuGraphInstantiateWithFlags_((ready_graph *)ready, draft, 0) : 0;
+  cuda.cuGraphDestroy_(draft);
+  cuda.cuThreadExchangeStreamCaptureMode_(&mode);
+  return status;
+}
+
+static int drop_graph(void *ready) {
+  unsigned mode = RELAXED;
+  cuda.cuThreadExchangeStreamCaptureMode_(&mode);
+  int status = cuda.cuGraphExecDestroy_(ready);
+  cuda.cuThreadExchangeStreamCaptureMode_(&mode);
   return status;
 }
 
 static int replay(void *ready, void *on) { return cuda.cuGraphLaunch_(ready, on); }
-static int drop_graph(void *ready) { return cuda.cuGraphExecDestroy_(ready); }
 
 const struct driver *autotune_driver(const char *path, const char **problem) {
   static const struct driver table = {
@@ -178,10 +199,10 @@ const struct driver *autotune_driver(const char *path, const char **problem) {
       .load = load, .find = find, .launch = launch,
       .copy_in = copy_in, .copy_out = copy_out, .copy = copy, .fill = fill,
       .use_blas = use_blas, .multiply = multiply,
-      .new_stream = new_stream, .drop_stream = drop_stream, .wait = wait_for,
+      .wait = wait_for, .is_capturing = is_capturing,
       .new_event = new_event, .drop_event = drop_event, .record = record,
       .has_passed = has_passed, .elapsed = elapsed,
-      .is_capturing = is_capturing, .begin_graph = begin_graph, .end_graph = end_graph,
+      .new_draft = new_draft, .add_launch = add_launch, .finish_draft = finish_draft,
       .replay = replay, .drop_graph = drop_graph,
   };
   void *library = dlopen(path, RTLD_LAZY);

@@ -33,9 +33,9 @@ struct driver {
   int (*use_blas)(const char *library);
   int (*multiply)(void *handle, const struct gemm *product, void *stream);
 
-  int (*new_stream)(void **stream);
-  int (*drop_stream)(void *stream);
   int (*wait)(void *stream);
+  // Whether the caller is capturing the stream into a graph of their own.
+  int (*is_capturing)(void *stream, int *answer);
 
   int (*new_event)(void **event);
   int (*drop_event)(void *event);
@@ -43,9 +43,13 @@ struct driver {
   int (*has_passed)(void *event, int *answer);
   int (*elapsed)(void *start, void *end, float *milliseconds);
 
-  int (*is_capturing)(void *stream, int *answer);
-  int (*begin_graph)(void *stream);
-  int (*end_graph)(void *stream, void **graph);
+  // A graph is built node by node: capturing a stream would fail if another thread waited for the
+  // device meanwhile. A launch comes after the `last` one, if any, and then is the last.
+  int (*new_draft)(void **draft);
+  int (*add_launch)(void *draft, void **last, void *function, const unsigned *grid, const unsigned *block,
+                    void **arguments);
+  // The draft is gone afterwards. Without a place for the `graph`, that is all.
+  int (*finish_draft)(void *draft, void **graph);
   int (*replay)(void *graph, void *stream);
   // The graph may still be running.
   int (*drop_graph)(void *graph);

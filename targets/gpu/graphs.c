@@ -30,30 +30,28 @@ int launch_kernel(struct call *call, const struct kernel *kernel, void *function
   return ++call->collected_count < MOST_LAUNCHES ? stopped(call) : send_collected(call);
 }
 
-static void launch_each(struct call *call, void *stream) {
+// Into the `draft` of a graph, or else to the stream.
+static void launch_each(struct call *call, void *draft) {
+  void *last = 0;
   for (uint64_t *next = call->collected.words, *end = next + call->collected.length; next < end;) {
     struct launch one;
     memcpy(&one, next, sizeof one);
     next += words_for(sizeof one);
-    void *arguments[one.kernel->count + 1];
-    for (int n = 0; n < one.kernel->count; n++) arguments[n] = next, next += words_for(one.kernel->bytes[n]);
-    DRIVE(call, one.kernel->name, launch, one.function, one.grid, one.kernel->block, arguments, stream);
+    const struct kernel *kernel = one.kernel;
+    void *arguments[kernel->count + 1];
+    for (int n = 0; n < kernel->count; n++) arguments[n] = next, next += words_for(kernel->bytes[n]);
+    if (draft) DRIVE(call, kernel->name, add_launch, draft, &last, one.function, one.grid, kernel->block, arguments);
+    else DRIVE(call, kernel->name, launch, one.function, one.grid, kernel->block, arguments, call->stream);
   }
 }
 
-// On a stream of its own, since the default stream cannot be captured.
 static void make_ready(struct call *call, struct graph *graph) {
-  const struct driver *driver = call->device->driver;
-  void *stream = 0, *ready = 0;
-  DRIVE(call, "making a stream", new_stream, &stream);
-  DRIVE(call, "making a graph", begin_graph, stream);
-  if (!call->failed) {
-    launch_each(call, stream);
-    checked(call, "making a graph", driver->end_graph(stream, &ready));
-  }
-  if (stream) driver->drop_stream(stream);
+  void *draft = 0, *ready = 0;
+  DRIVE(call, "making a graph", new_draft, &draft);
+  if (call->failed) return;
+  launch_each(call, draft);
+  checked(call, "making a graph", call->device->driver->finish_draft(draft, call->failed ? 0 : &ready));
   if (!call->failed) graph->ready = ready;
-  else if (ready) driver->drop_graph(ready);
 }
 
 static void forget(struct program *program, struct graph *graph) {
@@ -97,7 +95,7 @@ int send_collected(struct call *call) {
     if (graph && !graph->ready) make_ready(call, graph);
     if (graph) DRIVE(call, "launching a graph", replay, graph->ready, call->stream);
     pthread_mutex_unlock(&call->program->lock);
-    if (!graph) launch_each(call, call->stream);
+    if (!graph) launch_each(call, 0);
   }
   call->collected.length = call->collected_count = 0;
   return stopped(call);

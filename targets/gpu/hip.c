@@ -1,4 +1,8 @@
 // The table of driver calls, from AMD's HIP runtime.
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
 #include "vendor.h"
 
 typedef struct ihipModule_t *module;
@@ -6,21 +10,22 @@ typedef struct ihipModuleSymbol_t *function;
 typedef struct ihipStream_t *stream;
 typedef struct ihipEvent_t *event;
 typedef struct ihipGraph *graph;
+typedef struct hipGraphNode *node;
 typedef struct hipGraphExec *ready_graph;
+
+struct hipKernelNodeParams;
+struct launch_node { unsigned block[3]; void *unused, *kernel; unsigned grid[3]; void **arguments; unsigned shared_bytes; };
 
 #define FUNCTIONS(X)                                                                              \
   X(hipGetDevice, (int *))                                                                        \
   X(hipSetDevice, (int))                                                                          \
   X(hipGetLastError, (void))                                                                      \
-  X(hipDeviceSynchronize, (void))                                                                 \
-  X(hipModuleLoad, (module *, const char *))                                                      \
+  X(hipModuleLoadData, (module *, const void *))                                                  \
   X(hipModuleGetFunction, (function *, module, const char *))                                     \
   X(hipModuleLaunchKernel, (function, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, \
                             unsigned, stream, void **, void **))                                  \
   X(hipMemcpyAsync, (void *, const void *, size_t, unsigned, stream))                             \
   X(hipMemsetAsync, (void *, int, size_t, stream))                                                \
-  X(hipStreamCreateWithFlags, (stream *, unsigned))                                               \
-  X(hipStreamDestroy, (stream))                                                                   \
   X(hipStreamSynchronize, (stream))                                                               \
   X(hipEventCreate, (event *))                                                                    \
   X(hipEventDestroy, (event))                                                                     \
@@ -28,8 +33,8 @@ typedef struct hipGraphExec *ready_graph;
   X(hipEventQuery, (event))                                                                       \
   X(hipEventElapsedTime, (float *, event, event))                                                 \
   X(hipStreamIsCapturing, (stream, unsigned *))                                                   \
-  X(hipStreamBeginCapture, (stream, unsigned))                                                    \
-  X(hipStreamEndCapture, (stream, graph *))                                                       \
+  X(hipGraphCreate, (graph *, unsigned))                                                          \
+  X(hipGraphAddKernelNode, (node *, graph, const node *, size_t, const struct hipKernelNodeParams *)) \
   X(hipGraphInstantiateWithFlags, (ready_graph *, graph, unsigned long long))                     \
   X(hipGraphDestroy, (graph))                                                                     \
   X(hipGraphLaunch, (ready_graph, stream))                                                        \
@@ -46,7 +51,7 @@ static struct {
   const char *(*hipGetErrorString_)(unsigned);
 } hip;
 
-enum { TO_DEVICE = 1, TO_HOST = 2, WITHIN_DEVICE = 3, NON_BLOCKING = 1, NOT_READY = 600, RELAXED = 2, PLAIN = 111 };
+enum { TO_DEVICE = 1, TO_HOST = 2, WITHIN_DEVICE = 3, NOT_READY = 600, NO_FILE = 301, PLAIN = 111 };
 
 #define CHECK(name, parameters) SAME_TYPE(__typeof__(hip.name##_), __typeof__(&name));
 #ifdef HIP_INCLUDE_HIP_HIP_RUNTIME_API_H
@@ -55,9 +60,13 @@ CHECK(hipGetErrorString, )
 SAME_VALUE(TO_DEVICE, hipMemcpyHostToDevice);
 SAME_VALUE(TO_HOST, hipMemcpyDeviceToHost);
 SAME_VALUE(WITHIN_DEVICE, hipMemcpyDeviceToDevice);
-SAME_VALUE(NON_BLOCKING, hipStreamNonBlocking);
 SAME_VALUE(NOT_READY, hipErrorNotReady);
-SAME_VALUE(RELAXED, hipStreamCaptureModeRelaxed);
+SAME_VALUE(NO_FILE, hipErrorFileNotFound);
+SAME_VALUE(sizeof(struct launch_node), sizeof(hipKernelNodeParams));
+SAME_PLACE(struct launch_node, kernel, hipKernelNodeParams, func);
+SAME_PLACE(struct launch_node, grid, hipKernelNodeParams, gridDim);
+SAME_PLACE(struct launch_node, block, hipKernelNodeParams, blockDim);
+SAME_PLACE(struct launch_node, arguments, hipKernelNodeParams, kernelParams);
 SAME_VALUE(0, hipStreamCaptureStatusNone);
 #endif
 #ifdef HIPBLAS_H
@@ -80,7 +89,14 @@ static int enter(int device, size_t *previous) {
 
 static int leave(size_t previous) { return hip.hipSetDevice_(previous); }
 
-static int load(const char *path, void **loaded) { return hip.hipModuleLoad_((module *)loaded, path); }
+// Given a path, HIP would keep the file open, and a long search would run out of descriptors.
+static int load(const char *path, void **loaded) {
+  int file = open(path, O_RDONLY | O_CLOEXEC);
+  if (file < 0) return NO_FILE;
+  void *image = mmap(0, lseek(file, 0, SEEK_END), PROT_READ | PROT_WRITE, MAP_PRIVATE, file, 0);
+  close(file);
+  return image == MAP_FAILED ? NO_FILE : (int)hip.hipModuleLoadData_((module *)loaded, image);
+}
 
 static int find(void *in, const char *name, void **found) {
   return hip.hipModuleGetFunction_((function *)found, in, name);
@@ -123,8 +139,6 @@ static int multiply(void *handle, const struct gemm *g, void *on) {
   return -status;
 }
 
-static int new_stream(void **made) { return hip.hipStreamCreateWithFlags_((stream *)made, NON_BLOCKING); }
-static int drop_stream(void *old) { return hip.hipStreamDestroy_(old); }
 static int wait_for(void *on) { return hip.hipStreamSynchronize_(on); }
 static int new_event(void **made) { return hip.hipEventCreate_((event *)made); }
 static int drop_event(void *old) { return hip.hipEventDestroy_(old); }
@@ -143,24 +157,24 @@ static int elapsed(void *start, void *end, float *milliseconds) {
 
 static int is_capturing(void *on, int *answer) { return hip.hipStreamIsCapturing_(on, (unsigned *)answer); }
 
-// In the relaxed mode, other threads may go on allocating meanwhile.
-static int begin_graph(void *on) { return hip.hipStreamBeginCapture_(on, RELAXED); }
+static int new_draft(void **draft) { return hip.hipGraphCreate_((graph *)draft, 0); }
 
-static int end_graph(void *on, void **ready) {
-  graph captured = 0;
-  int status = hip.hipStreamEndCapture_(on, &captured);
-  if (!status) status = hip.hipGraphInstantiateWithFlags_((ready_graph *)ready, captured, 0);
-  if (captured) hip.hipGraphDestroy_(captured);
+// HIP takes a module's function where it finds that the address is no host function of a kernel.
+static int add_launch(void *draft, void **last, void *kernel, const unsigned *grid, const unsigned *block,
+                      void **arguments) {
+  struct launch_node parameters = {{block[0], block[1], block[2]}, 0, kernel, {grid[0], grid[1], grid[2]}, arguments};
+  node before = *last;
+  return hip.hipGraphAddKernelNode_((node *)last, draft, before ? &before : 0, before != 0, (void *)&parameters);
+}
+
+static int finish_draft(void *draft, void **ready) {
+  int status = ready ? hip.hipGraphInstantiateWithFlags_((ready_graph *)ready, draft, 0) : 0;
+  hip.hipGraphDestroy_(draft);
   return status;
 }
 
 static int replay(void *ready, void *on) { return hip.hipGraphLaunch_(ready, on); }
-
-// Unlike CUDA, HIP does not promise to keep a graph until it has run.
-static int drop_graph(void *ready) {
-  int status = hip.hipDeviceSynchronize_();
-  return status ? status : (int)hip.hipGraphExecDestroy_(ready);
-}
+static int drop_graph(void *ready) { return hip.hipGraphExecDestroy_(ready); }
 
 // `path` is a module of CuPy's, so this finds the very runtime that owns CuPy's memory and streams.
 const struct driver *autotune_driver(const char *path, const char **problem) {
@@ -169,10 +183,10 @@ const struct driver *autotune_driver(const char *path, const char **problem) {
       .load = load, .find = find, .launch = launch,
       .copy_in = copy_in, .copy_out = copy_out, .copy = copy, .fill = fill,
       .use_blas = use_blas, .multiply = multiply,
-      .new_stream = new_stream, .drop_stream = drop_stream, .wait = wait_for,
+      .wait = wait_for, .is_capturing = is_capturing,
       .new_event = new_event, .drop_event = drop_event, .record = record,
       .has_passed = has_passed, .elapsed = elapsed,
-      .is_capturing = is_capturing, .begin_graph = begin_graph, .end_graph = end_graph,
+      .new_draft = new_draft, .add_launch = add_launch, .finish_draft = finish_draft,
       .replay = replay, .drop_graph = drop_graph,
   };
   void *library = dlopen(path, RTLD_LAZY);

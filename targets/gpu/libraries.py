@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import ctypes
+import re
 import sys
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -21,6 +24,7 @@ from autotune.targets.machine import Target, find_target
 # DLPack's codes for CUDA, ROCm and CUDA's managed memory.
 _GPU_MEMORY = (2, 10, 13)
 _BYTE = np.dtype("uint8")
+_DEVICES: dict[int, Device] = {}
 
 
 @cache
@@ -31,11 +35,14 @@ def _vendor_table(dialect: str) -> int:
     return driver_table(native_library(f"{dialect}.c"), vendor)
 
 
-@cache
 def _real_device(dialect: str, ordinal: int) -> Device:
-    if reason := why_unusable(ordinal):
-        raise SetupError(f"cannot use GPU {ordinal}: {reason}")
-    return Device(_vendor_table(dialect), ordinal, find_target(dialect, ordinal=ordinal))
+    if ordinal not in _DEVICES:
+        if reason := why_unusable(ordinal):
+            raise SetupError(f"cannot use GPU {ordinal}: {reason}")
+        made = Device(_vendor_table(dialect), ordinal, find_target(dialect, ordinal=ordinal))
+        # Of two threads that get here, both must use the first's: C code keeps its address.
+        _DEVICES.setdefault(ordinal, made)
+    return _DEVICES[ordinal]
 
 
 def _refusal(error: Exception) -> DeviceError:
@@ -58,7 +65,10 @@ class CupyLibrary(Library):
         try:
             self.cuda.runtime.setDevice(ordinal)
         except RuntimeError as error:  # the base of CuPy's driver, runtime and BLAS errors
-            raise DeviceError(f"cannot use GPU {ordinal}: {error}") from error
+            advice = ". In exclusive mode a card serves one process: tune before any other use of it, with NumPy inputs"
+            raise SetupError(
+                f"cannot use GPU {ordinal}: {error}{advice * ('Unavailable' in str(error))}"
+            ) from error
 
     def stream(self, ordinal: int) -> int:
         return self.cuda.get_current_stream(ordinal).ptr  # type: ignore[no-any-return]
@@ -72,11 +82,17 @@ class CupyLibrary(Library):
     def blas_library(self) -> str:
         try:
             from cupy_backends.cuda.libs import cublas
-        except ImportError as error:
+
+            if self.dialect == "hip" or hasattr(ctypes.CDLL(cublas.__file__), "cublasSetStream_v2"):
+                return str(cublas.__file__)
+            # From 14.3 on, CuPy does not link to cuBLAS, but finds it in this way.
+            from cuda.pathfinder import load_nvidia_dynamic_lib
+
+            return str(load_nvidia_dynamic_lib("cublas").abs_path)
+        except (ImportError, RuntimeError) as error:
             raise SetupError(
                 f"CuPy cannot load the vendor's BLAS ({error}): install it, or tune with blas=False"
             ) from None
-        return str(cublas.__file__)
 
     def empty(self, shape: tuple[int, ...], dtype: np.dtype[Any], ordinal: int) -> Any:
         return self._allocated(ordinal, self.cupy.ndarray, shape, dtype)
@@ -106,6 +122,12 @@ class TorchLibrary(CupyLibrary):
 
     def __init__(self) -> None:
         super().__init__()
+        runtimes = set(re.findall(r"/.*/libamdhip64.*", Path("/proc/self/maps").read_text()))
+        if len(runtimes) > 1:
+            raise SetupError(
+                f"PyTorch and CuPy each have a HIP runtime of their own ({', '.join(sorted(runtimes))}), "
+                "and so share no streams: import PyTorch first, in a build for ROCm 7"
+            )
         self.torch: Any = sys.modules["torch"]
         self.dtypes = {np.dtype(name): getattr(self.torch, name, None) for name in ARGUMENT_DTYPES}
 

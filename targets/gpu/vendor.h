@@ -11,6 +11,9 @@
   _Static_assert(__builtin_types_compatible_p(ours, theirs), #theirs " has another signature")
 #define SAME_VALUE(ours, theirs) _Static_assert((int)(ours) == (int)(theirs), #theirs " has another value")
 
+#define SAME_PLACE(ours, our_member, theirs, their_member) \
+  SAME_VALUE(offsetof(ours, our_member), offsetof(theirs, their_member))
+
 // The vendors' own statuses are positive. Those of their BLAS are given with a minus sign.
 enum { NO_BLAS = -1000 };
 

@@ -8,6 +8,7 @@ import sys
 import pytest
 
 import autotune
+from autotune.measure.ray_pool import held_ordinal
 from tests import kernels
 
 pytest.importorskip("ray")
@@ -72,6 +73,20 @@ with connected("local"):
 def test_emulated_device_arrays_are_tuned_through_a_ray_without_gpus(tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", str(tmp_path))
     subprocess.run([sys.executable, "-c", OVER_RAY], check=True, timeout=280)
+
+
+@pytest.mark.parametrize(
+    ("visible", "held", "ordinal"),
+    [("3", [3], 0), ("4,6,7", ["6"], 1), (None, [2], 2), ("", [], 0)],
+)
+def test_a_timer_takes_the_gpu_that_it_holds_even_if_it_sees_all(
+    visible, held, ordinal, monkeypatch
+):
+    for variable in ("CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES"):
+        monkeypatch.delenv(variable, raising=False)
+    if visible is not None:
+        monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
+    assert held_ordinal(held) == ordinal
 
 
 def test_an_address_with_no_cluster_fails_at_once():

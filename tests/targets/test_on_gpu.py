@@ -38,6 +38,24 @@ def test_work_goes_to_cupys_current_stream():
             assert_same(kernel(cupy.asarray(A)).get(), 2 * A)
 
 
+def test_a_small_host_value_is_read_before_the_call_returns():
+    """Its copy is queued behind a long kernel, and its memory is reused at once."""
+
+    def spin(x, turns):
+        for i in range(x.shape[0]):
+            for _ in range(turns):
+                x[i] = np.sqrt(x[i] + 1)
+
+    def scaled(x, factor):
+        return x * factor
+
+    x, kernel = cupy_module().asarray(np.ones(2)), autotune.kernel(scaled)
+    kernel(x, 1j)
+    autotune.kernel(spin)(cupy_module().asarray(np.ones(2)), 200_000)
+    results = [kernel(x, complex(0, n)) for n in range(20)]
+    assert [result.get()[0] for result in results] == [complex(0, n) for n in range(20)]
+
+
 def test_pytorch_tensors():
     torch = pytest.importorskip("torch")
     if not torch.cuda.is_available():

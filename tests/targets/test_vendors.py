@@ -60,7 +60,10 @@ def test_the_table_agrees_with_the_vendors_headers(compiled_dialect):
     source = (SOURCES / f"{compiled_dialect}.c").read_text()
     for flags in header_flags(compiled_dialect):
         assert complaints(source, flags) == ""
-        mistakes = [("size_t, stream))", "unsigned, stream))"), ("RELAXED = 2", "RELAXED = 1")]
+        mistakes = [
+            ("size_t, stream))", "unsigned, stream))"),
+            ("NOT_READY = 600", "NOT_READY = 60"),
+        ]
         if "cublas_v2.h" in flags:
             mistakes.append(("PLAIN = 0", "PLAIN = 1"))
         for right, wrong in mistakes:

@@ -3,7 +3,6 @@
 With vendor.c, they let the code for a real card run on the emulator. The machine has two cards.
 """
 
-import ctypes
 import os
 import re
 import sys
@@ -12,6 +11,7 @@ from types import ModuleType, SimpleNamespace
 
 import numpy as np
 
+from autotune.targets.cache import CachedFile
 from autotune.targets.emulator.arrays import EmulatedArray, emulated_library, uploaded
 from autotune.targets.emulator.compiler import compile_emulated
 from autotune.targets.gpu import device, timing
@@ -37,6 +37,8 @@ def module(name, **attributes):
 def compile_and_emulate(source, dialect, arch, strict_fp, for_real=device.compile_kernels):
     kernels = re.findall(r"__global__ void (?:__launch_bounds__\S*(?: \d+\))? )?(\w+)", source)
     twin = compile_emulated(source, kernels, 64 if IS_HIP else 32)
+    if IS_HIP:
+        twin = CachedFile(f"{twin.name}.path", bytes(twin.path()) + b"\0")
     return twin, for_real(source, dialect, arch, strict_fp)[1]
 
 
@@ -84,10 +86,7 @@ class Device(Setting):
 
 class Stream(Setting):
     def __init__(self, non_blocking=True, name="cupy_stream"):
-        made = ctypes.c_void_p()
-        create = "hipStreamCreateWithFlags" if IS_HIP else "cuStreamCreate"
-        getattr(ctypes.CDLL(VENDOR), create)(ctypes.byref(made), 1)
-        self.name, self.value = name, made.value
+        self.name, self.value = name, id(self)
 
 
 def properties(ordinal):
@@ -120,7 +119,17 @@ runtime = module(
 )
 module("cupy_backends")
 module("cupy_backends.cuda")
-module("cupy_backends.cuda.libs", cublas=SimpleNamespace(__file__=VENDOR))
+# From CuPy 14.3 on, its module for cuBLAS does not link to that library.
+module(
+    "cupy_backends.cuda.libs", cublas=SimpleNamespace(__file__=VENDOR if IS_HIP else "libm.so.6")
+)
+if not IS_HIP:
+    from cuda import pathfinder
+
+    def load_library(name, load=pathfinder.load_nvidia_dynamic_lib):
+        return SimpleNamespace(abs_path=VENDOR) if name == "cublas" else load(name)
+
+    pathfinder.load_nvidia_dynamic_lib = load_library
 module(
     "cupy",
     __version__="stand-in",

@@ -40,8 +40,8 @@ const char *hipGetErrorString(hipError_t status) { return d->explain(status); }
 hipError_t hipGetLastError(void) { return 0; }
 hipError_t hipGetDevice(int *device) { return *device = current, 0; }
 hipError_t hipSetDevice(int device) { return d->enter(current = device, &(size_t){0}); }
-hipError_t hipDeviceSynchronize(void) { return d->wait(0); }
-hipError_t hipModuleLoad(hipModule_t *module, const char *path) { return d->load(path, (void **)module); }
+// The image is the path of the emulator's module.
+hipError_t hipModuleLoadData(hipModule_t *module, const void *image) { return d->load(image, (void **)module); }
 hipError_t hipModuleGetFunction(hipFunction_t *f, hipModule_t module, const char *name) { return d->find(module, name, (void **)f); }
 hipError_t hipModuleLaunchKernel(hipFunction_t f, unsigned gx, unsigned gy, unsigned gz, unsigned bx, unsigned by, unsigned bz,
                                  unsigned shared, hipStream_t s, void **parameters, void **extra) {
@@ -53,8 +53,6 @@ hipError_t hipMemcpyAsync(void *to, const void *from, size_t n, hipMemcpyKind ki
                                          : kind != hipMemcpyDeviceToDevice || d->copy(to, from, n, s);
 }
 hipError_t hipMemsetAsync(void *to, int byte, size_t n, hipStream_t s) { return d->fill(to, byte, n, s); }
-hipError_t hipStreamCreateWithFlags(hipStream_t *s, unsigned flags) { return d->new_stream((void **)s); }
-hipError_t hipStreamDestroy(hipStream_t s) { return d->drop_stream(s); }
 hipError_t hipStreamSynchronize(hipStream_t s) { return d->wait(s); }
 hipError_t hipEventCreate(hipEvent_t *e) { return d->new_event((void **)e); }
 hipError_t hipEventDestroy(hipEvent_t e) { return d->drop_event(e); }
@@ -62,8 +60,11 @@ hipError_t hipEventRecord(hipEvent_t e, hipStream_t s) { return d->record(e, s);
 hipError_t hipEventQuery(hipEvent_t e) { return passed(e, hipErrorNotReady); }
 hipError_t hipEventElapsedTime(float *ms, hipEvent_t start, hipEvent_t stop) { return d->elapsed(start, stop, ms); }
 hipError_t hipStreamIsCapturing(hipStream_t s, hipStreamCaptureStatus *answer) { return d->is_capturing(s, (int *)answer); }
-hipError_t hipStreamBeginCapture(hipStream_t s, hipStreamCaptureMode mode) { return d->begin_graph(s); }
-hipError_t hipStreamEndCapture(hipStream_t s, hipGraph_t *graph) { return d->end_graph(s, (void **)graph); }
+hipError_t hipGraphCreate(hipGraph_t *graph, unsigned flags) { return d->new_draft((void **)graph); }
+hipError_t hipGraphAddKernelNode(hipGraphNode_t *node, hipGraph_t graph, const hipGraphNode_t *after, size_t count, const hipKernelNodeParams *p) {
+  *node = count ? *after : 0;
+  return p->extra || p->sharedMemBytes || d->add_launch(graph, (void **)node, p->func, &p->gridDim.x, &p->blockDim.x, p->kernelParams);
+}
 hipError_t hipGraphInstantiateWithFlags(hipGraphExec_t *ready, hipGraph_t graph, unsigned long long flags) { return *ready = (void *)graph, 0; }
 hipError_t hipGraphDestroy(hipGraph_t graph) { return 0; }
 hipError_t hipGraphLaunch(hipGraphExec_t ready, hipStream_t s) { return d->replay(ready, s); }
@@ -92,8 +93,6 @@ CUresult cuMemcpyHtoDAsync(CUdeviceptr to, const void *from, size_t n, CUstream 
 CUresult cuMemcpyDtoHAsync(void *to, CUdeviceptr from, size_t n, CUstream s) { return d->copy_out(to, (void *)from, n, 0, s); }
 CUresult cuMemcpyDtoDAsync(CUdeviceptr to, CUdeviceptr from, size_t n, CUstream s) { return d->copy((void *)to, (void *)from, n, s); }
 CUresult cuMemsetD8Async(CUdeviceptr to, unsigned char byte, size_t n, CUstream s) { return d->fill((void *)to, byte, n, s); }
-CUresult cuStreamCreate(CUstream *s, unsigned flags) { return d->new_stream((void **)s); }
-CUresult cuStreamDestroy(CUstream s) { return d->drop_stream(s); }
 CUresult cuStreamSynchronize(CUstream s) { return d->wait(s); }
 CUresult cuEventCreate(CUevent *e, unsigned flags) { return flags & CU_EVENT_DISABLE_TIMING || d->new_event((void **)e); }
 CUresult cuEventDestroy(CUevent e) { return d->drop_event(e); }
@@ -101,8 +100,12 @@ CUresult cuEventRecord(CUevent e, CUstream s) { return d->record(e, s); }
 CUresult cuEventQuery(CUevent e) { return passed(e, CUDA_ERROR_NOT_READY); }
 CUresult cuEventElapsedTime(float *ms, CUevent start, CUevent stop) { return d->elapsed(start, stop, ms); }
 CUresult cuStreamIsCapturing(CUstream s, CUstreamCaptureStatus *answer) { return d->is_capturing(s, (int *)answer); }
-CUresult cuStreamBeginCapture(CUstream s, CUstreamCaptureMode mode) { return d->begin_graph(s); }
-CUresult cuStreamEndCapture(CUstream s, CUgraph *graph) { return d->end_graph(s, (void **)graph); }
+CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode *mode) { return 0; }
+CUresult cuGraphCreate(CUgraph *graph, unsigned flags) { return d->new_draft((void **)graph); }
+CUresult cuGraphAddKernelNode(CUgraphNode *node, CUgraph graph, const CUgraphNode *after, size_t count, const CUDA_KERNEL_NODE_PARAMS *p) {
+  *node = count ? *after : 0;
+  return p->extra || p->sharedMemBytes || d->add_launch(graph, (void **)node, p->func, &p->gridDimX, &p->blockDimX, p->kernelParams);
+}
 CUresult cuGraphInstantiateWithFlags(CUgraphExec *ready, CUgraph graph, unsigned long long flags) { return *ready = (void *)graph, 0; }
 CUresult cuGraphDestroy(CUgraph graph) { return 0; }
 CUresult cuGraphLaunch(CUgraphExec ready, CUstream s) { return d->replay(ready, s); }

@@ -1,9 +1,13 @@
 """Time loops that are replayed as graphs."""
 
+import ctypes
+
 import numpy as np
 import pytest
 
 import autotune
+from autotune.ir.errors import DeviceError
+from autotune.targets.emulator.arrays import _driver
 from autotune.transformations import (
     GpuOffload,
     GraphReplay,
@@ -15,6 +19,7 @@ from autotune.transformations import (
 )
 from examples.stencil import heat
 from tests import kernels
+from tests.conftest import Gpu
 from tests.support import assert_agrees_on, assert_same, driver_calls, fetched, random
 
 MINIMISE = TransferMinimization()
@@ -106,6 +111,21 @@ def test_a_fault_in_a_graph_is_raised(gpu):
     )
     with pytest.raises(IndexError):
         built(*gpu.arrays(args))
+
+
+def test_under_the_callers_capture_nothing_is_replayed_and_nothing_may_wait():
+    gpu, args = Gpu("cuda", True), (*kernels.pair(5, 6), 14)
+    built, resident = built_on(gpu, heat, args, *SWEEPS, GraphReplay("_t", 4)), gpu.arrays(args)
+    is_captured = ctypes.c_int.in_dll(_driver(), "emulator_is_captured")
+    is_captured.value = 1
+    try:
+        with driver_calls() as counts:
+            built(*resident)
+        with pytest.raises(DeviceError, match="being captured"):
+            autotune.kernel(heat)(resident[0], args[1], 1)
+    finally:
+        is_captured.value = 0
+    assert (counts["launches"], counts["graphs"]) == (28, 0)
 
 
 def nested(x):
