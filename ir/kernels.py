@@ -45,10 +45,11 @@ def block_shape(launch: Launch) -> tuple[int, ...]:
     return tuple(shape[axis].width if axis in shape else 1 for axis in AXES)
 
 
-def grid_reads(launch: Launch) -> set[str]:
-    """The containers from which the host works out the grid."""
-    blocks = mapped(walk(launch.body), Mode.GPU_BLOCKS)
-    return {load.array for loop in blocks for load in loads(loop.stop)}
+def host_reads(launch: Launch) -> set[str]:
+    """The containers from which the host works out the grid, or a library's scalar."""
+    values = [loop.stop for loop in mapped(walk(launch.body), Mode.GPU_BLOCKS)]
+    values += [launch.routine.scalar] if launch.routine else []
+    return {load.array for value in values for load in loads(value)}
 
 
 def shared_bytes(launch: Launch, warp: int) -> int:

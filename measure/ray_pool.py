@@ -42,12 +42,11 @@ def _probe(threads: str | None, name: str, arch: str | None, emulate: bool) -> T
 
 def held_ordinal(held: Sequence[object]) -> int:
     """Which visible GPU Ray has given this worker. It shows only that one, unless it is told not to."""
-    for name in map(str, held):
-        for visible in (os.environ.get(variable, "").split(",") for variable in _VISIBLE):
-            if name in visible:
-                return visible.index(name)
-        return int(name) if name.isdecimal() else 0
-    return 0
+    name = str(held[0]) if held else "0"
+    # On AMD both variables may be set. Ray narrows HIP's, which is also the one that counts.
+    lists = (os.environ.get(variable, "").split(",") for variable in _VISIBLE)
+    positions = (visible.index(name) for visible in lists if name in visible)
+    return min(positions, default=int(name) if name.isdecimal() else 0)
 
 
 class _Timer(Worker):

@@ -144,6 +144,4 @@ def why_missing(dialect: str) -> str:
     )
     if reason == _NO_DRIVER and "cupy" not in sys.modules and not importlib.util.find_spec("cupy"):
         reason += f"; CuPy comes with {_fitting_extra(dialect)}"
-    return (
-        f"{reason}. Without a device, `autotune check` and `emulate=True` run GPU code on the CPU"
-    )
+    return f"{reason}. Without a device, `autotune check` and `--emulate` (`emulate=True`) run GPU code on the CPU"

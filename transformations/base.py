@@ -144,7 +144,8 @@ def _read_elements(cls: type[Transformation], subgraph: dict[str, Any]) -> dict[
         names.append(expect(entry.get("element_id"), str, f"the `element_id` of {what}"))
     wanted = [field for field in _fields(cls) if field.type in _ELEMENT_TYPES]
     spare = len(names) - len(wanted)
-    if spare < 0 or (spare and not any(field.repeated for field in wanted)):
+    may_be_empty = any(field.repeated and field.optional for field in wanted)
+    if spare < -may_be_empty or (spare and not any(field.repeated for field in wanted)):
         listed = ", ".join(field.name for field in wanted) or "nothing"
         raise UsageError(
             f"the subgraph of {cls.__name__} names {listed}, not {len(names)} elements"

@@ -32,6 +32,7 @@ def check(
     include: Includes = None,
     target: TargetName = None,
     objective: Objective = None,
+    emulate: Annotated[bool, typer.Option("--emulate", hidden=True)] = False,  # it always does
     arch: Arch = None,
     count: Annotated[
         int, typer.Option("--count", "--trials", metavar="N", min=1, help="How many schedules.")

@@ -39,11 +39,13 @@ def record_text(kernel: str, record: Record) -> str:
         "nearest": "\nTuned for the sizes above, and proven legal for yours.",
         "similar": "\nTuned for a similar kernel, and proven legal for yours.",
     }[record.origin]
+    gain = f", baseline {duration(record.baseline_seconds)}: {record.baseline_seconds / record.seconds:.2f}x speed-up"
+    if record.device.startswith("emulated "):
+        gain = " on the emulator, which says nothing about a GPU"
     timed = ", with transfers" if record.objective == "host" else ", arrays on the device"
     return (
         f"{kernel} ({sizes_text(record.sizes)}) on {record.device}{timed * (record.target != 'cpu')}{other}\n"
-        f"Best {duration(record.seconds)}, baseline {duration(record.baseline_seconds)}: "
-        f"{record.baseline_seconds / record.seconds:.2f}x speed-up\n"
+        f"Best {duration(record.seconds)}{gain}\n"
         f"Schedule:\n{indented(record.schedule)}"
     )
 

@@ -118,7 +118,7 @@ def results_of(artifact: Artifact, call: Call) -> Iterator[Result]:
         yield Result(container.name, shape, dtype, container.storage is Storage.DEVICE)
 
 
-def run(executable: Executable, call: Call, place: Place | None) -> Any:
+def run(executable: Executable, call: Call, place: Place | None = None) -> Any:
     arguments, written = call.arguments, executable.artifact.written
     arguments.check_access(written)
     with arguments.contiguous(written) as arrays:

@@ -91,7 +91,10 @@ def unpin(
     with COMPILING:
         record = next(stored_records(call, machine, db or made.db), None)
     if not (record and record.exact and record.pinned):
-        raise UsageError(f"no schedule of `{call.program.name}` is pinned for these sizes")
+        objective = f" and the objective {call.key(machine).objective}" * bool(machine.gpu)
+        raise UsageError(
+            f"no schedule of `{call.program.name}` is pinned for these sizes{objective}"
+        )
     Study(Database(db or made.db), call.key(machine), call.program.name, list(call.sizes)).unpin()
 
 

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from autotune.ir.nodes import Body, Launch, Loop, Program, children
+from autotune.ir.nodes import Body, Launch, Loop, children
 from autotune.ir.tree import find_all, locate, walk_paths
 from autotune.ir.work import operations
 from autotune.search_spaces.draft import Draft, up_to
 from autotune.transformations import GraphReplay, RemainderOffload, TransferMinimization
 
-# One GPU thread takes about as long for the first as a trip to the host takes.
-_SERIAL_OPERATIONS = (4096, 2**62)
+# For more, one GPU thread is likely to take longer than a trip to the host.
+_MOST_SERIAL_OPERATIONS = 4096
 # The launch of a kernel with more operations is hidden behind the kernel before it.
 _SHORT_KERNEL = 1 << 27
 _FEWEST_ITERATIONS = 4
@@ -23,13 +23,24 @@ def host_side(draft: Draft) -> None:
 
 
 def _remainder(draft: Draft) -> None:
-    outcomes: dict[Program, int] = {}
-    for most in _SERIAL_OPERATIONS:
-        if after := draft.preview(RemainderOffload(most)):
-            outcomes.setdefault(after.program, most)
-    if options := list(outcomes.values()):
-        knob = "rest:most operations on one thread"
-        draft.add(RemainderOffload(draft.choose(knob, options, options[0], cautious=True)))
+    every = _host_loops(draft.program.body)
+    short = tuple(name for name in every if draft.work(name) <= _MOST_SERIAL_OPERATIONS)
+    if short == every or not draft.wants("rest:long loops on one thread", False, cautious=True):
+        every = short
+    # One with large temporaries of its own does not fit on a thread's stack.
+    if not draft.attempt(RemainderOffload(every)):
+        draft.attempt(RemainderOffload())
+
+
+def _host_loops(body: Body) -> tuple[str, ...]:
+    """The outermost loops that hold no kernel."""
+    found: tuple[str, ...] = ()
+    for statement in body:
+        if isinstance(statement, Loop) and not find_all([statement], Launch):
+            found += (statement.name,)
+        elif not isinstance(statement, Launch):
+            found += _host_loops(children(statement))
+    return found
 
 
 def _graphs(draft: Draft, body: Body) -> None:

@@ -10,7 +10,7 @@ from pathlib import Path
 from autotune.ir.dtypes import itemsize
 from autotune.ir.expr import ONE, Expr, fold, loads, op
 from autotune.ir.footprints import transfers_around
-from autotune.ir.kernels import grid_reads, launch_of
+from autotune.ir.kernels import host_reads, launch_of
 from autotune.ir.nodes import (
     Alloc,
     Body,
@@ -46,7 +46,7 @@ def names_on_host(body: Body) -> set[str]:
     for statement, path in walk_paths(body):
         if isinstance(statement, Launch):
             buffered = {r.array for r in statement.regions if not statement.own_transfers}
-            names |= (touched_names(statement.body) - buffered) | grid_reads(statement)
+            names |= (touched_names(statement.body) - buffered) | host_reads(statement)
         elif isinstance(statement, CopyIn | CopyOut):
             names.add(statement.region.array)
         elif not launch_of(path):

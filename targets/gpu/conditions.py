@@ -64,7 +64,10 @@ def _from_nvml(bus: str) -> dict[str, Any]:
 
 def _from_sysfs(bus: str) -> dict[str, Any]:
     found: dict[str, Any] = {}
-    card, kfd = (cupy_device.ROOT / p for p in (f"sys/bus/pci/devices/{bus}", "sys/class/kfd/kfd"))
+    # The partitions of an MI300 differ in the last digit, and share the sensors of the first.
+    card, kfd = (
+        cupy_device.ROOT / p for p in (f"sys/bus/pci/devices/{bus[:-1]}0", "sys/class/kfd/kfd")
+    )
     for name, (file, unit) in _AMD_SENSORS.items():
         with suppress(OSError, StopIteration, ValueError):
             found[name] = int(next(card.glob(f"hwmon/*/{file}")).read_text()) / unit

@@ -1,7 +1,5 @@
 // The table of driver calls, from AMD's HIP runtime.
-#include <fcntl.h>
-#include <sys/mman.h>
-#include <unistd.h>
+#include <stdlib.h>
 
 #include "vendor.h"
 
@@ -91,11 +89,16 @@ static int leave(size_t previous) { return hip.hipSetDevice_(previous); }
 
 // Given a path, HIP would keep the file open, and a long search would run out of descriptors.
 static int load(const char *path, void **loaded) {
-  int file = open(path, O_RDONLY | O_CLOEXEC);
-  if (file < 0) return NO_FILE;
-  void *image = mmap(0, lseek(file, 0, SEEK_END), PROT_READ | PROT_WRITE, MAP_PRIVATE, file, 0);
-  close(file);
-  return image == MAP_FAILED ? NO_FILE : (int)hip.hipModuleLoadData_((module *)loaded, image);
+  FILE *file = fopen(path, "rbe");
+  if (!file) return NO_FILE;
+  long bytes = fseek(file, 0, SEEK_END) ? -1 : ftell(file);
+  void *image = bytes > 0 ? malloc(bytes) : 0;  // HIP goes on using it
+  rewind(file);
+  int is_whole = image && fread(image, bytes, 1, file);
+  fclose(file);
+  int status = is_whole ? (int)hip.hipModuleLoadData_((module *)loaded, image) : NO_FILE;
+  if (status) free(image);
+  return status;
 }
 
 static int find(void *in, const char *name, void **found) {

@@ -87,6 +87,8 @@ def test_a_timer_takes_the_gpu_that_it_holds_even_if_it_sees_all(
     if visible is not None:
         monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
     assert held_ordinal(held) == ordinal
+    monkeypatch.setenv("HIP_VISIBLE_DEVICES", "".join(map(str, held)))
+    assert held_ordinal(held) == 0
 
 
 def test_an_address_with_no_cluster_fails_at_once():

@@ -36,6 +36,17 @@ def descend(x, A, b):
         x += np.dot(r, r) / (np.dot(r, A @ r) + 1) * r
 
 
+def decay(x):
+    rate = 1.0
+    for t in range(3):
+        x *= rate
+        rate = rate * x[t]
+
+
+def rescale(x, factor):
+    x *= factor
+
+
 def gather(x, at):
     return x[at]
 
@@ -46,6 +57,8 @@ STAYING = [
     (standardise, (random(70),)),
     (several, (random(5) + 1j * random(5, seed=1), random(3, 4))),
     (descend, (random(6), random(6, 6), random(6, seed=1))),
+    (decay, (random(9),)),
+    (rescale, (random(9), np.array(2.0))),
     (kernels.prefix_sum, (random(20),)),
     (heat.python_function, (*kernels.pair(), 3)),
 ]
@@ -140,10 +153,20 @@ def test_work_that_stays_on_the_host_gets_copies(each_gpu):
 
 def test_long_sequential_work_stays_on_the_host_unless_asked(gpu):
     args = (random(5000),)
-    for schedule, count in ((None, 2), (Schedule((RemainderOffload(10**6),)), 0)):
+    for schedule, count in ((None, 2), (Schedule((RemainderOffload(("i",)),)), 0)):
         built = autotune.build(kernels.prefix_sum, gpu.arrays(args), schedule=schedule)
         assert_agrees_on(gpu, built, kernels.prefix_sum, args)
         assert len(built.transfers) == count
+
+
+def test_code_that_sizes_share_stays_on_the_device_too():
+    kernel = autotune.kernel(kernels.prefix_sum)
+    for size in range(5, 10):
+        x = device_array(np.ones(size))
+        with driver_calls() as counts:
+            kernel(x)
+        assert counts["transfers"] == 0
+        assert x.get()[-1] == size
 
 
 VIEWS = {

@@ -54,6 +54,15 @@ def test_products(gpu, tmp_path, statement, is_blas):
         assert (bool(counts["products"]), bool(counts["launches"])) == (is_blas, not is_blas)
 
 
+def test_a_scale_that_lives_on_the_device_is_fetched(gpu, tmp_path):
+    function = nest(tmp_path, "C[0, i, j] += scale * A[0, i, k] * B[0, k, j]")
+    args = (*operands()[:3], np.array(2.5))
+    for steps in ([], [TransferExtraction("i.kernel")]):
+        schedule = Schedule((Normalization(), LibraryOffload("i"), *steps))
+        built = autotune.build(function, gpu.arrays(args), schedule=schedule)
+        assert_agrees_on(gpu, built, function, args)
+
+
 def test_a_scale_of_zero_keeps_nan(gpu, tmp_path):
     args = operands(scale=0)
     args[1][0, 1, 1] = np.inf

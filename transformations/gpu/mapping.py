@@ -94,7 +94,7 @@ def with_atomics(body: Body, accumulators: Collection[str]) -> Body:
 
 
 def on_device(program: Program, name: str, body: Body, path: Path) -> Launch:
-    """A launch of host statements. Scalars that it only reads are passed by value."""
+    """A launch of host statements. The host's scalars that it only reads are passed by value."""
     require(not launch_of(path), "it is inside a GPU kernel already")
     require(not find_all(body, Launch), "part of it is on the device already")
     for loop in (s for s in (*path, *walk(body)) if isinstance(s, Loop)):
@@ -109,8 +109,8 @@ def on_device(program: Program, name: str, body: Body, path: Path) -> Launch:
     buffers = [
         container.name
         for container in program.containers.values()
-        if container.name in (touched_names(body) if container.shape else written_names(body))
-        and container.name not in private
+        if container.name in touched_names(body) - private
+        and (container.shape or container.name in written_names(body) | program.resident)
     ]
     return Launch(name, body, tuple(touched_rows(program, body, array) for array in buffers))
 

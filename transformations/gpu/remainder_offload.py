@@ -4,9 +4,18 @@ from dataclasses import dataclass, replace
 from itertools import groupby
 
 from autotune.ir.nodes import Body, If, Launch, Loop, Program, Statement, Transfer, While
-from autotune.ir.tree import Path, else_arm, find_all, touched_names, walk, written_names
-from autotune.ir.work import operations
-from autotune.transformations.base import Transformation
+from autotune.ir.tree import (
+    Path,
+    else_arm,
+    find_all,
+    locate,
+    loops_of,
+    touched_names,
+    walk,
+    walk_paths,
+    written_names,
+)
+from autotune.transformations.base import LoopName, Transformation
 from autotune.transformations.gpu.mapping import on_device, with_transfers
 
 
@@ -14,22 +23,26 @@ from autotune.transformations.gpu.mapping import on_device, with_transfers
 class RemainderOffload(Transformation):
     """Run on one GPU thread each statement of the host's that touches the device's data.
 
-    The host then need not wait for that data. A statement of over `most_operations` stays.
+    The host then need not wait for that data. A statement with loops moves only if its
+    outermost ones are among the `loops`.
     """
 
-    most_operations: int = 4096
+    loops: tuple[LoopName, ...] = ()
 
     places_transfers = True
 
     def apply(self, program: Program) -> Program:
+        for name in self.loops:
+            locate(program, name)  # refuses one that is not there
         buffered = {r.array for launch in find_all(program.body, Launch) for r in launch.regions}
         there, made = buffered | program.resident, list[Launch]()
 
-        def moves(statement: Statement, path: Path) -> bool:
+        def moves(statement: Statement) -> bool:
+            outermost = (s for s, path in walk_paths([statement]) if not loops_of(path))
             if (
                 any(isinstance(inner, Launch | Transfer) for inner in walk([statement]))
                 or there.isdisjoint(touched_names((statement,)))
-                or operations(program, (statement,), path) > self.most_operations
+                or any(isinstance(s, Loop) and s.name not in self.loops for s in outermost)
             ):
                 return False
             there.update(written_names((statement,)))
@@ -37,7 +50,7 @@ class RemainderOffload(Transformation):
 
         def block(body: Body, path: Path) -> Body:
             result: Body = ()
-            for is_moved, statements in groupby(body, lambda s: moves(s, path)):
+            for is_moved, statements in groupby(body, moves):
                 if is_moved:
                     made.append(on_device(program, f"rest.kernel{len(made)}", (*statements,), path))
                     result += with_transfers(program, made[-1], path)
@@ -53,4 +66,10 @@ class RemainderOffload(Transformation):
                 return replace(changed, orelse=block(changed.orelse, (*path, else_arm(changed))))
             return changed
 
-        return replace(program, body=block(program.body, ()))
+        # A statement that moves takes its variables along, and so may move earlier ones too.
+        while True:
+            known = len(there)
+            made.clear()
+            body = block(program.body, ())
+            if len(there) == known:
+                return replace(program, body=body)

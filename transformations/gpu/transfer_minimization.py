@@ -6,7 +6,7 @@ from typing import TypeAlias, TypeGuard
 
 from autotune.ir.expr import op
 from autotune.ir.footprints import all_rows, hull, overwrites, touched_rows
-from autotune.ir.kernels import grid_reads
+from autotune.ir.kernels import host_reads
 from autotune.ir.nodes import (
     Alloc,
     Body,
@@ -68,7 +68,7 @@ def _with_scalars_resident(program: Program, body: Body) -> Body:
     def widened(statement: Statement) -> list[Statement]:
         if not _is_open_launch(statement) or statement.routine:
             return [statement]
-        usable = touched_names(statement.body) - grid_reads(statement)
+        usable = touched_names(statement.body) - host_reads(statement)
         usable -= {region.array for region in statement.regions}
         more = [all_rows(program, name) for name in dict.fromkeys(buffered) if name in usable]
         return [replace(statement, regions=(*statement.regions, *more))]
@@ -80,7 +80,7 @@ def _uses(statement: Statement) -> Iterator[tuple[str, Storage]]:
     """Each container that a statement needs and on which side, in the order of the text."""
     if _is_open_launch(statement):
         buffers = {region.array for region in statement.regions}
-        yield from ((name, Storage.HOST) for name in sorted(grid_reads(statement)))
+        yield from ((name, Storage.HOST) for name in sorted(host_reads(statement)))
         for name in sorted(touched_names(statement.body)):
             yield name, Storage.DEVICE if name in buffers else Storage.HOST
     elif any(map(_is_open_launch, walk([statement]))):

@@ -13,6 +13,7 @@ from autotune.transformations import (
     GraphReplay,
     LibraryOffload,
     Normalization,
+    RemainderOffload,
     Schedule,
     TransferExtraction,
     TransferMinimization,
@@ -138,6 +139,7 @@ def nested(x):
 @pytest.mark.parametrize(
     ("steps", "reason"),
     [
+        ((RemainderOffload(("u",)),), "unknown loop"),
         ((GraphReplay("t"),), "launches no kernel"),
         ((GpuOffload("i"), GraphReplay("t")), "minimise the transfers first"),
         ((GpuOffload("i"), MINIMISE, GraphReplay("t", 0)), "between 1 and 512"),

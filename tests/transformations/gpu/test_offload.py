@@ -12,7 +12,7 @@ from autotune.transformations import (
     ThreadCoarsening,
 )
 from tests import kernels
-from tests.support import copies, program_of, random, refused, scheduled
+from tests.support import copies, driver_calls, program_of, random, refused, scheduled
 
 
 def every_third(y, x, start, stop):
@@ -44,9 +44,12 @@ def test_only_the_touched_rows_are_copied(dialect):
     assert [transfer.nbytes for transfer in built.transfers] == [80, 80, 80]
 
 
-def test_an_empty_range_launches_and_copies_nothing(dialect, monkeypatch):
-    monkeypatch.delattr("autotune.targets.emulator.device.Emulator.launch")
-    built = scheduled(every_third, (random(9), random(9), 5, 5), GpuOffload("i"), target=dialect)
+def test_an_empty_range_launches_and_copies_nothing(dialect):
+    with driver_calls() as counts:
+        built = scheduled(
+            every_third, (random(9), random(9), 5, 5), GpuOffload("i"), target=dialect
+        )
+    assert counts["launches"] == 0
     assert built.transfers == []
 
 
