@@ -24,10 +24,14 @@ POLLY = ["-mllvm", "-polly", "-mllvm", "-polly-parallel", "-mllvm", "-polly-vect
 PEERS = ("gcc", "clang", "Polly", "NumPy", "Numba")
 
 
-def c_peers(folder):
+def c_peers(folder, names):
+    """Only the kernels that are named, if any are: Polly takes a minute over all of them."""
+    head, *functions = SOURCE.read_text().split("\nvoid ")
+    chosen = (text for text in functions if not names or text.partition("(")[0] in names)
+    (source := Path(folder, SOURCE.name)).write_text("\nvoid ".join([head, *chosen]))
     clang = shutil.which("clang-19") or shutil.which("clang")
     commands = {"gcc": ["gcc"], "clang": [clang], "Polly": [clang, *POLLY, "-lgomp"]}
-    return {n: c_library(SOURCE, command, folder) for n, command in commands.items() if command[0]}
+    return {n: c_library(source, command, folder) for n, command in commands.items() if command[0]}
 
 
 def python_peers(function, args):
@@ -82,7 +86,7 @@ def main(arguments=None):
     )
     print(f"|---|---|{'--:|' * (len(PEERS) + 4)}")
     with tempfile.TemporaryDirectory() as folder:
-        libraries = c_peers(folder)
+        libraries = c_peers(folder, options.kernels)
         for name, language, sizes in (
             case for cases in cpu_kernels.SUITE.values() for case in cases
         ):

@@ -11,14 +11,16 @@ import ctypes
 import gc
 import statistics
 import timeit
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import partial
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 
 import autotune
 from autotune.targets.cupy_device import find_card
+from autotune.targets.emulator.arrays import driver_library
 from autotune.targets.gpu.device import SOURCES
 from autotune.targets.gpu.libraries import default_place
 from autotune.targets.machine import find_target, host
@@ -55,8 +57,16 @@ def idle(place):
     state = place.device.state
     working = state.driver
     state.driver = library.idle_copy_of(ctypes.c_void_p(working))
+    library.idle_allocate.restype = ctypes.c_size_t
+    library.idle_free.argtypes = (ctypes.c_size_t,)
+    memory = {"emulator_allocate": library.idle_allocate, "emulator_free": library.idle_free}
     try:
-        yield
+        with (
+            mock.patch.multiple(driver_library(), **memory)
+            if place.library.emulated
+            else nullcontext()
+        ):
+            yield
     finally:
         gc.collect()  # the idle driver's graphs must not reach the working one
         state.driver = working

@@ -9,6 +9,14 @@ static int some_draft(void **draft) { return *draft = draft, 0; }
 
 static int some_graph(void *draft, void **graph) { return *graph = draft, 0; }
 
+// The emulator has no pool, and asks its driver for each array. These stand in for those calls.
+size_t idle_allocate(size_t bytes, int device) {
+  static size_t count;
+  return (++count % 65536 + 1) << 20;
+}
+
+void idle_free(size_t address) {}
+
 // The table of a working driver, with all that a call uses switched off but for choosing the device.
 const struct driver *idle_copy_of(const struct driver *working) {
   static struct driver idle;

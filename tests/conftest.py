@@ -29,6 +29,10 @@ def private_cache(tmp_path_factory):
     os.environ["OMP_NUM_THREADS"] = "2"
     # Tests run side by side, and a thread that spins would starve the one that it waits for.
     os.environ["OMP_WAIT_POLICY"] = "passive"
+    # For the same reason, Ray's workers must not yield to every other process.
+    os.environ["RAY_worker_niceness"] = "0"  # noqa: SIM112 (Ray's own spelling)
+    # Without its bytecode, each of the many child processes would compile the whole package.
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
 
 @pytest.fixture(autouse=True)

@@ -66,7 +66,10 @@ class Kernel:
     def __call__(self, *args: Any, **keywords: Any) -> Any:
         if self._generation != Kernel.generation or len(self._by_size) > _MOST_REMEMBERED:
             self._generation, self._by_size, self._shortcuts = Kernel.generation, {}, Shortcuts()
-        if not keywords and (result := self._shortcuts.run(args)) is not MISSED:
+        if not keywords and (
+            (result := self._shortcuts.run(args)) is not MISSED
+            or (result := self._shortcuts.search(args)) is not MISSED
+        ):
             return result
         call = self.definition.bind(args, keywords)
         target = call.target(self.target)
@@ -128,7 +131,10 @@ class Built:
 
     def __call__(self, *args: Any, **keywords: Any) -> Any:
         self._latest = None
-        if not keywords and (result := self._shortcuts.run(args)) is not MISSED:
+        if not keywords and (
+            (result := self._shortcuts.run(args)) is not MISSED
+            or (result := self._shortcuts.search(args)) is not MISSED
+        ):
             return result
         call = self.definition.bind(args, keywords)
         call.require_usable(self.target)

@@ -191,18 +191,19 @@ class _Writer:
 
 
 class Shortcuts:
-    """`latest` is the one that was tried last, and is tried first."""
+    """`latest` is the one that was tried last. A call tries its `run` first, and then `search`."""
 
     def __init__(self) -> None:
         self._known: dict[tuple[object, ...], dict[object, Shortcut]] = {}
         self.latest: Shortcut | None = None
+        self.run: Callable[[tuple[Any, ...]], Any] = lambda _: MISSED
 
-    def run(self, args: tuple[Any, ...]) -> Any:
-        if (latest := self.latest) and (result := latest.run(args)) is not MISSED:
-            return result
+    def search(self, args: tuple[Any, ...]) -> Any:
+        """Run another shortcut than the latest, if one suits."""
+        latest = self.latest
         for other in list(self._known.get(_outline(args), {}).values()) if latest else ():
             if other is not latest:
-                self.latest = other
+                self.latest, self.run = other, other.run
                 if (result := other.run(args)) is not MISSED:
                     return result
         return MISSED
@@ -242,5 +243,5 @@ class Shortcuts:
         key = place, *((type(v), *_likeness(v, arguments.arrays.get(n))) for n, v in given.items())
         known = alike.get(key)
         if not known or known.executable is not executable or known.lifted is not call.lifted:
-            run = _Writer(executable, call, place).function(args, list(given), rest)
+            self.run = run = _Writer(executable, call, place).function(args, list(given), rest)
             self.latest = alike[key] = Shortcut(run, executable, place, call.lifted)

@@ -20,7 +20,7 @@ from autotune.targets.machine import find_target
 
 
 @cache
-def _driver() -> ctypes.CDLL:
+def driver_library() -> ctypes.CDLL:
     library = compile_driver().load()
     library.emulator_allocate.argtypes = ctypes.c_size_t, ctypes.c_int
     library.emulator_allocate.restype = ctypes.c_size_t
@@ -31,7 +31,7 @@ def _driver() -> ctypes.CDLL:
 def driver_counts() -> dict[str, int]:
     """What this process has asked of the emulator's driver so far."""
     names = ("launches", "graphs", "products", "transfers", "waits")
-    counts = (ctypes.c_longlong * len(names)).in_dll(_driver(), "emulator_counts")
+    counts = (ctypes.c_longlong * len(names)).in_dll(driver_library(), "emulator_counts")
     return dict(zip(names, counts, strict=True))
 
 
@@ -46,7 +46,7 @@ class _Allocation:
     __slots__ = ("device_id", "free", "ptr")
 
     def __init__(self, nbytes: int, device_id: int) -> None:
-        driver = _driver()
+        driver = driver_library()
         # Kept here, since the module's names are gone when the interpreter ends.
         self.free, self.device_id = driver.emulator_free, device_id
         self.ptr: int = driver.emulator_allocate(nbytes, device_id)
@@ -155,7 +155,9 @@ class EmulatedLibrary(Library):
     def device(self, ordinal: int) -> Device:
         if ordinal not in self._devices:
             target = find_target(self.dialect, emulate=True)
-            self._devices.setdefault(ordinal, Device(driver_table(_driver()), ordinal, target))
+            self._devices.setdefault(
+                ordinal, Device(driver_table(driver_library()), ordinal, target)
+            )
         return self._devices[ordinal]
 
     def current(self) -> int:

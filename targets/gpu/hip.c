@@ -181,17 +181,7 @@ static int drop_graph(void *ready) { return hip.hipGraphExecDestroy_(ready); }
 
 // `path` is a module of CuPy's, so this finds the very runtime that owns CuPy's memory and streams.
 const struct driver *autotune_driver(const char *path, const char **problem) {
-  static const struct driver table = {
-      .explain = explain, .enter = enter, .leave = leave,
-      .load = load, .find = find, .launch = launch,
-      .copy_in = copy_in, .copy_out = copy_out, .copy = copy, .fill = fill,
-      .use_blas = use_blas, .multiply = multiply,
-      .wait = wait_for, .is_capturing = is_capturing,
-      .new_event = new_event, .drop_event = drop_event, .record = record,
-      .has_passed = has_passed, .elapsed = elapsed,
-      .new_draft = new_draft, .add_launch = add_launch, .finish_draft = finish_draft,
-      .replay = replay, .drop_graph = drop_graph,
-  };
+  static const struct driver table = VENDOR_TABLE;
   void *library = dlopen(path, RTLD_LAZY);
   if (!library) return *problem = dlerror(), NULL;
 #define FIND(name, parameters) \

@@ -27,6 +27,19 @@ enum { NO_BLAS = -1000 };
            g->a.start, g->a.leading, g->a.step, g->b.start, g->b.leading, g->b.step, &(T){1},        \
            g->c.start, g->c.leading, g->c.step, g->batch)
 
+// Both files give their functions these names.
+#define VENDOR_TABLE { \
+  .explain = explain, .enter = enter, .leave = leave, \
+  .load = load, .find = find, .launch = launch, \
+  .copy_in = copy_in, .copy_out = copy_out, .copy = copy, .fill = fill, \
+  .use_blas = use_blas, .multiply = multiply, \
+  .wait = wait_for, .is_capturing = is_capturing, \
+  .new_event = new_event, .drop_event = drop_event, .record = record, \
+  .has_passed = has_passed, .elapsed = elapsed, \
+  .new_draft = new_draft, .add_launch = add_launch, .finish_draft = finish_draft, \
+  .replay = replay, .drop_graph = drop_graph, \
+}
+
 static const char *explain_blas(int status) {
   static _Thread_local char text[48];
   if (status == NO_BLAS) return "CuPy's BLAS library cannot be loaded";

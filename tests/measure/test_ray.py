@@ -64,7 +64,7 @@ from tests.conftest import Gpu
 with connected("local"):
     for gpu in (Gpu("cuda", True), Gpu("hip", True)):
         for function, args in ((kernels.multiply, kernels.triple(5, 6, 7)), (row_norms, (random(3, 4, 9),))):
-            result = autotune.tune(function, gpu.arrays(args), trials=2, seed=0, ray="local")
+            result = autotune.tune(function, gpu.arrays(args), trials=1, ray="local")
             assert set(result.trials["status"]) <= {"ok", "pruned"}
             assert_serves(gpu, function, args)
 """

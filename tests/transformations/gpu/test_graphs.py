@@ -7,7 +7,7 @@ import pytest
 
 import autotune
 from autotune.ir.errors import DeviceError
-from autotune.targets.emulator.arrays import _driver
+from autotune.targets.emulator.arrays import driver_library
 from autotune.transformations import (
     GpuOffload,
     GraphReplay,
@@ -117,7 +117,7 @@ def test_a_fault_in_a_graph_is_raised(gpu):
 def test_under_the_callers_capture_nothing_is_replayed_and_nothing_may_wait():
     gpu, args = Gpu("cuda", True), (*kernels.pair(5, 6), 14)
     built, resident = built_on(gpu, heat, args, *SWEEPS, GraphReplay("_t", 4)), gpu.arrays(args)
-    is_captured = ctypes.c_int.in_dll(_driver(), "emulator_is_captured")
+    is_captured = ctypes.c_int.in_dll(driver_library(), "emulator_is_captured")
     is_captured.value = 1
     try:
         with driver_calls() as counts:
