@@ -147,7 +147,7 @@ class RayDevices:
         }
         return (
             "; ".join(sorted(reasons))
-            or f"no node of the Ray cluster has a {'CPU' if target in ('cpu', 'auto') else 'GPU'}"
+            or f"no node of the Ray cluster has a {'GPU' if self._nodes and target != 'cpu' else 'CPU'}"
         )
 
     @contextmanager

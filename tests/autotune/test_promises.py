@@ -4,11 +4,13 @@ import inspect
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 import typer.main
 
 import autotune
 from autotune.cli import app
+from autotune.kernels.api import aim
 from examples import matmul
 from tests.support import assert_agrees
 
@@ -96,3 +98,12 @@ def test_a_stored_database_opens_whole_and_is_found_by_its_kernel(database, tmp_
     there = replace(machine.host(), device=trials["device"][0])
     monkeypatch.setattr(machine, "host", lambda: there)
     assert autotune.lookup(matmul.matmul, matmul.inputs(64), target="cpu").exact
+
+
+def test_a_record_for_device_arrays_keeps_its_key():
+    def double(x):
+        return 2 * x
+
+    for x, objective in ((autotune.testing.device_array(np.ones(4)), None), (np.ones(4), "device")):
+        _, call, target = aim(double, (x,), "cuda", emulate=True, objective=objective)
+        assert call.key(target).fingerprint == "7046e1ec17381b471aab63600c54dc08"
