@@ -81,7 +81,6 @@ class LocalDevices:
 @contextmanager
 def local_pool(target: Target, ordinal: int | None = None) -> Iterator[Pool]:
     """On that GPU, or the current one."""
-    target.require_device()
     ordinal = default_place(target, ordinal).ordinal if target.gpu else 0
     width = min(host().cpu.cores, MOST_COMPILERS)
     compilers = ThreadPoolExecutor(width)

@@ -49,7 +49,7 @@ def measure_peaks() -> dict[str, float]:
         "ELEMENTS": _STREAM_ELEMENTS,
     }
     source = "".join(f"#define {name} {value}\n" for name, value in macros.items()) + _SOURCE
-    library = ctypes.CDLL(str(compile_c(source, cpu).path()))
+    library = compile_c(source, cpu).load()
     data = np.full(_STREAM_ELEMENTS, 0.5)
 
     def fastest(name: str) -> float:

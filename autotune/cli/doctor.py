@@ -1,6 +1,5 @@
 from __future__ import annotations
 
-import ctypes
 import importlib.metadata
 from collections.abc import Callable
 from dataclasses import replace
@@ -57,7 +56,7 @@ def doctor(db: Db = None, json: Json = False) -> None:
 
 
 def _compiler() -> str:
-    threads = ctypes.CDLL(str(compile_c(_THREADS, host().cpu).path())).threads()
+    threads = compile_c(_THREADS, host().cpu).load().threads()
     return f"{c_compiler().command[0]} runs {threads} threads on {host().device}; binaries in {cache_folder()}"
 
 

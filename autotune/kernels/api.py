@@ -14,7 +14,7 @@ from autotune.ir.nodes import Launch, Program
 from autotune.ir.tree import find_all
 from autotune.kernels.kernel import Built, Kernel
 from autotune.kernels.source import COMPILING, Call
-from autotune.kernels.variants import default_schedule, stored_records
+from autotune.kernels.variants import default_schedule, stored_record
 from autotune.results.location import Location
 from autotune.results.records import Record
 from autotune.search_spaces.choosers import FixedChooser
@@ -106,7 +106,7 @@ def lookup(
     """The stored schedule for these sizes, else the nearest size's, else a similar kernel's."""
     made, call, machine = aim(k, args, target, emulate=emulate, objective=objective)
     with COMPILING:
-        return next(stored_records(call, machine, db or made.db), None)
+        return stored_record(call, machine, db or made.db)
 
 
 def _has_kernels(program: Program, or_libraries: bool) -> bool:

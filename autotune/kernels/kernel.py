@@ -17,7 +17,7 @@ from autotune.kernels.variants import (
     default_schedule,
     for_any_size,
     run,
-    stored_records,
+    stored_record,
 )
 from autotune.results.location import Location
 from autotune.results.records import Record
@@ -85,7 +85,6 @@ class Kernel:
         return result
 
     def _compile(self, call: Call, target: Target) -> Executable:
-        target.require_device()
         record = self._record(call, target)
         schedule = record.schedule if record else default_schedule(call.program, target)
         if len(self._by_size) >= _MOST_SPECIALISED and not (record and record.exact):
@@ -99,7 +98,7 @@ class Kernel:
     def _record(self, call: Call, target: Target) -> Record | None:
         program = call.program  # a fault of the call must not pass for one of the database
         try:
-            return next(stored_records(call, target, self.db), None)
+            return stored_record(call, target, self.db)
         except (DatabaseError, UsageError) as error:
             warnings.warn(f"`{program.name}` runs its default schedule: {error}", stacklevel=4)
             return None
@@ -139,7 +138,6 @@ class Built:
         call = self.definition.bind(args, keywords)
         call.require_usable(self.target)
         executable = self._executable(call)
-        self.target.require_device()
         place = call.place(self.target)
         if place and not self.target.emulated and place.device.target.gpu != self.target.gpu:
             raise UsageError(

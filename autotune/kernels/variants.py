@@ -77,10 +77,10 @@ def default_schedule(program: Program, target: Target) -> Schedule:
     return Schedule.from_json(cached(".json", (program, target, _release()), make).content)
 
 
-def stored_records(call: Call, target: Target, db: Location) -> Iterator[Record]:
-    """The stored schedules that are legal for this call, the most fitting first."""
+def stored_record(call: Call, target: Target, db: Location) -> Record | None:
+    """The most fitting of the stored schedules that are legal for this call."""
     if not may_exist(db):
-        return
+        return None
     from autotune.results.database import Database  # SQLAlchemy is slow to import
     from autotune.results.lookup import records
 
@@ -89,7 +89,8 @@ def stored_records(call: Call, target: Target, db: Location) -> Iterator[Record]
         if (record.exact or record.schedule.steps) and is_legal(
             record.schedule, call.program, target
         ):
-            yield record
+            return record
+    return None
 
 
 def compile_schedule(program: Program, schedule: Schedule, target: Target) -> Executable:

@@ -14,7 +14,7 @@ from autotune.ir.nodes import Program
 from autotune.kernels.api import Function, aim
 from autotune.kernels.kernel import Kernel
 from autotune.kernels.source import COMPILING, Call
-from autotune.kernels.variants import default_schedule, stored_records
+from autotune.kernels.variants import default_schedule, stored_record
 from autotune.measure.pools import local_pool
 from autotune.measure.workload import Measurement
 from autotune.results.database import Database
@@ -89,7 +89,7 @@ def unpin(
     """Let the next tuning replace a pinned schedule."""
     made, call, machine = aim(k, args, target, emulate=emulate, objective=objective)
     with COMPILING:
-        record = next(stored_records(call, machine, db or made.db), None)
+        record = stored_record(call, machine, db or made.db)
     if not (record and record.exact and record.pinned):
         objective = f" and the objective {call.key(machine).objective}" * bool(machine.gpu)
         raise UsageError(
@@ -100,7 +100,7 @@ def unpin(
 
 def _in_use(call: Call, target: Target, db: Location) -> Schedule:
     with COMPILING:
-        record = next(stored_records(call, target, db), None)
+        record = stored_record(call, target, db)
         return (
             record.schedule.in_terms_of(call.program)
             if record

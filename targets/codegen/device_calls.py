@@ -65,7 +65,7 @@ class DeviceCallWriter:
         self.buffers = {
             (name, ""): container
             for name, container in self.program.containers.items()
-            if name in self.program.resident
+            if container.storage is Storage.DEVICE
         }
 
     def plan(self, body: Body) -> DevicePlan:

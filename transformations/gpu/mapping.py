@@ -106,11 +106,11 @@ def on_device(program: Program, name: str, body: Body, path: Path) -> Launch:
             size[0] == size[1] and size[1] * itemsize(local.dtype) <= _MOST_STACK_BYTES,
             f"`{local.name}` is too large for a thread's stack",
         )
+    used, by_address = touched_names(body) - private, written_names(body) | program.resident
     buffers = [
         container.name
         for container in program.containers.values()
-        if container.name in touched_names(body) - private
-        and (container.shape or container.name in written_names(body) | program.resident)
+        if container.name in used and (container.shape or container.name in by_address)
     ]
     return Launch(name, body, tuple(touched_rows(program, body, array) for array in buffers))
 
