@@ -6,6 +6,7 @@ from collections.abc import Mapping
 
 from autotune.ir.errors import KernelFault
 from autotune.ir.expr import Check, Const, Expr, Op, Sym, loads, op, subexpressions, symbols
+from autotune.ir.isl_context import exclusive
 from autotune.ir.linear import Linear, Ranges, is_affine, linear
 from autotune.ir.nodes import Loop
 from autotune.ir.polyhedra import Formula, at_sizes, parameter_inequalities
@@ -100,6 +101,7 @@ class Assumptions:
             return True
         return False if self.never(condition, path) else None
 
+    @exclusive()
     def never(self, condition: Expr, path: Path, otherwise: KernelFault | None = None) -> bool:
         """Whether the condition is false wherever the path is reached; raises if surely not."""
         formula = Formula()

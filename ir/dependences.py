@@ -11,8 +11,9 @@ from functools import cache, lru_cache, reduce
 import islpy as isl
 
 from autotune.ir.expr import Const, Expr, Load, Sym, node
+from autotune.ir.isl_context import IslMap, IslSet, exclusive
 from autotune.ir.nodes import Assign, Body, Loop, Program, Statement
-from autotune.ir.polyhedra import Formula, IslMap, IslSet, ordered_before, points
+from autotune.ir.polyhedra import Formula, ordered_before, points
 from autotune.ir.printer import show
 from autotune.ir.tree import Path, local_names, own_reads, walk_paths, written_names
 
@@ -164,6 +165,8 @@ def turned_around(
 
 
 class Kind(StrEnum):
+    """The iterations of a map are independent, those of a reduction commute, and a `for` is sequential."""
+
     MAP = "map"
     REDUCE = "reduce"
     FOR = "for"
@@ -171,13 +174,20 @@ class Kind(StrEnum):
 
 @dataclass(frozen=True)
 class Verdict:
-    """What a loop is. A reduction names its accumulators, a sequential loop its reason."""
+    """What kind of loop it is. A reduction has `accumulators`, and a sequential loop a `reason`."""
 
     kind: Kind
     accumulators: frozenset[str] = frozenset()
     reason: str = ""
 
 
+@exclusive()
+def carried_dependences(program: Program, loop: Loop, path: Path) -> list[str]:
+    """In words, each dependence from one iteration of a loop to a later one."""
+    return list(dict.fromkeys(map(str, dependences([whole([loop])], context(program, path)))))
+
+
+@exclusive()
 def classify(program: Program, loop: Loop, path: Path) -> Verdict:
     return judge(whole([loop]), context(program, path))
 
@@ -185,7 +195,7 @@ def classify(program: Program, loop: Loop, path: Path) -> Verdict:
 def judge(part: Part, known: IslSet, ignored: Iterable[str] = ()) -> Verdict:
     """Whether the instances of a part are independent, up to updates that commute."""
     accumulators: set[str] = set()
-    tangled: dict[str, Conflict] = {}
+    used_while_updated: dict[str, Conflict] = {}
     for meeting in meetings([part], [part], known):
         name = meeting.first.load.array
         if name in ignored:
@@ -196,9 +206,9 @@ def judge(part: Part, known: IslSet, ignored: Iterable[str] = ()) -> Verdict:
         if carried:
             accumulators.add(name)
         elif not meeting.commutes and (meeting.first.combine or meeting.second.combine):
-            tangled[name] = meeting
+            used_while_updated[name] = meeting
     # A partial result is private, so even its own iteration must not look at the accumulator.
-    for name in sorted(accumulators & tangled.keys()):
+    for name in sorted(accumulators & used_while_updated.keys()):
         return Verdict(Kind.FOR, reason=f"`{name}` is used while it is still being accumulated")
     return Verdict(Kind.REDUCE if accumulators else Kind.MAP, frozenset(accumulators))
 

@@ -8,9 +8,10 @@ from dataclasses import dataclass, replace
 from autotune.ir.dtypes import INDEX
 from autotune.ir.errors import IllegalScheduleError
 from autotune.ir.expr import Expr, Op, Sym, can_fail, fold, op, operands_of, symbols
+from autotune.ir.isl_context import IslSet
 from autotune.ir.linear import Linear, inequalities, is_affine, linear
 from autotune.ir.nodes import Body, Container, If, Loop, Statement
-from autotune.ir.polyhedra import IslSet, parameter_inequalities, points, without_parameters
+from autotune.ir.polyhedra import parameter_inequalities, points, without_parameters
 from autotune.ir.simplify import non_negative, simplify, substitute
 from autotune.ir.tree import guarded
 

@@ -1,7 +1,9 @@
-"""Element types. A dtype is NumPy's name for it."""
+"""The table of element types. A dtype is NumPy's name for one."""
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from functools import cache
 from typing import TypeAlias
 
@@ -9,21 +11,52 @@ import numpy as np
 
 Number: TypeAlias = bool | int | float
 
+
+@dataclass(frozen=True)
+class ElementType:
+    """`kind` is NumPy's letter: b for bool, i for signed, u for unsigned and f for float."""
+
+    kind: str
+    itemsize: int
+    c_type: str
+    # What ends its literals and the names of its math functions, as in `1.5f` and `sqrtf`.
+    suffix: str = ""
+    # For "cuda" and "hip", where they do not know `c_type`: their own type, and its header.
+    on_gpus: Mapping[str, tuple[str, str]] = field(default_factory=dict)
+
+
+ELEMENT_TYPES = {
+    "bool": ElementType("b", 1, "unsigned char"),
+    "int8": ElementType("i", 1, "signed char"),
+    "int16": ElementType("i", 2, "short"),
+    "int32": ElementType("i", 4, "int"),
+    "int64": ElementType("i", 8, "long long"),
+    "uint8": ElementType("u", 1, "unsigned char"),
+    "uint16": ElementType("u", 2, "unsigned short"),
+    "uint32": ElementType("u", 4, "unsigned int"),
+    "uint64": ElementType("u", 8, "unsigned long long"),
+    "float32": ElementType("f", 4, "float", "f"),
+    "float64": ElementType("f", 8, "double"),
+}
+
 BOOL = "bool"
 INDEX = "int64"
-FLOATS = ("float32", "float64")
-SIGNED = ("int8", "int16", "int32", "int64")
-UNSIGNED = ("uint8", "uint16", "uint32", "uint64")
+DTYPES = tuple(ELEMENT_TYPES)
+FLOATS, SIGNED, UNSIGNED = (tuple(d for d in DTYPES if ELEMENT_TYPES[d].kind == k) for k in "fiu")
 INTEGERS = SIGNED + UNSIGNED
-DTYPES = (BOOL, *INTEGERS, *FLOATS)
+C_TYPES = {dtype: row.c_type for dtype, row in ELEMENT_TYPES.items()}
 # The IR has no complex numbers: front ends make each a pair of these floats.
 COMPLEX_PARTS = {"complex64": "float32", "complex128": "float64"}
 ARGUMENT_DTYPES = (*DTYPES, *COMPLEX_PARTS)
 
 
-@cache
 def itemsize(dtype: str) -> int:
-    return np.dtype(dtype).itemsize
+    return ELEMENT_TYPES[dtype].itemsize
+
+
+def wrapping_type(dtype: str) -> str:
+    """The unsigned C type in which an integer's arithmetic wraps and is never promoted."""
+    return C_TYPES["uint64" if itemsize(dtype) == 8 else "uint32"]
 
 
 @cache
@@ -43,20 +76,3 @@ def convert(value: Number, dtype: str) -> Number:
             return float(np.dtype(dtype).type(value))
     low, high = integer_range(dtype)
     return (int(value) - low) % (high - low + 1) + low
-
-
-def identity(operator: str, dtype: str) -> Number:
-    """The value that leaves every other one unchanged under a reduction operator."""
-    low, high = (-np.inf, np.inf) if dtype in FLOATS else integer_range(dtype)
-    values: dict[str, Number] = {
-        "add": -0.0,  # 0.0 would turn a sum of -0.0 into 0.0
-        "mul": 1,
-        "min": high,
-        "minimum": high,
-        "max": low,
-        "maximum": low,
-        "bitand": -1,
-        "bitor": 0,
-        "bitxor": 0,
-    }
-    return convert(values[operator], dtype)

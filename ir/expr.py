@@ -9,6 +9,7 @@ from typing import Any, TypeAlias, TypeVar, dataclass_transform
 
 from autotune.ir.dtypes import BOOL, INDEX, Number, convert
 from autotune.ir.errors import KernelFault, OutOfRangeError
+from autotune.ir.operators import OPERATORS
 
 T = TypeVar("T")
 
@@ -124,14 +125,9 @@ ZERO = Const(0)
 ONE = Const(1)
 TRUE = Const(True, BOOL)
 FALSE = Const(False, BOOL)
-COMPARISONS = ("lt", "le", "eq", "ne")
-REDUCTIONS = ("add", "mul", "min", "max", "minimum", "maximum", "bitand", "bitor", "bitxor")
-MATH_FUNCTIONS = (
-    *("sqrt", "cbrt", "exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "erf", "erfc"),
-    *("sin", "cos", "tan", "asin", "acos", "atan", "sinh", "cosh", "tanh", "asinh", "acosh"),
-    *("atanh", "floor", "ceil", "trunc", "rint", "atan2", "hypot", "copysign", "fmod", "fmin"),
-    *("fmax", "tgamma", "lgamma"),
-)
+REDUCTIONS = tuple(name for name, row in OPERATORS.items() if row.identity is not None)
+MATH_FUNCTIONS = tuple(name for name, row in OPERATORS.items() if row.is_math)
+_GIVE_BOOL = frozenset(name for name, row in OPERATORS.items() if row.gives_bool)
 
 
 def const(value: Number, dtype: str) -> Const:
@@ -141,7 +137,7 @@ def const(value: Number, dtype: str) -> Const:
 def op(name: str, *operands: Expr | int) -> Op:
     """An operation whose dtype follows from its operands; plain integers stand for indices."""
     args = tuple(Const(a) if isinstance(a, int) else a for a in operands)
-    return Op(name, args, BOOL if name in (*COMPARISONS, "and", "or", "not") else args[-1].dtype)
+    return Op(name, args, BOOL if name in _GIVE_BOOL else args[-1].dtype)
 
 
 def cast(value: Expr, dtype: str) -> Expr:

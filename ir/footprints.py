@@ -21,6 +21,7 @@ from autotune.ir.expr import (
     subexpressions,
     symbols,
 )
+from autotune.ir.isl_context import IslSet, exclusive, limited
 from autotune.ir.linear import Linear, linear
 from autotune.ir.nodes import (
     Alloc,
@@ -35,12 +36,12 @@ from autotune.ir.nodes import (
     Region,
     While,
 )
-from autotune.ir.polyhedra import Formula, IslSet, at_sizes, effort, points, without_parameters
+from autotune.ir.polyhedra import Formula, at_sizes, points, without_parameters
 from autotune.ir.simplify import simplify
 from autotune.ir.tree import Path, else_arm, loops_of, size_ranges, touched_names, written_names
 
 # A fraction of a second. Giving up costs one needless copy.
-_COVERAGE_EFFORT = 200_000
+_COVERAGE_OPERATIONS = 200_000
 
 
 def extreme(expr: Expr, loops: Sequence[Loop], largest: bool) -> Expr | None:
@@ -139,6 +140,7 @@ def _flow(body: Body, array: str, path: Path) -> tuple[list[IslSet], list[IslSet
     return exposed, written
 
 
+@exclusive()
 def reads_old_content(program: Program, body: Body, array: str, path: Path = ()) -> bool:
     sizes = dict(program.sizes)
     reached = points(path, *program.assumptions)
@@ -149,7 +151,7 @@ def reads_old_content(program: Program, body: Body, array: str, path: Path = ())
 def overwrites(program: Program, body: Body, region: Region, path: Path = ()) -> bool:
     """Whether the body surely writes the whole region, and reads nothing that it did not write."""
     try:
-        with effort(_COVERAGE_EFFORT):
+        with limited(_COVERAGE_OPERATIONS):
             return _overwrites(program, body, region, path)
     except IllegalScheduleError:
         return False
@@ -171,6 +173,7 @@ def _overwrites(program: Program, body: Body, region: Region, path: Path) -> boo
     return missing.is_empty() and all(at_sizes(cells, sizes).is_empty() for cells in exposed)
 
 
+@exclusive()
 def transfers_around(
     program: Program, body: Body, regions: Iterable[Region], path: Path
 ) -> tuple[Body, Body]:

@@ -9,6 +9,7 @@ from itertools import product
 from autotune.ir.dependences import Access, Kind, context, judge, own_accesses, whole
 from autotune.ir.errors import IllegalScheduleError
 from autotune.ir.expr import loads, symbols
+from autotune.ir.isl_context import IslSet
 from autotune.ir.kernels import (
     block_shape,
     diverges,
@@ -32,7 +33,7 @@ from autotune.ir.nodes import (
     Statement,
     While,
 )
-from autotune.ir.polyhedra import Formula, IslSet
+from autotune.ir.polyhedra import Formula
 from autotune.ir.printer import show
 from autotune.ir.tree import (
     Path,

@@ -6,6 +6,9 @@ from dataclasses import dataclass
 
 from autotune.ir.errors import UsageError, unknown
 
+# The widest load or store of a GPU thread. Every device buffer is aligned to this.
+WIDEST_BYTES = 16
+
 
 @dataclass(frozen=True)
 class CpuLimits:

@@ -13,7 +13,7 @@ AXES = ("x", "y", "z")
 
 
 class Storage(StrEnum):
-    """Where a container is at home. Host and device arrays can be mirrored on the other side."""
+    """Where a container lives. A host or device array can have a copy on the other side."""
 
     HOST = "host"
     DEVICE = "device"
@@ -33,6 +33,22 @@ class Mode(StrEnum):
     GPU_THREADS = "gpu threads"
     # Every thread of the block takes part, whatever the enclosing maps' conditions say.
     GPU_TEAM = "gpu team"
+    # The remaining modes come from lowering. This one is unrolled until no loop is left.
+    FULLY_UNROLLED = "fully unrolled"
+    # Written out as operations on vector registers of `width` lanes.
+    EXPLICIT_VECTOR = "explicit vector"
+    # Its iterations are independent, but the compiler is left to find that out.
+    AUTO_VECTOR = "auto vector"
+    # In order, and it ends as soon as the `if` that makes up its body fails.
+    EARLY_EXIT = "early exit"
+
+    @property
+    def is_vector(self) -> bool:
+        return self in (Mode.VECTOR, Mode.EXPLICIT_VECTOR, Mode.AUTO_VECTOR)
+
+    @property
+    def is_parallel_on_cpu(self) -> bool:
+        return self is Mode.THREADS or self.is_vector
 
     @property
     def on_gpu(self) -> bool:
@@ -41,10 +57,13 @@ class Mode(StrEnum):
 
 @node
 class Container:
+    """An array, or a scalar if it has no `shape`. Lowering puts the host's large locals `on_heap`."""
+
     name: str
     dtype: str
     shape: tuple[Expr, ...] = ()
     storage: Storage = Storage.HOST
+    on_heap: bool = False
 
     def at(self, *subscripts: Expr) -> Load:
         return Load(self.name, subscripts, self.dtype)
@@ -56,12 +75,26 @@ class Container:
 
 @node
 class Assign:
-    """`target = value`, or with `combine` an update that may be reordered with its like."""
+    """`target = value`. With `combine` it is an update, such as `+=`, that commutes with its like.
+
+    `original_time` says when it ran before any loop was reordered: see `autotune.ir.order`. It is
+    empty for a statement that a step has added.
+    """
 
     target: Load
     value: Expr
     combine: str | None = None
     atomic: bool = False
+    original_time: tuple[Expr, ...] = ()
+
+
+@node
+class PartialResult:
+    """Each CPU thread updates a `copy` of its own, and these are combined into `array` at the end."""
+
+    array: str
+    combine: str
+    copy: Container
 
 
 @node
@@ -70,6 +103,8 @@ class Loop:
 
     Whether it is a map, a reduction or sequential is proven, never stored: see `dependences`.
     `width` is the unroll factor, the lanes of a vector, the chunk of a thread or the block size.
+    Lowering adds the `partial_results` of a loop on CPU threads, and the `wide_accesses` of an
+    unrolled loop on a GPU, each of which is one load or store for all its iterations.
     """
 
     name: str
@@ -80,10 +115,14 @@ class Loop:
     mode: Mode = Mode.SERIAL
     width: int = 0
     axis: str = ""
+    partial_results: tuple[PartialResult, ...] = ()
+    wide_accesses: tuple[Load, ...] = ()
 
 
 @node
 class If:
+    """Runs `body` if the condition holds, and else `orelse`."""
+
     condition: Expr
     body: Body
     orelse: Body = ()
@@ -91,6 +130,8 @@ class If:
 
 @node
 class While:
+    """Runs `body` for as long as the condition holds."""
+
     condition: Expr
     body: Body
 
@@ -126,17 +167,44 @@ class Alloc:
 
 @node
 class Free:
+    """Free the device side of a host container."""
+
     array: str
 
 
 @node
 class CopyIn:
+    """Copy from the host to the device."""
+
     region: Region
 
 
 @node
 class CopyOut:
+    """Copy from the device to the host."""
+
     region: Region
+
+
+@node
+class HeapAlloc:
+    """Allocate a container that is `on_heap`. Until its `HeapFree`, a failure skips all work."""
+
+    array: str
+
+
+@node
+class HeapFree:
+    """Free a container that is `on_heap`."""
+
+    array: str
+
+
+@node
+class Prefetch:
+    """Ask the CPU for the cache line of an element that is about to be written."""
+
+    target: Load
 
 
 @node
@@ -163,8 +231,9 @@ class Launch:
     """Work on the device, touching `regions`.
 
     With a `routine` the library does the work, and `body` only says what that means. Such a node
-    may do its `own_transfers`, which no analysis can then see or remove. Blocks start in groups
-    of `block_rows` rows of the grid, and `resident_blocks` should fit on one multiprocessor.
+    may do its `own_transfers`, which no step can then see or remove. Lowering lists them as those
+    `before` and `after` the call. Blocks start in groups of `block_rows` rows of the grid, and
+    `resident_blocks` should fit on one multiprocessor.
     """
 
     name: str
@@ -175,10 +244,15 @@ class Launch:
     own_transfers: bool = False
     block_rows: int = 1
     resident_blocks: int = 1
+    before: Body = ()
+    after: Body = ()
 
 
 Transfer: TypeAlias = Alloc | Free | CopyIn | CopyOut
-Statement: TypeAlias = Assign | Loop | If | While | Barrier | AllReduce | Launch | Transfer
+Lowered: TypeAlias = HeapAlloc | HeapFree | Prefetch
+Statement: TypeAlias = (
+    Assign | Loop | If | While | Barrier | AllReduce | Launch | Transfer | Lowered
+)
 Body: TypeAlias = tuple[Statement, ...]
 
 

@@ -14,9 +14,9 @@ import islpy as isl
 from autotune.ir.dependences import Part, dependences
 from autotune.ir.errors import IllegalScheduleError
 from autotune.ir.expr import ZERO, Const, Expr, Sym
+from autotune.ir.isl_context import IslMap, IslSet, parse_union_map
 from autotune.ir.linear import is_affine
 from autotune.ir.nodes import Container, Loop, Mode, While
-from autotune.ir.polyhedra import IslMap, IslSet
 from autotune.ir.tree import touched_names, walk
 
 # For each piece and each coordinate of time: a factor for each of its indices, then a constant.
@@ -75,7 +75,7 @@ def _runs(loop: Loop, outer: tuple[Loop, ...], time: tuple[Expr, ...]) -> Iterat
 def dependences_between(pieces: Sequence[Piece], known: IslSet, commuting: bool) -> IslMap:
     """Between the old times: the dependences that are `commuting`, or the others."""
     parts = [piece.part for piece in pieces]
-    pairs = isl.UnionMap("{ }")
+    pairs = parse_union_map()
     for conflict in dependences(parts, known):
         if conflict.commutes == commuting:
             pairs = pairs.union(conflict.pairs)
@@ -84,7 +84,7 @@ def dependences_between(pieces: Sequence[Piece], known: IslSet, commuting: bool)
 
 def proposed_times(pieces: Sequence[Piece], known: IslSet) -> tuple[Times, int]:
     """Times from isl's scheduler, and how many of their first coordinates may be tiled."""
-    instances = isl.UnionMap("{ }")
+    instances = parse_union_map()
     for number, piece in enumerate(pieces):
         old = piece.placed(piece.part.time).set_tuple_name(isl.dim_type.in_, f"S{number}")
         instances = instances.union(old.intersect_params(known))
@@ -94,11 +94,6 @@ def proposed_times(pieces: Sequence[Piece], known: IslSet) -> tuple[Times, int]:
         return instances.apply_range(pairs).apply_range(instances.reverse())
 
     order = between_instances(commuting=False)
-    isl.DEFAULT_CONTEXT.set_schedule_maximize_band_depth(1)
-    isl.DEFAULT_CONTEXT.set_schedule_whole_component(1)
-    isl.DEFAULT_CONTEXT.set_schedule_treat_coalescing(1)
-    isl.DEFAULT_CONTEXT.set_schedule_max_coefficient(8)
-    isl.DEFAULT_CONTEXT.set_schedule_max_constant_term(16)
     wanted = isl.ScheduleConstraints.on_domain(instances.domain())
     try:
         # The terms of one sum should stay together, in the same tiles of the first coordinates.
@@ -128,8 +123,8 @@ def _unskewed(times: Times, depth: int, order: IslMap) -> Times:
             names = [f"i{n}" for n in range(len(factors))]
             total = " + ".join([*map("{}*{}".format, factors, names), str(constant)])
             cases.append(f"S{number}[{', '.join(names)}] -> [{total}]")
-        value = isl.UnionMap(f"{{ {'; '.join(cases)} }}")
-        backwards = isl.UnionMap("{ [a] -> [b] : b < a }")
+        value = parse_union_map(f"{{ {'; '.join(cases)} }}")
+        backwards = parse_union_map("{ [a] -> [b] : b < a }")
         return bool(order.apply_domain(value).apply_range(value).intersect(backwards).is_empty())
 
     for earlier, later in combinations(range(depth), 2):

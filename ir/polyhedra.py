@@ -2,39 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from functools import lru_cache
-from typing import Any, TypeAlias
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
 import islpy as isl
 
 from autotune.ir.dtypes import INDEX
-from autotune.ir.errors import IllegalScheduleError
 from autotune.ir.expr import Check, Const, Expr, Op, Sym, op, symbols
+from autotune.ir.isl_context import IslMap, IslSet, parse_map, parse_set
 from autotune.ir.linear import Linear, inequalities, is_affine, linear
 from autotune.ir.nodes import If, Loop, Statement, While
-
-IslSet: TypeAlias = Any
-IslMap: TypeAlias = Any
-
-
-@contextmanager
-def effort(operations: int) -> Iterator[None]:
-    """Bound isl's work, which can grow exponentially with the divisions in a subscript."""
-    context = isl.DEFAULT_CONTEXT
-    outer = context.get_max_operations()
-    context.set_max_operations(operations)
-    context.reset_operations()
-    try:
-        yield
-    except isl.Error as error:
-        if "maximal number of operations" not in str(error):
-            raise
-        raise IllegalScheduleError("the subscripts are too intricate to analyse") from None
-    finally:
-        context.set_max_operations(outer)
-        context.reset_operations()
 
 
 def isl_name(name: str) -> str:
@@ -90,10 +67,10 @@ class Formula:
                 self.require(assumption)
 
     def set(self, coordinates: Sequence[Expr] = ()) -> IslSet:
-        return _parse_set(self._text([coordinates]))
+        return parse_set(self._text([coordinates]))
 
     def map(self, source: Sequence[Expr], target: Sequence[Expr]) -> IslMap:
-        return _parse_map(self._text([source, target]))
+        return parse_map(self._text([source, target]))
 
     def _text(self, tuples: Sequence[Sequence[Expr]]) -> str:
         spaces, links = [], []
@@ -171,16 +148,6 @@ class Formula:
         return "0 = 0"
 
 
-@lru_cache(maxsize=16384)
-def _parse_set(text: str) -> IslSet:
-    return isl.Set(text)
-
-
-@lru_cache(maxsize=16384)
-def _parse_map(text: str) -> IslMap:
-    return isl.Map(text)
-
-
 def points(
     path: Iterable[Statement], *conditions: Expr, assumptions: Iterable[Expr] = ()
 ) -> IslSet:
@@ -197,7 +164,7 @@ def at_sizes(isl_object: Any, sizes: Mapping[str, int]) -> Any:
     """A set or map with the sizes in place of its parameters."""
     for name, size in sizes.items():
         if (position := isl_object.find_dim_by_name(isl.dim_type.param, isl_name(name))) >= 0:
-            isl_object = isl_object.fix_val(isl.dim_type.param, position, isl.Val(str(size)))
+            isl_object = isl_object.fix_val(isl.dim_type.param, position, size)
             isl_object = isl_object.project_out(isl.dim_type.param, position, 1)
     return isl_object
 

@@ -1,14 +1,10 @@
-"""The IR as readable pseudo-code, and the fingerprint that identifies a kernel."""
+"""The IR as readable pseudo-code. Nothing that is stored depends on this text."""
 
 from __future__ import annotations
 
-import hashlib
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
-from functools import lru_cache
+from collections.abc import Iterable, Iterator
 
-from autotune.ir.dtypes import itemsize
-from autotune.ir.expr import Check, Const, Expr, Load, Op, Sym, loads, symbols
+from autotune.ir.expr import Check, Const, Expr, Load, Op, Sym
 from autotune.ir.nodes import (
     Alloc,
     AllReduce,
@@ -18,140 +14,102 @@ from autotune.ir.nodes import (
     CopyIn,
     CopyOut,
     Free,
+    HeapAlloc,
+    HeapFree,
     If,
     Launch,
     Loop,
     Mode,
+    Prefetch,
     Program,
     Statement,
     Storage,
     While,
 )
-from autotune.ir.tree import element_names, own_expressions, walk_paths
+from autotune.ir.operators import OPERATORS
 
-_INFIX = {
-    "or": ("or", 1),
-    "and": ("and", 2),
-    "lt": ("<", 3),
-    "le": ("<=", 3),
-    "eq": ("==", 3),
-    "ne": ("!=", 3),
-    "add": ("+", 4),
-    "sub": ("-", 4),
-    "mul": ("*", 5),
-    "div": ("/", 5),
-    "floordiv": ("//", 5),
-    "mod": ("%", 5),
-}
-
-
-@dataclass(frozen=True)
-class _Printer:
-    renamed: Mapping[str, str] = field(default_factory=dict)
-    typed_constants: bool = False
-
-    def name(self, name: str) -> str:
-        return self.renamed.get(name, name)
-
-    def listed(self, exprs: Iterable[Expr]) -> str:
-        return ", ".join(self.expr(e) for e in exprs)
-
-    def expr(self, expr: Expr, outer: int = 0) -> str:
-        match expr:
-            case Const():
-                return f"{expr.dtype}({expr.text})" if self.typed_constants else expr.text
-            case Sym(name):
-                return self.name(name)
-            case Load(array, subscripts):
-                return self.name(array) + (f"[{self.listed(subscripts)}]" if subscripts else "")
-            case Op(name, (left, right)) if name in _INFIX:
-                symbol, level = _INFIX[name]
-                text = f"{self.expr(left, level)} {symbol} {self.expr(right, level + 1)}"
-                return f"({text})" if level < outer else text
-            case Check(name, args):
-                return f"checked_{name}({self.listed(args)})"
-        return f"{expr.dtype if expr.op == 'cast' else expr.op}({self.listed(expr.args)})"
-
-    def container(self, container: Container) -> str:
-        shape = f"[{self.listed(container.shape)}]" if container.shape else ""
-        home = "" if container.storage is Storage.HOST else f" in {container.storage}"
-        return f"{self.name(container.name)}: {container.dtype}{shape}{home}"
-
-    def block(self, body: Iterable[Statement], private: Iterable[Container] = ()) -> Iterator[str]:
-        yield from (f"  {self.container(c)}" for c in private)
-        yield from (f"  {line}" for statement in body for line in self.statement(statement))
-
-    def statement(self, statement: Statement) -> Iterator[str]:
-        match statement:
-            case Assign(target, value, combine, atomic):
-                sign = _INFIX.get(combine or "", (combine or "",))[0]
-                yield f"{'atomic ' * atomic}{self.expr(target)} {sign}= {self.expr(value)}"
-            case Loop(name, start, stop, body, private, mode, width, axis):
-                how = " ".join(str(part) for part in (mode, axis, width) if part)
-                note = "" if mode is Mode.SERIAL else f"  [{how}]"
-                yield f"for {self.name(name)} in range({self.listed((start, stop))}):{note}"
-                yield from self.block(body, private)
-            case If(condition, body, orelse):
-                yield f"if {self.expr(condition)}:"
-                yield from self.block(body)
-                if orelse:
-                    yield "else:"
-                    yield from self.block(orelse)
-            case While(condition, body):
-                yield f"while {self.expr(condition)}:"
-                yield from self.block(body)
-            case Launch(name, body, _, private, routine):
-                what = routine.function if routine else "kernel"
-                yield f"{what} {name}{' with its own transfers' * statement.own_transfers}:"
-                yield from self.block(body, private)
-            case Barrier():
-                yield "barrier"
-            case AllReduce(target, combine):
-                yield f"all_reduce {combine} {self.expr(target)}"
-            case Alloc(array) | Free(array):
-                yield f"{'alloc' if isinstance(statement, Alloc) else 'free'} {array}"
-            case CopyIn(region) | CopyOut(region):
-                way = "in" if isinstance(statement, CopyIn) else "out"
-                rows = f"{self.expr(region.start)}:{self.expr(region.stop)}"
-                yield f"copy_{way} {region.array}[{rows}]"
-
-    def program(self, program: Program, title: str) -> str:
-        lines = [f"def {title}({', '.join(map(self.container, program.arguments))}):"]
-        lines += self.block(program.body, program.locals)
-        if program.results:
-            lines.append(f"  return {', '.join(map(self.name, program.results))}")
-        return "\n".join(lines)
+_INFIX = {name: row.infix for name, row in OPERATORS.items() if row.infix}
+_MEMORY_WORDS = {Alloc: "alloc", Free: "free", HeapAlloc: "heap_alloc", HeapFree: "heap_free"}
 
 
 def show(item: Program | Expr) -> str:
-    if isinstance(item, Program):
-        return _Printer().program(item, item.name)
-    return _Printer().expr(item)
+    if not isinstance(item, Program):
+        return _expr(item)
+    lines = [f"def {item.name}({', '.join(map(_container, item.arguments))}):"]
+    lines += _block(item.body, item.locals)
+    if item.results:
+        lines.append(f"  return {', '.join(item.results)}")
+    return "\n".join(lines)
 
 
-@lru_cache(maxsize=256)
-def fingerprint(program: Program) -> str:
-    """A digest of what the program computes. Names, comments and sizes play no part."""
-    names = dict.fromkeys([*program.symbols, *element_names(program)])
-    printer = _Printer({name: f"v{n}" for n, name in enumerate(names)}, typed_constants=True)
-    text = printer.program(program, "strict" if program.strict_fp else "kernel")
-    return hashlib.sha256(text.encode()).hexdigest()[:32]
+def _listed(exprs: Iterable[Expr]) -> str:
+    return ", ".join(map(_expr, exprs))
 
 
-@lru_cache(maxsize=256)
-def structure(program: Program) -> str:
-    """A digest of the loops and subscripts alone: the arithmetic and the loops' bounds play no part."""
-    numbers = {name: n for n, name in enumerate(element_names(program))}
-    shapes = [(len(c.shape), itemsize(c.dtype)) for c in program.containers.values()]
-    outline: list[object] = [program.strict_fp, shapes]
-    for statement, path in walk_paths(program.body):
-        touched = (x for expr in own_expressions(statement) for x in loads(expr))
-        places = {
-            (
-                numbers[x.array],
-                *(tuple(sorted(numbers[n] for n in symbols(e) if n in numbers)) for e in x.args),
-            )
-            for x in touched
-        }
-        outline.append((type(statement).__name__, len(path), sorted(places)))
-    return hashlib.sha256(repr(outline).encode()).hexdigest()[:32]
+def _expr(expr: Expr, outer: int = 0) -> str:
+    match expr:
+        case Const():
+            return expr.text
+        case Sym(name):
+            return name
+        case Load(array, subscripts):
+            return array + (f"[{_listed(subscripts)}]" if subscripts else "")
+        case Op(name, (left, right)) if name in _INFIX:
+            sign, level = _INFIX[name]
+            text = f"{_expr(left, level)} {sign} {_expr(right, level + 1)}"
+            return f"({text})" if level < outer else text
+        case Check(name, args):
+            return f"checked_{name}({_listed(args)})"
+    return f"{expr.dtype if expr.op == 'cast' else expr.op}({_listed(expr.args)})"
+
+
+def _container(container: Container) -> str:
+    shape = f"[{_listed(container.shape)}]" if container.shape else ""
+    place = "" if container.storage is Storage.HOST else f" in {container.storage}"
+    return f"{container.name}: {container.dtype}{shape}{place}{' on the heap' * container.on_heap}"
+
+
+def _block(body: Iterable[Statement], private: Iterable[Container] = ()) -> Iterator[str]:
+    yield from (f"  {_container(c)}" for c in private)
+    yield from (f"  {line}" for statement in body for line in _statement(statement))
+
+
+def _statement(statement: Statement) -> Iterator[str]:
+    match statement:
+        case Assign(target, value, combine, atomic):
+            sign = _INFIX.get(combine or "", (combine or "",))[0]
+            yield f"{'atomic ' * atomic}{_expr(target)} {sign}= {_expr(value)}"
+        case Loop(name, start, stop, body, private, mode, width, axis):
+            notes = [" ".join(str(part) for part in (mode, axis, width) if part)]
+            notes += [f"partial {partial.array}" for partial in statement.partial_results]
+            notes += [f"wide {_expr(load)}" for load in statement.wide_accesses]
+            note = "" if mode is Mode.SERIAL else f"  [{', '.join(notes)}]"
+            yield f"for {name} in range({_listed((start, stop))}):{note}"
+            yield from _block(body, private)
+        case If(condition, body, orelse):
+            yield f"if {_expr(condition)}:"
+            yield from _block(body)
+            if orelse:
+                yield "else:"
+                yield from _block(orelse)
+        case While(condition, body):
+            yield f"while {_expr(condition)}:"
+            yield from _block(body)
+        case Launch(name, body, _, private, routine):
+            notes = ["with its own transfers"] * statement.own_transfers
+            notes += [f"[block rows {statement.block_rows}]"] * (statement.block_rows > 1)
+            blocks = statement.resident_blocks
+            notes += [f"[resident blocks {blocks}]"] * (blocks > 1)
+            yield " ".join([routine.function if routine else "kernel", name, *notes]) + ":"
+            yield from _block((*statement.before, *body, *statement.after), private)
+        case Barrier():
+            yield "barrier"
+        case AllReduce(target, combine):
+            yield f"all_reduce {combine} {_expr(target)}"
+        case Prefetch(target):
+            yield f"prefetch {_expr(target)}"
+        case Alloc(array) | Free(array) | HeapAlloc(array) | HeapFree(array):
+            yield f"{_MEMORY_WORDS[type(statement)]} {array}"
+        case CopyIn(region) | CopyOut(region):
+            way = "in" if isinstance(statement, CopyIn) else "out"
+            yield f"copy_{way} {region.array}[{_expr(region.start)}:{_expr(region.stop)}]"

@@ -9,8 +9,9 @@ from typing import Any
 import islpy as isl
 
 from autotune.ir.expr import Const, Expr, Sym, fold, op
+from autotune.ir.isl_context import IslMap, IslSet, parse_union_map
 from autotune.ir.nodes import Body, Container, If, Loop
-from autotune.ir.polyhedra import IslMap, IslSet, ir_name
+from autotune.ir.polyhedra import ir_name
 from autotune.ir.simplify import simplify
 
 # Gives the statements of a numbered piece at some indices, and the scalars that they need.
@@ -36,12 +37,12 @@ def scanned(
 
     The loops over time coordinate d are called `labels[d]`, with a number if there are several.
     """
-    schedule = isl.UnionMap("{ }")
+    schedule = parse_union_map()
     for number, time in enumerate(times):
         schedule = schedule.union(time.set_tuple_name(isl.dim_type.in_, f"S{number}"))
     coordinates = ", ".join(f"c{d}" for d in range(len(labels)))
     # Each piece once: the proofs that follow grow with the square of the copies.
-    options = isl.UnionMap(f"{{ [{coordinates}] -> atomic[x] }}")
+    options = parse_union_map(f"{{ [{coordinates}] -> atomic[x] }}")
     build = isl.AstBuild.from_context(known).set_options(options)
     reader = _Reader(labels, instance)
     return reader.body(build.node_from_schedule_map(schedule)), tuple(reader.locals)

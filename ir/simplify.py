@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 import math
-import operator
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from functools import lru_cache
-from typing import Any
 
 from autotune.ir.dtypes import BOOL, FLOATS, INDEX, Number, integer_range
 from autotune.ir.expr import (
@@ -36,33 +34,7 @@ from autotune.ir.linear import (
     never_wraps,
     unwrapped_interval,
 )
-
-_COMPARE: dict[str, Callable[..., Any]] = {
-    "lt": operator.lt,
-    "le": operator.le,
-    "eq": operator.eq,
-    "ne": operator.ne,
-}
-_ON_INTEGERS: dict[str, Callable[..., Any]] = {
-    **_COMPARE,
-    "add": operator.add,
-    "sub": operator.sub,
-    "mul": operator.mul,
-    "neg": operator.neg,
-    "abs": abs,
-    "floordiv": lambda a, b: a // b if b else 0,
-    "mod": lambda a, b: a % b if b else 0,
-    "pow": lambda a, b: pow(a, max(b, 0), 2**64),
-    "shl": lambda a, b: a << b if 0 <= b < 64 else 0,
-    "shr": lambda a, b: a >> (b if 0 <= b < 64 else 64),
-    "min": min,
-    "max": max,
-    "bitand": operator.and_,
-    "bitor": operator.or_,
-    "bitxor": operator.xor,
-    "not": operator.not_,
-    "cast": lambda a: a,
-}
+from autotune.ir.operators import OPERATORS
 
 
 def simplify(expr: Expr, ranges: Ranges | None = None) -> Expr:
@@ -131,15 +103,12 @@ def _simplify_op(expr: Op, ranges: Ranges) -> Expr:
 
 
 def _fold(expr: Op, values: list[Number]) -> Number | None:
-    if expr.args[0].dtype not in FLOATS:
-        function = _ON_INTEGERS.get(expr.op)
-        return function(*values) if function else None
-    if expr.op == "cast":
+    row, on_floats = OPERATORS.get(expr.op), expr.args[0].dtype in FLOATS
+    if on_floats and expr.op == "cast":
         exact = expr.dtype in (*FLOATS, BOOL) or _fits(values[0], expr.dtype)
         return values[0] if exact else None
-    if expr.op == "neg":
-        return -values[0]
-    return _COMPARE[expr.op](*values) if expr.op in _COMPARE else None
+    is_known = row and row.arity == len(values) and (row.is_exact or not on_floats)
+    return row.fold(*values) if is_known and row and row.fold else None
 
 
 def _holds(wide: str, dtype: str) -> bool:

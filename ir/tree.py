@@ -35,6 +35,7 @@ from autotune.ir.nodes import (
     If,
     Launch,
     Loop,
+    Prefetch,
     Program,
     Region,
     Routine,
@@ -109,22 +110,22 @@ def statement_count(statement: Statement) -> int:
 
 
 @lru_cache(maxsize=16)
-def _homes(program: Program) -> dict[str, int]:
-    """For each loop, which statement of the program holds it. A step changes few of those."""
-    homes: dict[str, int] = {}
+def _top_level_positions(program: Program) -> dict[str, int]:
+    """For each loop, the position of the top-level statement that holds it."""
+    positions: dict[str, int] = {}
     for position, statement in enumerate(program.body):
         for name in _names_within(statement):
-            homes.setdefault(name, position)
-    return homes
+            positions.setdefault(name, position)
+    return positions
 
 
 def locate(program: Program, name: str) -> tuple[Loop, Path]:
-    homes = _homes(program)
-    if name not in homes:
-        raise IllegalScheduleError(unknown("loop", name, list(homes)))
+    positions = _top_level_positions(program)
+    if name not in positions:
+        raise IllegalScheduleError(unknown("loop", name, list(positions)))
     return next(
         (statement, path)
-        for statement, path in walk_paths([program.body[homes[name]]])
+        for statement, path in walk_paths([program.body[positions[name]]])
         if isinstance(statement, Loop) and statement.name == name
     )
 
@@ -218,6 +219,23 @@ def map_statements(body: Body, change: Callable[[Statement], Iterable[Statement]
     return tuple(new for statement in rebuilt for new in change(statement))
 
 
+def map_with_paths(program: Program, change: Callable[[Statement, Path], Statement]) -> Program:
+    """Replace each statement, innermost first. `change` also gets what enclosed it beforehand."""
+
+    def block(body: Body, path: Path) -> Body:
+        return tuple(change(rebuilt(statement, path), path) for statement in body)
+
+    def rebuilt(old: Statement, path: Path) -> Statement:
+        if isinstance(old, If):
+            orelse = block(old.orelse, (*path, else_arm(old)))
+            return If(old.condition, block(old.body, (*path, old)), orelse)
+        if isinstance(old, Loop | While | Launch):
+            return replace(old, body=block(old.body, (*path, old)))
+        return old
+
+    return replace(program, body=block(program.body, ()))
+
+
 def splice(body: Body, old: Statement, new: Iterable[Statement]) -> Body:
     """Put `new` where the very object `old` stands."""
     replacement = tuple(new)
@@ -287,12 +305,16 @@ def map_own_expressions(statement: Statement, change: Callable[[Expr], Expr]) ->
         return View(old.array, change(old.offset), shape, strides)
 
     match statement:
-        case Assign(target) | AllReduce(target):
+        case Assign(target) | AllReduce(target) | Prefetch(target):
             new_target = change(target)
             assert isinstance(new_target, Load)
-            if isinstance(statement, AllReduce):
+            if not isinstance(statement, Assign):
                 return replace(statement, target=new_target)
-            return replace(statement, target=new_target, value=change(statement.value))
+            # Substituting a loop's index also rewrites the time, so a step need not know of it.
+            time = tuple(e if type(e) is Const else change(e) for e in statement.original_time)
+            return Assign(
+                new_target, change(statement.value), statement.combine, statement.atomic, time
+            )
         case Loop(_, start, stop):
             private = map_shapes(statement.locals, change)
             return replace(statement, start=change(start), stop=change(stop), locals=private)

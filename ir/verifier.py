@@ -1,13 +1,17 @@
-"""Recheck a finished program on its own, trusting none of the steps that made it."""
+"""Check a finished program without relying on the proofs of the steps that made it."""
 
 from __future__ import annotations
 
 import math
+from contextlib import AbstractContextManager
+from functools import lru_cache
 
 from autotune.ir.dependences import Kind, classify
 from autotune.ir.errors import IllegalScheduleError
 from autotune.ir.expr import FALSE, Expr, op, symbols
+from autotune.ir.isl_context import IslSet, proof_limits
 from autotune.ir.kernel_verifier import verify_kernel
+from autotune.ir.kernels import mapped
 from autotune.ir.limits import GpuLimits
 from autotune.ir.linear import is_affine
 from autotune.ir.nodes import (
@@ -16,6 +20,8 @@ from autotune.ir.nodes import (
     CopyIn,
     CopyOut,
     Free,
+    HeapAlloc,
+    HeapFree,
     If,
     Launch,
     Loop,
@@ -24,6 +30,7 @@ from autotune.ir.nodes import (
     Statement,
     While,
 )
+from autotune.ir.order import verify_order
 from autotune.ir.polyhedra import points
 from autotune.ir.printer import show
 from autotune.ir.simplify import simplify
@@ -35,27 +42,45 @@ from autotune.ir.tree import (
     own_expressions,
     ranges_at,
     size_ranges,
+    statement_count,
     touched_names,
     walk_paths,
     written_names,
 )
+from autotune.ir.typing_rules import verify_types
 
 MOST_COPIES = 8192
 
 
-def verify(program: Program, gpu: GpuLimits | None = None) -> None:
-    """Raise unless names are in scope, subscripts in bounds and parallel loops free of races."""
+def verify(program: Program, gpu: GpuLimits | None = None, is_lowered: bool = False) -> None:
+    """Raise `IllegalScheduleError` unless types, scopes, bounds, races and the order are right."""
+    with limits_for(program):
+        _verify_statements(program, gpu, is_lowered)
+        verify_order(program)
+    for leaked in sorted(_buffers_after(program.body, program.resident) - program.resident):
+        raise IllegalScheduleError(f"the device buffer of `{leaked}` is never freed")
+    _verify_heap(program)
+
+
+def limits_for(program: Program) -> AbstractContextManager[None]:
+    return proof_limits(sum(map(statement_count, program.body)))
+
+
+def _verify_statements(program: Program, gpu: GpuLimits | None, is_lowered: bool) -> None:
     for statement, path in walk_paths(program.body):
+        verify_types(statement)
         _verify_expressions(program, statement, path)
-        copies = math.prod(loop.width for loop in loops_of(path) if loop.mode is Mode.UNROLLED)
+        copies = math.prod(s.width for s in mapped(path, Mode.UNROLLED, Mode.FULLY_UNROLLED))
         if copies > MOST_COPIES:
             raise IllegalScheduleError(
                 f"unrolling makes {copies} copies of a statement, over the limit of {MOST_COPIES}"
             )
-        if isinstance(statement, Loop) and statement.mode in (Mode.THREADS, Mode.VECTOR):
-            verdict = classify(program, statement, path)
-            if verdict.kind is Kind.FOR or (verdict.accumulators and statement.mode is Mode.VECTOR):
-                reason = verdict.reason or "its lanes share an accumulator"
+        if isinstance(statement, Loop) and statement.mode.is_parallel_on_cpu:
+            verdict, is_vector = classify(program, statement, path), statement.mode.is_vector
+            shared = verdict.accumulators - {partial.array for partial in statement.partial_results}
+            if verdict.kind is Kind.FOR or (shared and (is_vector or is_lowered)):
+                sharers = "lanes" if is_vector else "threads"
+                reason = verdict.reason or f"its {sharers} share an accumulator"
                 raise IllegalScheduleError(f"loop `{statement.name}` would race: {reason}")
         elif isinstance(statement, Launch):
             if gpu is None:
@@ -64,8 +89,17 @@ def verify(program: Program, gpu: GpuLimits | None = None) -> None:
                 )
             _verify_buffers(program, statement)
             verify_kernel(program, statement, path, gpu)
-    for leaked in sorted(_buffers_after(program.body, program.resident) - program.resident):
-        raise IllegalScheduleError(f"the device buffer of `{leaked}` is never freed")
+
+
+def _verify_heap(program: Program) -> None:
+    missing = {c.name for c in program.locals if c.on_heap}
+    for statement in program.body:
+        if isinstance(statement, HeapAlloc):
+            missing.discard(statement.array)
+        elif isinstance(statement, HeapFree):
+            missing.add(statement.array)
+        for name in sorted(missing & touched_names((statement,))):
+            raise IllegalScheduleError(f"`{name}` is used while it has no memory")
 
 
 def _verify_buffers(program: Program, launch: Launch) -> None:
@@ -86,7 +120,12 @@ def _verify_expressions(program: Program, statement: Statement, path: Path) -> N
         for load, inner in guarded_loads(expr, path):
             if load.array not in declared:
                 raise IllegalScheduleError(f"`{load.array}` is used outside its scope")
-            for subscript, size in zip(load.args, declared[load.array].shape, strict=True):
+            container = declared[load.array]
+            if (load.dtype, len(load.args)) != (container.dtype, len(container.shape)):
+                raise IllegalScheduleError(
+                    f"`{show(load)}` does not have its array's rank and dtype"
+                )
+            for subscript, size in zip(load.args, container.shape, strict=True):
                 if is_affine(subscript) and not _inside(program, subscript, size, inner):
                     raise IllegalScheduleError(f"`{show(load)}` may be out of bounds")
 
@@ -94,7 +133,14 @@ def _verify_expressions(program: Program, statement: Statement, path: Path) -> N
 def _inside(program: Program, subscript: Expr, size: Expr, path: Path) -> bool:
     outside: Expr = op("or", op("lt", subscript, 0), op("le", size, subscript))
     outside = simplify(outside, ranges_at(path, size_ranges(program)))
-    return outside == FALSE or points(path, outside, *program.assumptions).is_empty()
+    if outside == FALSE:
+        return True
+    return bool(_reached(path, program.assumptions).intersect(points((), outside)).is_empty())
+
+
+@lru_cache(maxsize=64)
+def _reached(path: Path, assumptions: tuple[Expr, ...]) -> IslSet:
+    return points(path, *assumptions)
 
 
 def _buffers_after(body: Body, live: frozenset[str]) -> frozenset[str]:

@@ -50,13 +50,13 @@ class Bench:
             self._probe_inputs,
             *(partial(self._probe_rounding, mode) for mode in DIRECTED_ROUNDING),
         ]
-        self.laps: dict[str, float] = {}
+        self.nest_seconds: dict[str, float] = {}
 
     def _run(self, executable: Executable, deadline: float) -> float:
         """One run from the caller's data. Restoring it is not part of the time."""
         (arrays,) = self.copies.restored(executable.artifact.written)
         self.announce(deadline)
-        with executable.timing_nests() as self.laps:
+        with executable.timing_nests() as self.nest_seconds:
             seconds = executable.run(arrays, self.workload.sizes, self.place)
         if self.place:
             began = time.perf_counter()
@@ -137,10 +137,10 @@ class Bench:
             return Measurement(
                 Status.WRONG, reason=f"it raises where the baseline does not: {fault}"
             )
-        laps = self.laps  # the comparison may run the baseline
+        nest_seconds = self.nest_seconds  # the comparison may run the baseline
         if problem := self._mismatch():
             return Measurement(Status.WRONG, reason=problem)
-        return Measurement(Status.OK, (seconds,), laps=laps)
+        return Measurement(Status.OK, (seconds,), nest_seconds=nest_seconds)
 
     def check(self, binary: Binary, deadline: float) -> Measurement:
         return self._checked_run(Executable(binary), deadline)
@@ -156,10 +156,10 @@ class Bench:
         cold_but_clear = is_long and not binary.artifact.plan
         sample = self._sampler(executable, deadline)
         samples = [first.seconds if cold_but_clear else sample()]
-        laps = [first.laps if cold_but_clear else self.laps]
+        nest_seconds = [first.nest_seconds if cold_but_clear else self.nest_seconds]
         if samples[0] > _HOPELESS * best + 1e-4:
             reason = f"cut short at {samples[0] / best:.1f} times the best time so far"
-            return Measurement(Status.PRUNED, tuple(samples), reason, laps[0])
+            return Measurement(Status.PRUNED, tuple(samples), reason, nest_seconds[0])
         began = time.perf_counter()
         while len(samples) < _MOST_SAMPLES:
             spent = time.perf_counter() - began + samples[0]
@@ -168,9 +168,11 @@ class Bench:
             ):
                 break
             samples.append(sample())
-            laps.append(self.laps)
-        typical = {name: statistics.median(run[name] for run in laps) for name in laps[0]}
-        return Measurement(Status.OK, tuple(samples), laps=typical)
+            nest_seconds.append(self.nest_seconds)
+        typical = {
+            name: statistics.median(run[name] for run in nest_seconds) for name in nest_seconds[0]
+        }
+        return Measurement(Status.OK, tuple(samples), nest_seconds=typical)
 
     def retime(
         self, binaries: Sequence[Binary], budget: float, deadline: float

@@ -27,7 +27,7 @@ class Measurement:
     samples: tuple[float, ...] = ()
     reason: str = ""
     # The seconds of the outermost nests, each under the name of a loop in it.
-    laps: Mapping[str, float] = field(default_factory=dict)
+    nest_seconds: Mapping[str, float] = field(default_factory=dict)
 
     @property
     def seconds(self) -> float | None:

@@ -19,13 +19,13 @@ _TUNED = sql.select(*(column for column in studies.c if column.name != "details"
 
 
 def _ranked(database: Database, key: StudyKey, **filters: str) -> list[sql.RowMapping]:
-    def distance(row: sql.RowMapping) -> tuple[bool, float]:
+    def distance(row: sql.RowMapping) -> tuple[bool, float, int]:
         sizes = json.loads(row["sizes"])
         gaps = [abs(math.asinh(a) - math.asinh(b)) for a, b in zip(sizes, key.sizes, strict=False)]
-        return row["fingerprint"] != key.fingerprint, sum(gaps)
+        return row["fingerprint"] not in key.fingerprints, sum(gaps), row["id"]
 
     related = sql.or_(
-        studies.c.fingerprint == key.fingerprint, studies.c.structure == key.structure
+        studies.c.fingerprint.in_(key.fingerprints), studies.c.structure == key.structure
     )
     return sorted(database.read(_TUNED.where(related).filter_by(**filters)), key=distance)
 
@@ -36,7 +36,7 @@ def records(database: Database, key: StudyKey, size_names: Sequence[str]) -> Ite
         for row in _ranked(
             database, key, target=key.target, device=key.device, objective=key.objective
         ):
-            sizes, is_own = tuple(json.loads(row["sizes"])), row["fingerprint"] == key.fingerprint
+            sizes, is_own = tuple(json.loads(row["sizes"])), row["fingerprint"] in key.fingerprints
             yield Record(
                 Schedule.from_json(row["best_schedule"]),
                 float(row["best_seconds"]),

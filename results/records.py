@@ -26,10 +26,12 @@ class StudyKey:
     sizes: tuple[int, ...]
     # Kernels with the same loops and subscripts share this, and can borrow each other's schedules.
     structure: str = ""
+    # Earlier releases stored the kernel under this, which depends on its variables' names.
+    former_fingerprint: str = ""
 
     @property
-    def identity(self) -> dict[str, str]:
-        return {n: getattr(self, n) for n in ("fingerprint", "target", "device", "objective")}
+    def fingerprints(self) -> tuple[str, ...]:
+        return self.fingerprint, self.former_fingerprint or self.fingerprint
 
 
 @dataclass(frozen=True)

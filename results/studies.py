@@ -32,11 +32,17 @@ def study_id(
     connection: sql.Connection, key: StudyKey, kernel: str, size_names: Sequence[str]
 ) -> int:
     """Of a study that is made if need be. The caller holds the lock on the whole database."""
-    columns = {**key.identity, "sizes": json.dumps(key.sizes)}
-    found = connection.scalar(sql.select(studies.c.id).filter_by(**columns))
+    columns = {name: getattr(key, name) for name in ("target", "device", "objective")}
+    columns["sizes"] = json.dumps(key.sizes)
+    same = sql.select(studies.c.id).where(studies.c.fingerprint.in_(key.fingerprints))
+    found = connection.scalar(same.filter_by(**columns).order_by(studies.c.id))
     if found is None:
         new = studies.insert().values(
-            **columns, structure=key.structure, kernel=kernel, size_names=list(size_names)
+            **columns,
+            fingerprint=key.fingerprint,
+            structure=key.structure,
+            kernel=kernel,
+            size_names=list(size_names),
         )
         found = connection.scalar(new.returning(studies.c.id))
     assert found is not None

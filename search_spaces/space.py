@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from autotune.ir.limits import CpuLimits, GpuLimits
 from autotune.ir.nodes import Program
+from autotune.ir.order import stamped
 from autotune.search_spaces.choosers import Chooser, FixedChooser, RandomChooser
 from autotune.search_spaces.cpu.nests import cpu_program
 from autotune.search_spaces.draft import Draft, Restrictions
@@ -28,7 +29,7 @@ class Space:
 
     def draw(self, chooser: Chooser) -> Draft:
         """Every step has been proven, but the verifier has yet to see the whole."""
-        draft = Draft(self.program, chooser, self.only)
+        draft = Draft(stamped(self.program), chooser, self.only)
         draft.add(Normalization())
         for rule in self.rules:
             draft.attempt_rule(rule)

@@ -7,12 +7,13 @@ from dataclasses import dataclass
 
 from autotune.ir.expr import Check, Expr
 from autotune.ir.kernels import launch_of
-from autotune.ir.nodes import Assign, Body, Container, Launch, Program, Transfer
-from autotune.ir.tree import checks_in, size_ranges, walk, walk_paths, written_names
+from autotune.ir.nodes import Assign, Container, Program
+from autotune.ir.tree import walk_paths, written_names
 from autotune.targets.codegen.device import DeviceWriter
 from autotune.targets.codegen.device_calls import DeviceCallWriter
 from autotune.targets.codegen.host import HostWriter, passed_containers
-from autotune.targets.codegen.lowering import lowered
+from autotune.targets.lowering import lower
+from autotune.targets.lowering.memory import uses_device
 from autotune.targets.machine import Target
 from autotune.targets.plan import DevicePlan
 
@@ -22,7 +23,7 @@ class Artifact:
     """A failing check reports its position in `checks`, counted from 1.
 
     The host code takes the addresses of the `containers`. It has a `plan` if it uses a device.
-    `laps` names a loop in each of the outermost nests, if these can be timed one by one.
+    `timed_nests` names a loop in each outermost nest, if these can be timed one by one.
     """
 
     target: Target
@@ -37,7 +38,7 @@ class Artifact:
     checks: tuple[Check, ...]
     strict_fp: bool
     computes_on_host: bool
-    laps: tuple[str, ...]
+    timed_nests: tuple[str, ...]
 
     @property
     def source(self) -> str:
@@ -50,20 +51,15 @@ class Artifact:
         return hashlib.sha256(text.encode()).hexdigest()[:32]
 
 
-def host_writer(program: Program, target: Target) -> tuple[HostWriter, Body]:
-    """A writer, and the body that it is to write."""
-    body = lowered(program.body, size_ranges(program))
-    faults = {check: number for number, check in enumerate(checks_in(body), start=1)}
-    return HostWriter(program, faults, target.cpu), body
-
-
 def generate(program: Program, target: Target) -> Artifact:
-    host, body = host_writer(program, target)
-    if target.gpu and any(isinstance(s, Launch | Transfer) for s in walk(body)):
+    """Lower a scheduled program, verify it and print it."""
+    program = lower(program, target)
+    host, body = HostWriter(program), program.body
+    if target.gpu and uses_device(program):
         host.device_calls = DeviceCallWriter(
             host, DeviceWriter(program, host.faults, target.name, target.gpu)
         )
-    host_source = host.source(body)
+    host_source = host.source()
     return Artifact(
         target,
         host_source,
@@ -81,5 +77,5 @@ def generate(program: Program, target: Target) -> Artifact:
             for s, path in walk_paths(body)
         )
         or not host.device_calls,
-        tuple(host.laps.values()),
+        tuple(host.timed_nests.values()),
     )

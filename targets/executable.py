@@ -16,7 +16,7 @@ from autotune.ir.nodes import Container, Storage
 from autotune.ir.simplify import evaluate
 from autotune.targets.artifact import Artifact
 from autotune.targets.cache import CachedFile
-from autotune.targets.codegen.host import ENTRY_POINT, LAPS, OUT_OF_MEMORY
+from autotune.targets.codegen.host import ENTRY_POINT, OUT_OF_MEMORY, TIMESTAMPS
 from autotune.targets.gpu.arrays import Place
 from autotune.targets.gpu.device import DEVICE_FAILED, Device, compile_module, device_error, runtime
 from autotune.targets.gpu.programs import LoadedProgram
@@ -139,10 +139,10 @@ class Executable:
 
     @contextmanager
     def timing_nests(self) -> Iterator[dict[str, float]]:
-        """After a run within it, the dictionary has the seconds of the artifact's `laps`."""
-        names, seconds = self.artifact.laps, dict[str, float]()
+        """After a run within it, the dictionary has the seconds of the artifact's `timed_nests`."""
+        names, seconds = self.artifact.timed_nests, dict[str, float]()
         clock = np.zeros(len(names) + 1)
-        pointer = ctypes.c_void_p.in_dll(self._library, LAPS) if names else ctypes.c_void_p()
+        pointer = ctypes.c_void_p.in_dll(self._library, TIMESTAMPS) if names else ctypes.c_void_p()
         pointer.value = clock.ctypes.data
         try:
             yield seconds

@@ -4,10 +4,10 @@ from collections.abc import Collection
 from dataclasses import dataclass, replace
 
 from autotune.ir.dependences import Part, context, meetings
-from autotune.ir.dtypes import identity
 from autotune.ir.errors import IllegalScheduleError
 from autotune.ir.expr import Load, can_fail, const, loads, symbols
 from autotune.ir.nodes import Assign, Body, Loop, Mode, Program
+from autotune.ir.operators import identity
 from autotune.ir.printer import show
 from autotune.ir.tree import (
     Path,
@@ -79,7 +79,7 @@ def accumulate(program: Program, name: str, arrays: Collection[str], lane: str =
         before += buffer.everywhere("clear").around((Assign(buffer.cell_in("clear"), neutral),))
         moved = buffer.moved(target, "merge")
         assert isinstance(moved, Load)
-        merge = replace(update, target=moved, value=buffer.cell_in("merge"))
+        merge = replace(update, target=moved, value=buffer.cell_in("merge"), original_time=())
         after += buffer.where_used("merge").around((merge,))
         body = splice(body, update, [replace(update, target=buffer.cell, atomic=False)])
     require_unused(program, [buffer.container.name for buffer in buffers])

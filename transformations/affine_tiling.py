@@ -11,10 +11,10 @@ import islpy as isl
 from autotune.ir.dependences import context, turned_around
 from autotune.ir.errors import IllegalScheduleError
 from autotune.ir.expr import ZERO, Const, Expr, op
+from autotune.ir.isl_context import IslMap, IslSet, parse_union_map
 from autotune.ir.linear import Linear
 from autotune.ir.nodes import Body, Container, Program
 from autotune.ir.pieces import Piece, Times, dependences_between, pieces_of
-from autotune.ir.polyhedra import IslMap, IslSet
 from autotune.ir.scanning import scanned
 from autotune.ir.tree import substitute_in, with_local
 from autotune.transformations.bands import serial_loop, with_suffix
@@ -117,7 +117,7 @@ class AffineTiling(Transformation):
 
 def _tangled_tiles(pieces: Sequence[Piece], tiles: Sequence[list[Expr]], known: IslSet) -> IslSet:
     """At least the tiles in which one instance must come before another."""
-    tile_of = isl.UnionMap("{ }")
+    tile_of = parse_union_map()
     for piece, tile in zip(pieces, tiles, strict=True):
         tile_of = tile_of.union(piece.part.formula().map(piece.part.time, tile))
     pairs = dependences_between(pieces, known, commuting=False)

@@ -67,7 +67,22 @@ class Transformation(ABC):
     places_transfers: ClassVar[bool] = False
 
     def __init_subclass__(cls) -> None:
-        Transformation.registry[cls.__name__] = cls
+        holder = Transformation.registry.get(cls.__name__)
+        if not holder or not holder.is_built_in():
+            Transformation.registry[cls.__name__] = cls
+        if not cls.is_built_in():
+            Transformation.registry[f"{cls.__module__}.{cls.__name__}"] = cls
+
+    @classmethod
+    def is_built_in(cls) -> bool:
+        return cls.__module__.startswith("autotune.")
+
+    @classmethod
+    def stored_name(cls) -> str:
+        """The name in JSON. It includes the module if another class has the plain name."""
+        holder = Transformation.registry[cls.__name__]
+        is_ours = holder.__module__ == cls.__module__
+        return cls.__name__ if is_ours else f"{cls.__module__}.{cls.__name__}"
 
     @abstractmethod
     def apply(self, program: Program) -> Program:
@@ -79,7 +94,7 @@ class Transformation(ABC):
             value = getattr(self, field.name)
             text = " ".join(map(str, value)) if field.repeated else str(value)
             parts.append(text if field.type in _ELEMENT_TYPES else f"{field.name}={text}")
-        return f"{type(self).__name__}({', '.join(parts)})"
+        return f"{self.stored_name()}({', '.join(parts)})"
 
     def renamed(self, rename: Callable[[str], str]) -> Self:
         changes: dict[str, Any] = {}
@@ -102,7 +117,7 @@ class Transformation(ABC):
                     "element_id": name,
                     "type": _ELEMENT_TYPES[field.type],
                 }
-        kind = type(self).__name__
+        kind = self.stored_name()
         return {"transformation_type": kind, "parameters": parameters, "subgraph": subgraph}
 
     @staticmethod

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 
 from autotune.ir.nodes import Launch, Loop, Mode, Program
+from autotune.ir.order import stamped
 from autotune.ir.tree import find_all
 from autotune.transformations.base import Transformation, require
 from autotune.transformations.normal_form.loops import distributed, ordered_by_stride
@@ -26,4 +27,5 @@ class Normalization(Transformation):
 @lru_cache(maxsize=64)
 def _normalised(program: Program) -> Program:
     program = with_reductions(with_sums_in_place(with_scalars_forwarded(program)))
-    return ordered_by_stride(distributed(with_sums_freed(program)))
+    # The rewrites of scalars replace statements, so the verifier's original order is the one after them.
+    return ordered_by_stride(distributed(stamped(with_sums_freed(program))))

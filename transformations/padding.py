@@ -5,9 +5,10 @@ from dataclasses import dataclass, replace
 
 from autotune.ir.dependences import accesses
 from autotune.ir.expr import Const, Load, can_fail, loads, operands_of, symbols
+from autotune.ir.isl_context import IslSet
 from autotune.ir.kernels import is_index_guard
 from autotune.ir.nodes import Assign, If, Launch, Loop, Program, Statement
-from autotune.ir.polyhedra import Formula, IslSet, without_parameters
+from autotune.ir.polyhedra import Formula, without_parameters
 from autotune.ir.tree import (
     Path,
     exact_ranges,

@@ -3,45 +3,45 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
-from autotune.ir.deadline import deadline
 from autotune.ir.errors import IllegalScheduleError, UsageError, unknown
 from autotune.ir.limits import GpuLimits
 from autotune.ir.nodes import Program
-from autotune.ir.polyhedra import effort
-from autotune.ir.tree import element_names, specialise, statement_count
-from autotune.ir.verifier import verify
+from autotune.ir.order import stamped, verify_order, with_stamps_mended
+from autotune.ir.tree import element_names, specialise
+from autotune.ir.verifier import limits_for, verify
 from autotune.transformations.base import Transformation, expect
 from autotune.transformations.gpu.transfer_minimization import TransferMinimization
 from autotune.transformations.gpu.transfer_order import require_transfers_kept
 
 FORMAT_VERSION = 1
-_PROOF_EFFORT = 50_000_000
-_PROOF_SECONDS, _SECONDS_PER_STATEMENT = 20, 0.25
 _KEYS = ("version", "names", "steps")
-
-
-@contextmanager
-def _bounded(program: Program) -> Iterator[None]:
-    statements = sum(map(statement_count, program.body))
-    with deadline(_PROOF_SECONDS + _SECONDS_PER_STATEMENT * statements), effort(_PROOF_EFFORT):
-        yield
 
 
 @lru_cache(maxsize=1024)
 def _outcome(step: Transformation, program: Program) -> Program | str:
     try:
-        with _bounded(program):
-            after = step.apply(program)
+        with limits_for(program):
+            after = step.apply(program) if step.is_built_in() else _checked(step, program)
         if not step.places_transfers:
             require_transfers_kept(program, after)
         return after
     except IllegalScheduleError as refusal:
         return str(refusal)
+
+
+def _checked(step: Transformation, program: Program) -> Program:
+    """A user's step may drop the statements' stamps, so its order is verified at once, by itself."""
+    sizes, before = dict(program.sizes), stamped(program)
+    after = step.apply(before)
+    if after == before:
+        return program
+    verify_order(specialise(program, sizes))
+    verify_order(specialise(with_stamps_mended(before, after), sizes))
+    return stamped(after)
 
 
 def applied(step: Transformation, program: Program) -> Program:
@@ -50,6 +50,17 @@ def applied(step: Transformation, program: Program) -> Program:
     if isinstance(outcome, str):
         raise IllegalScheduleError(outcome)
     return outcome
+
+
+def renaming(old: Sequence[str], new: Sequence[str]) -> Callable[[str], str]:
+    """From one list of a kernel's elements to another. `i.o` follows `i`, as the JSON format says."""
+    table = dict(zip(old, new, strict=True))
+
+    def rename(name: str) -> str:
+        base, dot, derivation = name.partition(".")
+        return table.get(base, base) + dot + derivation
+
+    return rename
 
 
 @dataclass(frozen=True)
@@ -71,17 +82,13 @@ class Schedule:
         current = tuple(element_names(program))
         if len(current) != len(self.names) or current == self.names:
             return self
-        table = dict(zip(self.names, current, strict=True))
-
-        def rename(name: str) -> str:
-            base, dot, derivation = name.partition(".")
-            return table.get(base, base) + dot + derivation
-
+        rename = renaming(self.names, current)
         return Schedule(tuple(step.renamed(rename) for step in self.steps), current)
 
-    def apply(self, program: Program, gpu: GpuLimits | None = None) -> Program:
-        """Replay every step, put in the program's sizes, and verify the outcome."""
-        for number, step in enumerate(self.in_terms_of(program).steps, start=1):
+    def replay(self, program: Program) -> Program:
+        """Apply every step and put in the program's sizes. The verifier has yet to see the result."""
+        steps, program = self.in_terms_of(program).steps, stamped(program)
+        for number, step in enumerate(steps, start=1):
             try:
                 program = applied(step, program)
             except IllegalScheduleError as error:
@@ -89,9 +96,12 @@ class Schedule:
         if program.resident:
             # Whatever stayed on the host needs copies of the arrays that live on the device.
             program = applied(TransferMinimization(), program)
-        program = specialise(program, dict(program.sizes))
-        with _bounded(program):
-            verify(program, gpu)
+        return specialise(program, dict(program.sizes))
+
+    def apply(self, program: Program, gpu: GpuLimits | None = None) -> Program:
+        """Like `replay`, and verify the result."""
+        program = self.replay(program)
+        verify(program, gpu)
         return program
 
     def to_json(self) -> str:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 from itertools import islice
 from numbers import Integral
@@ -13,7 +14,7 @@ from autotune.ir.errors import IllegalScheduleError, UsageError
 from autotune.ir.nodes import Launch, Program
 from autotune.ir.tree import find_all
 from autotune.kernels.kernel import Built, Kernel
-from autotune.kernels.source import COMPILING, Call
+from autotune.kernels.source import Call
 from autotune.kernels.variants import default_schedule, stored_record
 from autotune.results.location import Location
 from autotune.results.records import Record
@@ -105,8 +106,7 @@ def lookup(
 ) -> Record | None:
     """The stored schedule for these sizes, else the nearest size's, else a similar kernel's."""
     made, call, machine = aim(k, args, target, emulate=emulate, objective=objective)
-    with COMPILING:
-        return stored_record(call, machine, db or made.db)
+    return stored_record(call, machine, db or made.db)
 
 
 def _has_kernels(program: Program, or_libraries: bool) -> bool:
@@ -128,24 +128,20 @@ def sample(
     require_count("count", count)
     _, call, machine = aim(k, args, target, arch=arch, objective=objective)
     found: dict[str, Schedule] = {}
-    with COMPILING:
-        space = Space(call.program, machine.cpu, machine.gpu, blas)
-        offloads = _has_kernels(space.draw(FixedChooser()).program, blas)
-        draws = space.random(seed)
+    space = Space(call.program, machine.cpu, machine.gpu, blas)
+    offloads = _has_kernels(space.draw(FixedChooser()).program, blas)
+    draws = space.random(seed)
 
-        def is_new(schedule: Schedule) -> bool:
-            try:
-                program = schedule.apply(call.program, machine.gpu)
-            except IllegalScheduleError:
-                return False
-            if offloads and not _has_kernels(program, blas):
-                return False
-            known = len(found)
-            found.setdefault(generate(program, machine).digest, schedule)
-            return len(found) > known
+    def is_new(schedule: Schedule) -> bool:
+        known = len(found)
+        with suppress(IllegalScheduleError):
+            program = schedule.replay(call.program)
+            if not offloads or _has_kernels(program, blas):
+                found.setdefault(generate(program, machine).digest, schedule)
+        return len(found) > known
 
-        while len(found) < count and any(map(is_new, islice(draws, _PATIENCE))):
-            pass
+    while len(found) < count and any(map(is_new, islice(draws, _PATIENCE))):
+        pass
     return list(found.values())
 
 
@@ -164,7 +160,6 @@ def build(
             "`schedule` must be a Schedule: see Schedule.from_json and Record.schedule"
         )
     made, call, machine = aim(k, args, target, arch=arch, emulate=emulate)
-    with COMPILING:
-        return Built(
-            made.definition, call, machine, schedule or default_schedule(call.program, machine)
-        )
+    return Built(
+        made.definition, call, machine, schedule or default_schedule(call.program, machine)
+    )

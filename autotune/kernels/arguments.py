@@ -21,8 +21,8 @@ from autotune.frontends.signature import (
 )
 from autotune.ir.dtypes import ARGUMENT_DTYPES
 from autotune.ir.errors import UsageError
+from autotune.ir.limits import WIDEST_BYTES
 from autotune.ir.linear import SIZE_LIMIT
-from autotune.targets.codegen.wide_accesses import WIDEST_BYTES
 from autotune.targets.gpu.arrays import DeviceArray, Place
 from autotune.targets.gpu.libraries import library_of
 

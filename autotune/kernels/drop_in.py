@@ -10,7 +10,7 @@ from itertools import combinations, groupby, takewhile
 from autotune.frontends.c.parsing import Unit
 from autotune.frontends.c.preprocessing import Declaration
 from autotune.frontends.signature import extent_name
-from autotune.ir.dtypes import INDEX, UNSIGNED
+from autotune.ir.dtypes import C_TYPES, INDEX, UNSIGNED
 from autotune.ir.errors import IllegalScheduleError
 from autotune.ir.expr import FALSE, Expr, Sym, all_of, fold, op
 from autotune.ir.linear import SIZE_LIMIT
@@ -20,9 +20,8 @@ from autotune.ir.tree import specialise, written_names
 from autotune.kernels.c_lengths import ENDLESS, Lengths
 from autotune.kernels.c_source import CSource
 from autotune.kernels.source import Call
-from autotune.targets.artifact import host_writer
-from autotune.targets.codegen.helpers import C_TYPES
 from autotune.targets.codegen.host import HostWriter, passed_containers, translation_unit
+from autotune.targets.lowering import lower
 from autotune.targets.machine import Target
 from autotune.targets.toolchain import c_compiler, c_flags
 from autotune.transformations import Schedule
@@ -36,7 +35,7 @@ def drop_in(source: CSource, call: Call, schedule: Schedule, target: Target) -> 
     writers = []
     for label, sizes in (("tuned", numbers), ("general", ())):
         with suppress(IllegalScheduleError):  # then the schedule needs sizes that C does not give
-            program = schedule.apply(
+            program = schedule.replay(
                 replace(call.program, name=f"{source.name}_{label}", sizes=sizes)
             )
             writers.append(_version(source, call, program, target))
@@ -82,8 +81,8 @@ def _version(source: CSource, call: Call, program: Program, target: Target) -> H
     if holds == FALSE:
         raise IllegalScheduleError("it touches cells that the caller may not have")
     program = specialise(program, {e: SIZE_LIMIT for e, n in lengths.items() if n == ENDLESS})
-    writer, body = host_writer(program, target)
-    writer.main_function(body)
+    writer = HostWriter(lower(program, target))
+    writer.main_function()
     declared = [
         f"{C_TYPES[INDEX if name in program.symbols else p.variable.type.dtype]} "
         f"{'*' * bool(p.extents)}{writer.name(name)}"

@@ -11,7 +11,7 @@ from typing import Any, ClassVar
 from autotune.ir.errors import DatabaseError, IllegalScheduleError, UsageError
 from autotune.ir.nodes import Program
 from autotune.kernels.shortcuts import MISSED, Shortcuts
-from autotune.kernels.source import COMPILING, Call, PythonSource, Source
+from autotune.kernels.source import Call, PythonSource, Source
 from autotune.kernels.variants import (
     compile_schedule,
     default_schedule,
@@ -77,8 +77,7 @@ class Kernel:
         key = call.lifted.program, tuple(call.sizes.values()), target
         executable = self._by_size.get(key)
         if executable is None or not call.meets(executable.artifact.assumptions):
-            with COMPILING:
-                executable = self._by_size[key] = self._compile(call, target)
+            executable = self._by_size[key] = self._compile(call, target)
         result = run(executable, call, place)
         if not keywords:
             self._shortcuts.learn(executable, call, place, args, self.definition.signature)
@@ -151,9 +150,8 @@ class Built:
         return result
 
     def _executable(self, call: Call) -> Executable:
-        with COMPILING:
-            if call.program not in self._executables:
-                self._executables[call.program] = compile_schedule(
-                    call.program, self.schedule, self.target
-                )
-            return self._executables[call.program]
+        if call.program not in self._executables:
+            self._executables[call.program] = compile_schedule(
+                call.program, self.schedule, self.target
+            )
+        return self._executables[call.program]

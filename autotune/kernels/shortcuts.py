@@ -17,10 +17,10 @@ from typing import Any
 import numpy as np
 
 from autotune.frontends.signature import Fixed, Lifted, Returned, SameAs, TupleType
+from autotune.ir.limits import WIDEST_BYTES
 from autotune.ir.nodes import Container, Storage
 from autotune.kernels.source import Call
 from autotune.kernels.variants import results_of, returned
-from autotune.targets.codegen.wide_accesses import WIDEST_BYTES
 from autotune.targets.executable import Executable, shape_of
 from autotune.targets.gpu.arrays import DeviceArray, Place
 

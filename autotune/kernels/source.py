@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import copy
 import inspect
-import threading
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
@@ -19,8 +18,8 @@ from autotune.frontends.signature import Lifted, returned_items
 from autotune.ir.bounds import resolve, size_symbols
 from autotune.ir.errors import UnsupportedError, UsageError, unknown
 from autotune.ir.expr import Expr
+from autotune.ir.fingerprints import fingerprint, structure
 from autotune.ir.nodes import Container, Program, Storage
-from autotune.ir.printer import fingerprint, structure
 from autotune.ir.simplify import evaluate
 from autotune.kernels.arguments import Arguments
 from autotune.results.records import StudyKey
@@ -28,8 +27,6 @@ from autotune.targets.gpu.arrays import Place
 from autotune.targets.gpu.libraries import default_place
 from autotune.targets.machine import Target, find_target, target_name
 
-# isl's context must not be used by two threads at once.
-COMPILING = threading.RLock()
 _MOST_LIFTED = 16
 OBJECTIVES = ("host", "device")
 
@@ -48,7 +45,7 @@ class Call:
     @cached_property
     def program(self) -> Program:
         """The program for these sizes. Raises if they put a subscript out of range."""
-        with COMPILING, within_depth(self.lifted.program.name):
+        with within_depth(self.lifted.program.name):
             resolved = _resolved(self.lifted.program, tuple(self.arguments.sizes.items()))
         if resolved.resident:
             arrays = {item.name for item in returned_items(self.lifted.returns) if not item.scalar}
@@ -97,14 +94,14 @@ class Call:
         return all(evaluate(assumption, self.arguments.sizes) for assumption in assumptions)
 
     def key(self, target: Target) -> StudyKey:
-        identity = fingerprint(self.lifted.program)
         return StudyKey(
-            identity,
+            fingerprint(self.lifted.program),
             target.name,
             target.device,
             "device" if self.lifted.program.resident else "host",
             tuple(self.sizes.values()),
             structure(self.lifted.program),
+            fingerprint(self.lifted.program, sorts_terms=False),
         )
 
 
@@ -114,9 +111,9 @@ def objective_name(name: object) -> str | None:
     return name and name.lower()
 
 
-def _moved(program: Program, names: Collection[str], home: Storage) -> Program:
+def _moved(program: Program, names: Collection[str], storage: Storage) -> Program:
     def moved(containers: Iterable[Container]) -> tuple[Container, ...]:
-        return tuple(replace(c, storage=home) if c.name in names else c for c in containers)
+        return tuple(replace(c, storage=storage) if c.name in names else c for c in containers)
 
     return replace(program, arguments=moved(program.arguments), locals=moved(program.locals))
 
@@ -179,7 +176,7 @@ class Source(ABC):
             if (call := self.call(lifted, arguments)) and call.meets(lifted.guards):
                 return call
             arguments = self.arguments(bound.arguments)
-        with COMPILING, within_depth(self.name):
+        with within_depth(self.name):
             lifted = self.lift(arguments)
         known[:] = [lifted, *known[:_MOST_LIFTED]]
         if not (call := self.call(lifted, arguments)):

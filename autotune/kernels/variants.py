@@ -48,9 +48,9 @@ def artifact_for(program: Program, schedule: Schedule, target: Target) -> Artifa
     """Proving and generating take longer than a new process should wait, so the result is kept."""
 
     def make() -> Artifact:
-        return generate(schedule.apply(program, target.gpu), target)
+        return generate(schedule.replay(program), target)
 
-    if not all(type(step).__module__.startswith("autotune.") for step in schedule.steps):
+    if not all(step.is_built_in() for step in schedule.steps):
         return make()
     inputs = program, schedule, target, _release()
     artifact: Artifact = pickle.loads(

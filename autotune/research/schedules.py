@@ -13,7 +13,7 @@ from autotune.ir.errors import AutotuneError, IllegalScheduleError, UsageError
 from autotune.ir.nodes import Program
 from autotune.kernels.api import Function, aim
 from autotune.kernels.kernel import Kernel
-from autotune.kernels.source import COMPILING, Call
+from autotune.kernels.source import Call
 from autotune.kernels.variants import default_schedule, stored_record
 from autotune.measure.pools import local_pool
 from autotune.measure.workload import Measurement
@@ -88,8 +88,7 @@ def unpin(
 ) -> None:
     """Let the next tuning replace a pinned schedule."""
     made, call, machine = aim(k, args, target, emulate=emulate, objective=objective)
-    with COMPILING:
-        record = stored_record(call, machine, db or made.db)
+    record = stored_record(call, machine, db or made.db)
     if not (record and record.exact and record.pinned):
         objective = f" and the objective {call.key(machine).objective}" * bool(machine.gpu)
         raise UsageError(
@@ -99,13 +98,12 @@ def unpin(
 
 
 def _in_use(call: Call, target: Target, db: Location) -> Schedule:
-    with COMPILING:
-        record = stored_record(call, target, db)
-        return (
-            record.schedule.in_terms_of(call.program)
-            if record
-            else default_schedule(call.program, target)
-        )
+    record = stored_record(call, target, db)
+    return (
+        record.schedule.in_terms_of(call.program)
+        if record
+        else default_schedule(call.program, target)
+    )
 
 
 def _without(schedule: Schedule, position: int, program: Program, target: Target) -> Schedule:
@@ -135,8 +133,7 @@ def ablate(
     """For each step of a schedule, by default the one in use, the `slowdown` without it."""
     made, call, machine = aim(k, args, target, emulate=emulate, objective=objective)
     whole = (schedule or _in_use(call, machine, db or made.db)).in_terms_of(call.program)
-    with COMPILING:
-        shorter = [_without(whole, n, call.program, machine) for n in range(len(whole.steps))]
+    shorter = [_without(whole, n, call.program, machine) for n in range(len(whole.steps))]
     _, (full, *results) = _timed(call, machine, [whole, *shorter])
     rows = [
         (str(step), len(whole.steps) - len(rest.steps) - 1, result.status.value, result.seconds)

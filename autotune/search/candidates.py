@@ -14,7 +14,6 @@ from autotune.ir.nodes import Program
 from autotune.ir.printer import show
 from autotune.ir.simplify import evaluate
 from autotune.ir.work import arithmetic
-from autotune.kernels.source import COMPILING
 from autotune.results.records import Moves
 from autotune.search.proposals import moves_of
 from autotune.search_spaces.choosers import FixedChooser, Knob, MovesChooser, Option
@@ -43,8 +42,7 @@ class Candidate:
 
 def built(space: Space, target: Target, schedule: Schedule) -> Candidate:
     try:
-        with COMPILING:
-            artifact = generate(schedule.apply(space.program, target.gpu), target)
+        artifact = generate(schedule.replay(space.program), target)
     except IllegalScheduleError as refusal:
         digest = hashlib.sha256(schedule.to_json().encode()).hexdigest()[:32]
         return Candidate(schedule, digest, reason=str(refusal), is_legal=False)
@@ -57,8 +55,7 @@ def built(space: Space, target: Target, schedule: Schedule) -> Candidate:
 
 
 def drawn(space: Space, target: Target, moves: Moves) -> Candidate:
-    with COMPILING:
-        draft = space.draw(MovesChooser(moves))
+    draft = space.draw(MovesChooser(moves))
     return replace(
         built(space, target, draft.schedule),
         knobs=draft.knobs,
@@ -69,17 +66,15 @@ def drawn(space: Space, target: Target, moves: Moves) -> Candidate:
 
 def moves_to(space: Space, knobs: Mapping[str, Option]) -> Moves:
     """The moves that give these very values, whatever the defaults are in this space."""
-    with COMPILING:
-        draft = space.draw(FixedChooser(knobs))
+    draft = space.draw(FixedChooser(knobs))
     return moves_of(draft.offered.values(), draft.knobs)
 
 
 def described(space: Space, target: Target, schedule: Schedule) -> dict[str, Any]:
     """What a report shows of a best schedule. It is stored, since a report has no kernel at hand."""
     program: Program = space.program
-    with COMPILING:
-        after = schedule.apply(program, target.gpu)
-        source = generate(after, target).source
+    after = schedule.apply(program, target.gpu)
+    source = generate(after, target).source
     sizes = dict(program.sizes)
     visible = (program.containers[name] for name in program.visible)
     return {

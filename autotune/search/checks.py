@@ -53,7 +53,7 @@ def check(
         load(call, binary_of(built(space, pool.target, Schedule())), pool, _DEADLINE_SECONDS)
         for schedule in list(dict.fromkeys(schedules))[:count]:
             try:
-                compile_artifact(generate(schedule.apply(call.program, real.gpu), real))
+                compile_artifact(generate(schedule.replay(call.program), real))
                 outcome = pool.timer.check(
                     binary_of(built(space, pool.target, schedule)), _DEADLINE_SECONDS
                 )

@@ -15,7 +15,7 @@ from autotune.ir.nodes import Assign, Loop, Program, Statement
 from autotune.ir.simplify import evaluate, simplify
 from autotune.ir.tree import find_all, local_names
 from autotune.ir.work import operations
-from autotune.kernels.source import COMPILING, Call
+from autotune.kernels.source import Call
 from autotune.results.database import Database
 from autotune.results.studies import Study
 from autotune.targets.machine import Target
@@ -26,11 +26,10 @@ _FEWEST_STEPS = 32
 
 def excerpt(call: Call, share: float) -> Call | None:
     """A call with about that share of the work. None if it cannot lose even half."""
-    with COMPILING:
-        program = call.program
-        short = replace(program, body=tuple(_shortened(program, s, share) for s in program.body))
-        if 2 * operations(short, short.body) > operations(program, program.body):
-            return None
+    program = call.program
+    short = replace(program, body=tuple(_shortened(program, s, share) for s in program.body))
+    if 2 * operations(short, short.body) > operations(program, program.body):
+        return None
     return Call(replace(call.lifted, program=replace(short, sizes=())), call.arguments)
 
 

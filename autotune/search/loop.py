@@ -309,7 +309,7 @@ class Search:
             self._store(candidate, measurement)
             # Any other sampler was asked for by name, and gets every trial.
             if self.job.sampler == "guided":
-                self.nests.tell(proposal, candidate, measurement.laps)
+                self.nests.tell(proposal, candidate, measurement.nest_seconds)
         seconds = self.seen.get(candidate.digest, self._slow_seconds)
         self.proposer.tell(proposal, candidate.offered, candidate.knobs, seconds)
         self._report()

@@ -10,7 +10,7 @@ from autotune.ir.footprints import reads_old_content
 from autotune.ir.tree import all_expressions, written_names
 from autotune.ir.work import rounding_depth
 from autotune.kernels.memory import require_memory
-from autotune.kernels.source import COMPILING, Call
+from autotune.kernels.source import Call
 from autotune.measure.pools import Pool, WorkerLost
 from autotune.measure.worker import ChildLost
 from autotune.measure.workload import Status, Workload
@@ -65,8 +65,7 @@ def make_workload(call: Call, baseline: Binary) -> Workload:
 
 def load(call: Call, baseline: Binary, pool: Pool, deadline: float) -> float:
     """Hand the call to the pool's timer. Gives the baseline's seconds."""
-    with COMPILING:
-        workload = make_workload(call, baseline)
+    workload = make_workload(call, baseline)
     try:
         return pool.timer.load(pool.share(workload), deadline)
     except ChildLost as lost:

@@ -6,23 +6,22 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 
-from autotune.ir.deadline import deadline
 from autotune.ir.dependences import context
 from autotune.ir.dtypes import itemsize
 from autotune.ir.errors import IllegalScheduleError
 from autotune.ir.expr import symbols
+from autotune.ir.isl_context import limited
 from autotune.ir.limits import CpuLimits
 from autotune.ir.linear import interval
 from autotune.ir.nodes import Assign, Program
 from autotune.ir.pieces import Piece, Times, pieces_of, proposed_times
-from autotune.ir.polyhedra import effort
 from autotune.ir.tree import exact_ranges, find_all, locate, loops_of, touched_names, walk_paths
 from autotune.search_spaces.draft import Draft
 from autotune.transformations import AffineTiling
 from autotune.transformations.affine_tiling import as_text
 from autotune.transformations.normal_form.loops import stride_cost
 
-_SCHEDULER_EFFORT, _SCHEDULER_SECONDS = 1_000_000, 10
+_SCHEDULER_OPERATIONS, _SCHEDULER_SECONDS = 1_000_000, 10
 _WHOLE = 65536
 _SIZES = (4, 8, 16, 24, 32, 48, 64, 96, 128, 192, 256, 512, 1024, 4096, _WHOLE)
 
@@ -43,7 +42,7 @@ class Plan:
 def _plan(program: Program, name: str) -> Plan | None:
     loop, path = locate(program, name)
     try:
-        with deadline(_SCHEDULER_SECONDS), effort(_SCHEDULER_EFFORT):
+        with limited(_SCHEDULER_OPERATIONS, _SCHEDULER_SECONDS):
             pieces = pieces_of(loop)
             times, depth = proposed_times(pieces, context(program, path))
     except IllegalScheduleError:

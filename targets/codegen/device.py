@@ -7,10 +7,10 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
 
-from autotune.ir.dtypes import FLOATS, itemsize
+from autotune.ir.dtypes import FLOATS, itemsize, wrapping_type
 from autotune.ir.expr import ONE, ZERO, Check, Const, Expr, Load, Op, Sym, fold, op
 from autotune.ir.kernels import block_shape, mapped, synchronises
-from autotune.ir.limits import GpuLimits
+from autotune.ir.limits import WIDEST_BYTES, GpuLimits
 from autotune.ir.linear import Ranges
 from autotune.ir.nodes import (
     AXES,
@@ -28,10 +28,7 @@ from autotune.ir.nodes import (
 from autotune.ir.simplify import simplify, substitute
 from autotune.ir.tree import checks_in, find_all, own_reads, walk, walk_paths, written_names
 from autotune.targets.codegen.expressions import bare
-from autotune.targets.codegen.helpers import C_TYPES, wrapping_type
-from autotune.targets.codegen.lowering import tile_span
 from autotune.targets.codegen.statements import StatementWriter
-from autotune.targets.codegen.wide_accesses import wide_accesses, wide_type
 
 _MOST_UNROLLED_TURNS = 16
 
@@ -53,8 +50,8 @@ DIALECTS = {
 
 
 @dataclass(frozen=True)
-class WrittenKernel:
-    """A kernel, with what the host must pass to it."""
+class DeviceFunction:
+    """A `__global__` function, with what the host must pass to it."""
 
     name: str
     block: tuple[int, ...]
@@ -74,13 +71,12 @@ class DeviceWriter(StatementWriter):
         self, program: Program, faults: Mapping[Check, int], dialect: str, limits: GpuLimits
     ) -> None:
         super().__init__(program, faults)
-        self.dialect = DIALECTS[dialect]
+        self.language, self.dialect = dialect, DIALECTS[dialect]
         self.limits = limits
         self.shape: tuple[int, ...] = ()
         # For each axis whose grid is as large as its one loop: the text of the block's index.
         self.block_index: dict[str, str] = {}
         self.count = 0
-        self.buffers: dict[str, Container] = {}
         # The accesses that stand for a lane of a wide load or store, with that lane's text.
         self.lanes: dict[Load, str] = {}
 
@@ -90,7 +86,7 @@ class DeviceWriter(StatementWriter):
             self.dialect.preamble + "\n".join([*self.types.values(), *helpers, *self.lines]) + "\n"
         )
 
-    def kernel(self, launch: Launch, ranges: Ranges) -> WrittenKernel:
+    def kernel(self, launch: Launch, ranges: Ranges) -> DeviceFunction:
         self.ranges, self.shape = dict(ranges), block_shape(launch)
         self.count += 1
         name = f"{self.name(self.program.name)}kernel{self.count}"
@@ -100,10 +96,9 @@ class DeviceWriter(StatementWriter):
         scalars = [c for c in containers if c.name not in buffered]
         can_fail = bool(checks_in(launch.body))
         self.indirect = {c.name for c in buffers if not c.shape}
-        self.buffers = {c.name: c for c in buffers if c.shape}
         parameters = [
             *(self._pointer(c, launch) for c in buffers),
-            *(f"{C_TYPES[c.dtype]} {self.name(c.name)}" for c in scalars),
+            *(f"{self.c_type(c.dtype)} {self.name(c.name)}" for c in scalars),
             *(f"{self.index_type(index)} {self.name(index)}" for index in indices),
             *["int *faults"] * can_fail,
         ]
@@ -124,14 +119,14 @@ class DeviceWriter(StatementWriter):
             *((Sym(n), "int32" if self.is_narrow(Sym(n)) else "int64") for n in indices),
         )
         names = tuple(c.name for c in buffers)
-        return WrittenKernel(name, self.shape, grid, names, values, can_fail)
+        return DeviceFunction(name, self.shape, grid, names, values, can_fail)
 
     def _pointer(self, container: Container, launch: Launch) -> str:
         written = container.name in written_names(launch.body)
         # `restrict` would let the compiler move another thread's store past a barrier.
         restrict = "" if written and synchronises(launch.body) else "__restrict__ "
         constant = "" if written else "const "
-        return f"{constant}{C_TYPES[container.dtype]} *{restrict}{self.name(container.name)}"
+        return f"{constant}{self.c_type(container.dtype)} *{restrict}{self.name(container.name)}"
 
     def _grid(self, launch: Launch) -> tuple[Expr, ...]:
         """Past the device's limits, a block strides over several of the loop's iterations."""
@@ -159,7 +154,7 @@ class DeviceWriter(StatementWriter):
         if container.storage is Storage.SHARED:
             array = f"{self.name(container.name)}[{self.index(container.elements)}]"
             self.line(
-                f"__shared__ __attribute__((aligned(16))) {C_TYPES[container.dtype]} {array};"
+                f"__shared__ __attribute__((aligned(16))) {self.c_type(container.dtype)} {array};"
             )
         else:
             super().declare(container)
@@ -184,22 +179,19 @@ class DeviceWriter(StatementWriter):
         if loop.mode.on_gpu:
             self._spread(loop)
             return
-        wide = wide_accesses(loop, self.buffers)
-        with self._in_registers(loop, wide) if wide else nullcontext():
-            if loop.mode is Mode.UNROLLED:
-                self.line(
-                    "#pragma unroll" + ("" if tile_span(loop, self.ranges) else f" {loop.width}")
-                )
+        with self._in_registers(loop) if loop.wide_accesses else nullcontext():
+            if loop.mode in (Mode.UNROLLED, Mode.FULLY_UNROLLED):
+                self.line("#pragma unroll" + f" {loop.width}" * (loop.mode is Mode.UNROLLED))
             super().loop(loop)
 
     @contextmanager
-    def _in_registers(self, loop: Loop, accesses: list[Load]) -> Iterator[None]:
-        stores = find_all(loop.body, Assign)
+    def _in_registers(self, loop: Loop) -> Iterator[None]:
+        stores, accesses = find_all(loop.body, Assign), loop.wide_accesses
         read = {x for s in stores for x in (*own_reads(s), *[s.target] * bool(s.combine))}
         write_back = []
         with self.braces(""):
             for number, load in enumerate(accesses):
-                kind, self.types[kind] = wide_type(load.dtype, loop.width)
+                kind = self._wide_type(load.dtype, loop.width)
                 first = self.element(
                     replace(
                         load,
@@ -216,6 +208,12 @@ class DeviceWriter(StatementWriter):
             self.lanes = {}
             for text in write_back:
                 self.line(text)
+
+    def _wide_type(self, dtype: str, lanes: int) -> str:
+        name, alignment = f"{dtype}x{lanes}", min(itemsize(dtype) * lanes, WIDEST_BYTES)
+        members = f"{{ {self.c_type(dtype)} lane[{lanes}]; }}"
+        self.types[name] = f"struct __attribute__((aligned({alignment}))) {name} {members};"
+        return name
 
     def _spread(self, loop: Loop) -> None:
         kind, index = self.index_type(loop.name), self.name(loop.name)
@@ -256,7 +254,7 @@ class DeviceWriter(StatementWriter):
 
     def _atomic(self, combine: str, dtype: str) -> str:
         """A native atomic where there is one, else a compare-and-swap loop."""
-        name, c_type, word = f"atomic_{combine}_{dtype}", C_TYPES[dtype], wrapping_type(dtype)
+        name, c_type, word = f"atomic_{combine}_{dtype}", self.c_type(dtype), wrapping_type(dtype)
         if combine == "add":
             native = c_type if dtype in FLOATS else word
             body = f"atomicAdd(({native} *)cell, ({native})value);"
@@ -279,7 +277,7 @@ class DeviceWriter(StatementWriter):
     def _all_reduce(self, reduction: AllReduce) -> None:
         """Shuffles within a warp, then shared memory across the warps of one row of threads."""
         target, dtype = reduction.target, reduction.target.dtype
-        cell, c_type = self.element(target), C_TYPES[dtype]
+        cell, c_type = self.element(target), self.c_type(dtype)
         other = Load("?other", (), dtype)
         width = min(self.shape[0], self.limits.warp)
         warps = self.shape[0] // width

@@ -7,9 +7,8 @@ from dataclasses import replace
 from itertools import dropwhile
 from pathlib import Path
 
-from autotune.ir.dtypes import itemsize
+from autotune.ir.dtypes import C_TYPES, itemsize
 from autotune.ir.expr import ONE, Expr, fold, loads, op
-from autotune.ir.footprints import transfers_around
 from autotune.ir.kernels import host_reads, launch_of
 from autotune.ir.nodes import (
     Alloc,
@@ -28,9 +27,8 @@ from autotune.ir.nodes import (
 )
 from autotune.ir.simplify import simplify
 from autotune.ir.tree import find_all, own_expressions, touched_names, walk_paths
-from autotune.targets.codegen.device import DeviceWriter, WrittenKernel
+from autotune.targets.codegen.device import DeviceFunction, DeviceWriter
 from autotune.targets.codegen.expressions import bare
-from autotune.targets.codegen.helpers import C_TYPES
 from autotune.targets.codegen.statements import StatementWriter
 from autotune.targets.plan import DevicePlan
 
@@ -58,7 +56,7 @@ class DeviceCallWriter:
     def __init__(self, host: StatementWriter, device: DeviceWriter) -> None:
         self.host, self.device, self.program = host, device, host.program
         host.can_stop = True  # the device may fail at any time
-        self.kernels: list[WrittenKernel] = []
+        self.kernels: list[DeviceFunction] = []
         self.routines: set[str] = set()
         self.has_graphs = False
         # By an array's name and the role of the buffer, if it is not the array's usual one.
@@ -130,17 +128,14 @@ class DeviceCallWriter:
                 )
                 self._call("copy_out", *self._span(region, role), int(defined))
             case Launch(own_transfers=True) if not role:
-                before, after = transfers_around(
-                    self.program, statement.body, statement.regions, ()
-                )
-                for step in (*before, statement, *after):
+                for step in (*statement.before, statement, *statement.after):
                     self.write(step, "own")
             case Launch(routine=None):
                 self._launch(self.device.kernel(statement, self.host.ranges))
             case Launch(routine=routine) if routine:
                 self._routine(routine, role)
 
-    def _launch(self, kernel: WrittenKernel) -> None:
+    def _launch(self, kernel: DeviceFunction) -> None:
         arguments = [f"&gpu->buffers[{self._buffer(name)}]" for name in kernel.buffers]
         arguments += [self._address_of(value, dtype) for value, dtype in kernel.values]
         arguments += ["&gpu->buffers[FAULT_FLAG]"] * kernel.can_fail

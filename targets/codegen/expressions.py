@@ -5,19 +5,27 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Mapping
+from string import Template
 
 import numpy as np
 
-from autotune.ir.dtypes import BOOL, FLOATS, INDEX, SIGNED, integer_range
+from autotune.ir.dtypes import (
+    ELEMENT_TYPES,
+    FLOATS,
+    INDEX,
+    SIGNED,
+    integer_range,
+    itemsize,
+    wrapping_type,
+)
 from autotune.ir.expr import Check, Const, Expr, Load, Op, Sym
 from autotune.ir.linear import Interval, interval, is_affine, unwrapped_interval
 from autotune.ir.nodes import Program
+from autotune.ir.operators import CHECKS, OPERATORS
 from autotune.ir.tree import size_ranges
-from autotune.targets.codegen.helpers import C_TYPES, helper, wrapping_type
 
-ARITHMETIC = {"add": "+", "sub": "-", "mul": "*", "div": "/"}
-_PLAIN = {"lt": "<", "le": "<=", "eq": "==", "ne": "!=", "and": "&&", "or": "||"}
-_BITWISE = {"bitand": "&", "bitor": "|", "bitxor": "^"}
+_PARAMETERS = {1: ("a",), 2: ("a", "b"), 3: ("x", "low", "high")}
+_REPORT = "int found = bad ? code : 0; *fault = found > *fault ? found : *fault;"
 # With room to step past the end of a loop.
 _NARROW_LIMIT = 2**31 - 2**21
 
@@ -33,6 +41,7 @@ def bare(text: str) -> str:
 
 
 class ExpressionWriter:
+    language = "c"
     # Whether index arithmetic that is sure to fit runs in 32 bits.
     narrows = False
     infinity = "INFINITY"
@@ -45,7 +54,7 @@ class ExpressionWriter:
         self.ranges: dict[str, Interval] = size_ranges(program)
         self.types: dict[str, str] = {}
         self.helpers: dict[str, str] = {}
-        self.math_calls: dict[str, Op] = {}
+        self.math_calls: dict[str, Op | Check] = {}
         # Scalars that the function being written reaches through a pointer.
         self.indirect: set[str] = set()
         self._names: dict[str, str] = {}
@@ -59,6 +68,14 @@ class ExpressionWriter:
             options = (f"{stem}{n or ''}_" for n in range(len(taken) + 1))
             self._names[name] = next(option for option in options if option not in taken)
         return self._names[name]
+
+    def c_type(self, dtype: str) -> str:
+        row = ELEMENT_TYPES[dtype]
+        if self.language not in row.on_gpus:
+            return row.c_type
+        name, header = row.on_gpus[self.language]
+        self.types[header] = f"#include <{header}>"
+        return name
 
     def is_narrow(self, expr: Expr) -> bool:
         if not self.narrows or not is_affine(expr):
@@ -86,11 +103,13 @@ class ExpressionWriter:
                 return self.name(name)
             case Load():
                 return self.element(expr)
-            case Check(operation, args):
+            case Check(_, args):
                 operands = [*map(self.value, args), "&fault", str(self.faults[expr])]
-                return self._helper_call(f"check_{operation}", expr.dtype, operands) or ""
+                return self._operation(expr, operands, expr.dtype)
         operands = [self._text(a, True) if narrow else self.value(a) for a in expr.args]
-        return self._operation(expr, operands, "int32" if narrow else expr.dtype)
+        return self._operation(
+            expr, operands, "int32" if narrow and expr.dtype == INDEX else expr.dtype
+        )
 
     def element(self, load: Load) -> str:
         base = self.name(load.array)
@@ -107,56 +126,48 @@ class ExpressionWriter:
         value, dtype = constant.value, constant.dtype
         if dtype not in FLOATS:
             if dtype == "uint64" or abs(value) >= 2**31:
-                return f"({C_TYPES[dtype]}){int(value) % 2**64}ULL"
+                return f"({self.c_type(dtype)}){int(value) % 2**64}ULL"
             suffix = "U" if dtype == "uint32" else "LL" if dtype == INDEX and not narrow else ""
             text = f"{abs(int(value))}{suffix}"
         elif math.isfinite(value):
-            text = f"{np.float32(abs(value))!s}f" if dtype == "float32" else repr(abs(float(value)))
+            suffix = ELEMENT_TYPES[dtype].suffix
+            text = f"{np.float32(abs(value))!s}{suffix}" if suffix else repr(abs(float(value)))
+            # C has no literals for floats narrower than its own.
+            text = f"({self.c_type(dtype)})" * (itemsize(dtype) < 4) + text
         else:
-            text = f"({C_TYPES[dtype]}){self.not_a_number if math.isnan(value) else self.infinity}"
+            text = (
+                f"({self.c_type(dtype)}){self.not_a_number if math.isnan(value) else self.infinity}"
+            )
         return f"(-{text})" if math.copysign(1, value) < 0 else text
 
-    def _helper_call(self, operation: str, dtype: str, operands: list[str]) -> str | None:
-        if found := helper(operation, dtype):
-            self.helpers[found[0]] = found[1]
-            return f"{found[0]}({', '.join(map(bare, operands))})"
-        return None
+    def _operation(self, expr: Op | Check, operands: list[str], dtype: str) -> str:
+        """Fill in the operator's template. One that is a function's body is defined and called."""
+        is_check = isinstance(expr, Check)
+        row = (CHECKS if is_check else OPERATORS)[expr.op]
+        template = row.plain if row.plain and self._is_plain(expr) else row.template(dtype)
+        assert template, "the verifier knows every operator"
+        suffix, c_type = ELEMENT_TYPES[dtype].suffix, self.c_type(dtype)
+        values = {"T": c_type, "U": wrapping_type(dtype), "f": suffix, "bits": 8 * itemsize(dtype)}
+        if row.vector_form and dtype in FLOATS:
+            self.math_calls[row.vector_form + suffix] = expr
+        if template.startswith("{"):
+            name = f"{'check_' * is_check}{expr.op}_{dtype}"
+            parameters = [f"{c_type} {parameter}" for parameter in _PARAMETERS[row.arity]]
+            parameters += ["int *fault", "int code"] * is_check
+            body = Template(template).substitute(values, report=_REPORT)
+            self.helpers[name] = f"{c_type} {name}({', '.join(parameters)}) {body}"
+            return f"{name}({', '.join(map(bare, operands))})"
+        is_call = template[0].isalpha()
+        named = dict(zip("abc", map(bare, operands) if is_call else operands, strict=False))
+        return Template(template).substitute(values | named)
 
-    def _operation(self, expr: Op, operands: list[str], dtype: str) -> str:
-        name, c_type = expr.op, C_TYPES[dtype]
-        match name, operands:
-            case "cast", [value]:
-                return f"({value} != 0)" if dtype == BOOL else f"({c_type}){value}"
-            case "select", [test, then, otherwise]:
-                return f"({test} ? {then} : {otherwise})"
-            case "not", [value]:
-                return f"(!{value})"
-            case "invert", [value]:
-                return f"({c_type})~{value}"
-            case _, [left, right] if name in _PLAIN or name in _BITWISE:
-                return f"({left} {(_PLAIN | _BITWISE)[name]} {right})"
-            case "floordiv" | "mod", [left, right] if self._is_natural_division(expr):
-                return f"({left} {'/' if name == 'floordiv' else '%'} {right})"
-        if name in ARITHMETIC or name == "neg":
-            plain = dtype in FLOATS or self._cannot_overflow(expr)
-            terms = operands if plain else [f"({wrapping_type(dtype)}){o}" for o in operands]
-            text = (
-                f"(-{terms[0]})" if name == "neg" else f"({terms[0]} {ARITHMETIC[name]} {terms[1]})"
-            )
-            return text if plain else f"({c_type}){text}"
-        if call := self._helper_call(name, dtype, operands):
-            return call
-        function = ("fabs" if name == "abs" else name) + "f" * (dtype == "float32")
-        self.math_calls[function] = expr
-        return f"{function}({', '.join(map(bare, operands))})"
-
-    def _is_natural_division(self, expr: Op) -> bool:
+    def _is_plain(self, expr: Op | Check) -> bool:
+        """Whether C's own operator gives the right integer."""
         if expr.dtype in FLOATS:
             return False
-        (low, _), (divisor, _) = (interval(arg, self.ranges) for arg in expr.args)
-        return low >= 0 and divisor > 0
-
-    def _cannot_overflow(self, expr: Op) -> bool:
+        if expr.op in ("floordiv", "mod"):
+            (low, _), (divisor, _) = (interval(arg, self.ranges) for arg in expr.args)
+            return low >= 0 and divisor > 0
         bounds = unwrapped_interval(expr, self.ranges) if expr.dtype in SIGNED else None
         least, most = integer_range(expr.dtype)
         return bounds is not None and least <= bounds[0] and bounds[1] <= most

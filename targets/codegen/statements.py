@@ -8,9 +8,8 @@ from contextlib import contextmanager
 from autotune.ir.expr import Check, Const, Op, symbols
 from autotune.ir.kernels import synchronises
 from autotune.ir.nodes import Assign, Body, Container, If, Loop, Mode, Program, Statement, While
-from autotune.ir.tree import find_all, local_names, loop_range, own_reads, symbols_in, touched_names
+from autotune.ir.tree import find_all, local_names, loop_range, symbols_in, touched_names
 from autotune.targets.codegen.expressions import ExpressionWriter, bare
-from autotune.targets.codegen.helpers import C_TYPES
 
 
 class StatementWriter(ExpressionWriter):
@@ -49,18 +48,13 @@ class StatementWriter(ExpressionWriter):
 
     def declare(self, container: Container) -> None:
         size = f"[{self.index(container.elements)}]" if container.shape else " = 0"
-        self.line(f"{C_TYPES[container.dtype]} {self.name(container.name)}{size};")
+        self.line(f"{self.c_type(container.dtype)} {self.name(container.name)}{size};")
 
     def block(self, body: Body, private: Iterable[Container] = ()) -> None:
         for container in private:
             self.declare(container)
-        for position, statement in enumerate(body, start=1):
-            for later in body[position : position + 1]:
-                self.look_ahead(statement, later)
+        for statement in body:
             self.statement(statement)
-
-    def look_ahead(self, statement: Statement, later: Statement) -> None:
-        """Write what helps the `later` statement, if it is done before the one ahead of it."""
 
     def statement(self, statement: Statement) -> None:
         match statement:
@@ -98,17 +92,9 @@ class StatementWriter(ExpressionWriter):
 
     def loop(self, loop: Loop) -> None:
         with self.braces(self.header(loop)):
-            # Once a lone guard that ignores the index has failed, nothing can make it true again.
             match loop.body:
-                case [If(condition, body, ())] if loop.name not in symbols(condition) and _is_flag(
-                    loop
-                ):
+                case [If(condition, body)] if loop.mode is Mode.EARLY_EXIT:
                     self.line(f"if (!{self.value(condition)}) break;")
                     self.block(body, loop.locals)
                 case _:
                     self.block(loop.body, loop.locals)
-
-
-def _is_flag(loop: Loop) -> bool:
-    read = {load.array for load in own_reads(loop.body[0])}
-    return loop.mode is Mode.SERIAL and bool(read) and read.isdisjoint(local_names([loop]))

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import autotune
-from autotune.ir.printer import fingerprint
+from autotune.ir.fingerprints import fingerprint
 from tests.support import agrees, module_from, program_of
 
 DOUBLE = """\

@@ -118,7 +118,7 @@ def test_a_skew_of_skewed_tiles_is_stopped_by_the_clock(monkeypatch):
         "1 1 0 0 1 0 0 0 0, 1 0 0 0 1 1 0 0 0, 1 0 0 0 0 0 1 0 0, 0 0 1 1 0 1 0 1 0"
     )
     endless = AffineTiling("T_0.o", (rows,), (1, 0, 3), (0, 7, 4, 1, 3, 2, 5, 6), wavefront=True)
-    monkeypatch.setattr("autotune.transformations.schedule._PROOF_SECONDS", 0)
+    monkeypatch.setattr("autotune.ir.isl_context._PROOF_SECONDS", 0)
     refused(kernel, args, *steps, endless, reason="step 5.*too intricate .* limit of . s")
     monkeypatch.undo()
     agrees(kernel, random(9, 7))

@@ -4,11 +4,11 @@ import math
 from dataclasses import dataclass, replace
 
 from autotune.ir.dependences import accesses
-from autotune.ir.dtypes import identity
 from autotune.ir.expr import ZERO, Const, Load, Sym, const, op
 from autotune.ir.kernels import block_shape, mapped
 from autotune.ir.linear import interval
 from autotune.ir.nodes import Assign, Barrier, Container, If, Loop, Mode, Program, Storage
+from autotune.ir.operators import identity
 from autotune.ir.tree import (
     exact_ranges,
     find_all,

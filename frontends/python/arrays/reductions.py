@@ -16,9 +16,10 @@ from autotune.frontends.python.complex_numbers import calculate
 from autotune.frontends.python.conversions import converted, dtype_named, fixed_flag
 from autotune.frontends.python.table import handles
 from autotune.frontends.python.values import NONE, Array, Scalar, Value, axes, parts_of
-from autotune.ir.dtypes import BOOL, COMPLEX_PARTS, FLOATS, INDEX, identity
+from autotune.ir.dtypes import BOOL, COMPLEX_PARTS, FLOATS, INDEX
 from autotune.ir.expr import Expr, cast, const, op
 from autotune.ir.linear import linear
+from autotune.ir.operators import identity
 from autotune.ir.simplify import evaluate
 
 _NO, _FIRST_AXIS = Scalar.of(False), Scalar.of(0)

@@ -2,19 +2,39 @@
 
 from __future__ import annotations
 
-from itertools import product
+from dataclasses import replace
+from itertools import pairwise, product
 
 from autotune.ir.dtypes import itemsize
-from autotune.ir.expr import Const, Load
+from autotune.ir.expr import TRUE, Const, Expr, Load
 from autotune.ir.linear import is_affine
-from autotune.ir.nodes import Assign, Loop, Mode, Statement
+from autotune.ir.nodes import Assign, Body, If, Loop, Mode, Prefetch, Program, Statement
 from autotune.ir.simplify import simplify, substitute
-from autotune.ir.tree import touched_names
+from autotune.ir.tree import guarded, map_bodies, map_statements, touched_names
+from autotune.targets.machine import Target
 
 _LINE_BYTES = 64
 
 
-def wanted_after(first: Statement, rows: Statement) -> list[Load]:
+def prefetch_tiles(program: Program, target: Target) -> Program:
+    """Before a register tile's sum, prefetch the memory that its results will be added to."""
+
+    def with_prefetches(body: Body) -> Body:
+        result: Body = ()
+        for statement, following in pairwise(body):
+            condition: Expr = TRUE
+            if isinstance(following, If) and following.body and is_affine(following.condition):
+                # This is the version for whole tiles.
+                condition, following = following.condition, following.body[0]
+            cells = _wanted_after(statement, following)
+            result += (*guarded([condition], tuple(map(Prefetch, cells))), statement)
+        return result + body[-1:]
+
+    body = map_statements(program.body, lambda s: [map_bodies(s, with_prefetches)])
+    return replace(program, body=body)
+
+
+def _wanted_after(first: Statement, rows: Statement) -> list[Load]:
     """An element of each cache line that a whole tile updates, after a loop that does not use them."""
     if not isinstance(first, Loop) or not isinstance(rows, Loop) or rows.mode is not Mode.UNROLLED:
         return []

@@ -1,4 +1,4 @@
-"""Rewrites that only serve the compiler: guard-free full tiles, and guards out of inner loops."""
+"""Passes that keep guards and ragged bounds out of the innermost loops."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ from autotune.ir.expr import (
 )
 from autotune.ir.kernels import synchronises
 from autotune.ir.linear import Interval, Ranges, coefficient, inequalities, linear
-from autotune.ir.nodes import Body, If, Launch, Loop, Mode, Statement
+from autotune.ir.nodes import Body, If, Launch, Loop, Mode, Program, Statement
 from autotune.ir.simplify import non_negative, simplify
 from autotune.ir.tree import (
     find_all,
@@ -31,14 +31,23 @@ from autotune.ir.tree import (
     map_statements,
     ranges_at,
     simplified,
+    size_ranges,
     walk_paths,
 )
+from autotune.targets.machine import Target
 
 
-def lowered(body: Body, ranges: Ranges) -> Body:
-    body = map_statements(map_statements(simplified(body, ranges), _unswitched), _guard_as_bounds)
-    body = _with_full_tiles(simplified(body, ranges), ranges, frozenset())
-    return map_statements(simplified(body, ranges), _unswitched)
+def move_guards(program: Program, target: Target) -> Program:
+    """Move each guard out of the loops that it ignores, or into the bounds of an unrolled loop."""
+    body = map_statements(simplified(program.body, size_ranges(program)), _unswitched)
+    return replace(program, body=map_statements(body, _guard_as_bounds))
+
+
+def separate_full_tiles(program: Program, target: Target) -> Program:
+    """Give unrolled and vector loops a second version, with constant bounds, for whole tiles."""
+    ranges = size_ranges(program)
+    body = _with_full_tiles(simplified(program.body, ranges), ranges, frozenset())
+    return replace(program, body=map_statements(simplified(body, ranges), _unswitched))
 
 
 def tile_span(loop: Loop, ranges: Ranges) -> Interval | None:
@@ -53,7 +62,7 @@ def _is_pure(expr: Expr) -> bool:
 
 
 def _guard_as_bounds(statement: Statement) -> Iterable[Statement]:
-    """A coarsened thread's guard is the edge of a tile too."""
+    """The guard on a coarsened thread's items is the end of a tile, so it becomes a bound."""
     match statement:
         case Loop(name, Const(), Const(), [If(condition, body, ())], _, Mode.UNROLLED) if _is_pure(
             condition
@@ -95,9 +104,9 @@ def _with_full_tiles(body: Body, ranges: Ranges, settled: frozenset[str]) -> Bod
                 map_bodies(statement, partial(_with_full_tiles, ranges=inside, settled=settled))
             )
             continue
-        versions = (map_statements((statement,), partial(fix, spans)) for fix in (_full, _edge))
-        full, edge = (_with_full_tiles(v, ranges, settled | spans.keys()) for v in versions)
-        result.append(If(all_of(dict.fromkeys(tests)), full, edge))
+        versions = (map_statements((statement,), partial(fix, spans)) for fix in (_full, _ragged))
+        full, ragged = (_with_full_tiles(v, ranges, settled | spans.keys()) for v in versions)
+        result.append(If(all_of(dict.fromkeys(tests)), full, ragged))
     return tuple(result)
 
 
@@ -112,8 +121,8 @@ def _full(spans: dict[str, Interval], statement: Statement) -> Iterable[Statemen
     return [statement]
 
 
-def _edge(spans: dict[str, Interval], statement: Statement) -> Iterable[Statement]:
-    """Unrolled copies get guards: their subscripts stay constant, and so their cells in registers."""
+def _ragged(spans: dict[str, Interval], statement: Statement) -> Iterable[Statement]:
+    """Guard each unrolled copy. Its subscripts then stay constant, and its values in registers."""
     if isinstance(statement, Loop) and statement.mode is Mode.UNROLLED and statement.name in spans:
         index = Sym(statement.name)
         tests = op("le", statement.start, index), op("lt", index, statement.stop)

@@ -3,28 +3,32 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 from autotune.ir.dtypes import itemsize
 from autotune.ir.expr import ZERO, Const, Expr, Load, op
+from autotune.ir.kernels import launch_of
+from autotune.ir.limits import WIDEST_BYTES
 from autotune.ir.linear import coefficient, is_affine, linear
-from autotune.ir.nodes import Assign, Container, Loop, Mode
+from autotune.ir.nodes import Assign, Container, Loop, Mode, Program, Statement
 from autotune.ir.simplify import simplify, substitute
-from autotune.ir.tree import guarded_loads, own_expressions, written_names
-from autotune.targets.codegen.helpers import C_TYPES
-
-# The driver hands kernels buffers that are aligned to this.
-WIDEST_BYTES = 16
+from autotune.ir.tree import Path, guarded_loads, map_with_paths, own_expressions, written_names
+from autotune.targets.machine import Target
 
 
-def wide_type(dtype: str, lanes: int) -> tuple[str, str]:
-    name, alignment = f"{dtype}x{lanes}", min(itemsize(dtype) * lanes, WIDEST_BYTES)
-    return (
-        name,
-        f"struct __attribute__((aligned({alignment}))) {name} {{ {C_TYPES[dtype]} lane[{lanes}]; }};",
-    )
+def widen_accesses(program: Program, target: Target) -> Program:
+    """Mark the accesses of a GPU thread's unrolled loop that can be one aligned load or store."""
+
+    def change(loop: Statement, path: Path) -> Statement:
+        if not isinstance(loop, Loop) or not (launch := launch_of(path)):
+            return loop
+        buffers = {region.array: program.containers[region.array] for region in launch.regions}
+        return replace(loop, wide_accesses=tuple(_wide_accesses(loop, buffers)))
+
+    return map_with_paths(program, change)
 
 
-def wide_accesses(loop: Loop, buffers: Mapping[str, Container]) -> list[Load]:
+def _wide_accesses(loop: Loop, buffers: Mapping[str, Container]) -> list[Load]:
     stores = [s for s in loop.body if isinstance(s, Assign)]
     whole = loop.mode is Mode.UNROLLED and (loop.start, loop.stop) == (ZERO, Const(loop.width))
     if not whole or loop.width not in (2, 4, 8, 16) or len(stores) < len(loop.body):

@@ -1,0 +1,214 @@
+"""Check the order of a scheduled program against the dependences of the original.
+
+Each assignment is stamped with the time at which it ran originally: its position in its block,
+alternating with the indices of the loops around it. A step that replaces an index rewrites the
+stamp with it. Whatever the steps did, two accesses to one element must then run in the order of
+their stamps, unless both read or both are updates that commute.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache
+from itertools import combinations_with_replacement, count, product, takewhile
+
+from autotune.ir.dependences import Access, Conflict, own_accesses
+from autotune.ir.errors import IllegalScheduleError
+from autotune.ir.expr import ZERO, Const, Expr, Load, Sym, loads, symbols
+from autotune.ir.isl_context import IslMap, IslSet
+from autotune.ir.linear import Linear, is_affine, linear
+from autotune.ir.nodes import Assign, Body, If, Loop, Program, Statement
+from autotune.ir.polyhedra import Formula
+from autotune.ir.tree import Path, find_all, loops_of, map_bodies, splice, walk_paths, written_names
+
+
+@lru_cache(maxsize=64)
+def stamped(program: Program) -> Program:
+    """The program with its present order taken as the original one."""
+
+    def block(body: Body, time: tuple[Expr, ...], positions: Iterator[int]) -> Body:
+        return tuple(stamp(statement, time, positions) for statement in body)
+
+    def stamp(statement: Statement, time: tuple[Expr, ...], positions: Iterator[int]) -> Statement:
+        here = (*time, Const(next(positions)))
+        if isinstance(statement, Assign):
+            return replace(statement, original_time=here)
+        if isinstance(statement, Loop):
+            time, positions = (*here, Sym(statement.name)), count()
+        return map_bodies(statement, lambda body: block(body, time, positions))
+
+    return replace(program, body=block(program.body, (), count()))
+
+
+def with_stamps_mended(before: Program, after: Program) -> Program:
+    """Recover the stamps that a step lost, by building statements or subscripts by hand.
+
+    A statement is traced to the one in `before` that has its stamp, or else to the only one that
+    touches the same arrays. The subscripts of the caller's arrays then tell which instance it is.
+    """
+
+    def outline(store: Assign) -> list[tuple[str, int]]:
+        return [(load.array, len(load.args)) for load in _loads(store)]
+
+    sources, body = find_all(before.body, Assign), after.body
+    for store, path in walk_paths(after.body):
+        if not isinstance(store, Assign):
+            continue
+        time, alike = store.original_time, [s for s in sources if outline(s) == outline(store)]
+        match [s for s in alike if not time or s.original_time[::2] == time[::2]]:
+            case [source]:
+                solved = _solved_indices(source, store, before.visible)
+                pairs = zip(source.original_time, time or source.original_time, strict=True)
+                time = tuple(solved.get(index, carried) for index, carried in pairs)
+        in_scope = {*after.symbols, *(loop.name for loop in loops_of(path))}
+        time = time if all(symbols(e) <= in_scope for e in time) else ()
+        if time != store.original_time:
+            body = splice(body, store, [replace(store, original_time=time)])
+    return replace(after, body=body)
+
+
+def _loads(store: Assign) -> list[Load]:
+    return loads(store.target) + loads(store.value)
+
+
+def _solved_indices(source: Assign, store: Assign, arrays: set[str]) -> dict[Expr, Expr]:
+    """The indices of `source` in terms of those of `store`, where one subscript decides them."""
+    solved: dict[Expr, Expr] = {}
+    indices = source.original_time[1::2]
+    for old, new in zip(_loads(source), _loads(store), strict=True):
+        for subscript, now in zip(old.args, new.args, strict=True) if old.array in arrays else ():
+            form = linear(subscript)
+            match [index for index in indices if symbols(index) <= symbols(subscript)]:
+                case [index] if abs(factor := form.terms.get(index, 0)) == 1 and is_affine(
+                    subscript
+                ):
+                    solved.setdefault(index, ((linear(now) - form.without(index)) * factor).expr())
+    return solved
+
+
+@dataclass(frozen=True, eq=False)
+class _Placed:
+    """An assignment where it stands now. `number` counts through the text."""
+
+    store: Assign
+    path: Path
+    number: int
+    assumptions: tuple[Expr, ...]
+
+    @cached_property
+    def accesses(self) -> list[Access]:
+        """Its own, and the reads of the conditions and bounds that decide whether it runs."""
+        deciding = (
+            access
+            for step in self.path
+            for access in own_accesses(step)
+            if access.load.array not in written_names((step,))
+        )
+        return [*own_accesses(self.store), *deciding]
+
+    @cached_property
+    def indices(self) -> list[Expr]:
+        return [Sym(loop.name) for loop in loops_of(self.path)]
+
+    @cached_property
+    def instances(self) -> IslSet:
+        formula = Formula()
+        formula.enter(self.path, hide=True)
+        formula.assume(self.assumptions)
+        return formula.set(self.indices)
+
+    def to(self, coordinates: Sequence[Expr]) -> IslMap:
+        """The map from any values of its indices to these coordinates."""
+        formula = Formula()
+        for loop in loops_of(self.path):
+            formula.hide(loop.name)
+        return formula.map(self.indices, coordinates)
+
+    def element(self, load: Load) -> IslMap:
+        """A loop's local is a different variable in each iteration."""
+        return self.to([*(Sym(loop.name) for loop in self.scope(load.array)), *load.args])
+
+    def scope(self, array: str) -> list[Loop]:
+        """The loops down to the one that declares an array."""
+        loops = loops_of(self.path)
+        depths = (n for n, s in enumerate(loops, start=1) if any(c.name == array for c in s.locals))
+        return loops[: next(depths, 0)]
+
+
+def verify_order(program: Program) -> None:
+    stores = [(s, path) for s, path in walk_paths(program.body) if isinstance(s, Assign)]
+    users: dict[str, dict[_Placed, list[Access]]] = defaultdict(lambda: defaultdict(list))
+    for number, (store, path) in enumerate(stores):
+        placed = _Placed(store, path, number, program.assumptions)
+        for access in placed.accesses if store.original_time else ():
+            users[access.load.array][placed].append(access)
+    for array in filter(written_names(program.body).__contains__, users):
+        for (a, ours), (b, theirs) in combinations_with_replacement(users[array].items(), 2):
+            pairs = [
+                (x, y)
+                for x, y in product(ours, theirs)
+                if (x.writes or y.writes) and not (x.combine and x.combine == y.combine)
+            ]
+            if pairs and list(map(id, a.scope(array))) == list(map(id, b.scope(array))):
+                _verify_pair(a, b, pairs)
+                if a is not b:
+                    _verify_pair(b, a, [(y, x) for x, y in pairs])
+
+
+def _verify_pair(early: _Placed, late: _Placed, pairs: Sequence[tuple[Access, Access]]) -> None:
+    """Raise if an instance of `early` has overtaken one of `late` that it depends on."""
+    now, originally = _present_times(early, late), _original_times(early, late)
+    if now == originally or _never_before(*now) or _never_before(*originally[::-1]):
+        return
+    overtakes = early.to(now[0]).lex_lt_map(late.to(now[1]))
+    overtakes = overtakes.intersect(early.to(originally[0]).lex_gt_map(late.to(originally[1])))
+    overtakes = overtakes.intersect_domain(early.instances).intersect_range(late.instances)
+    for ours, theirs in () if overtakes.is_empty() else pairs:
+        meetings = early.element(ours.load).apply_range(late.element(theirs.load).reverse())
+        if not (broken := meetings.intersect(overtakes)).is_empty():
+            raise IllegalScheduleError(
+                f"a dependence is broken: as written, {Conflict(theirs, ours, broken)}, "
+                "and the new order turns that around"
+            )
+
+
+_Times = tuple[list[Expr], list[Expr]]
+
+
+def _never_before(first: list[Expr], second: list[Expr]) -> bool:
+    """Whether that is plain without isl, because the two have no loop in common."""
+    return len(first) == 1 and linear(first[0]).constant >= linear(second[0]).constant
+
+
+def _times(first: Sequence[Expr], second: Sequence[Expr], lead: int) -> _Times:
+    """The indices of the loops that two statements share, then which comes first inside those."""
+    return [*first, ZERO], [*second, Const((lead > 0) - (lead < 0))]
+
+
+def _present_times(a: _Placed, b: _Placed) -> _Times:
+    shared = [s for s, _ in takewhile(lambda p: p[0] is p[1], zip(a.path, b.path, strict=False))]
+    indices = [Sym(loop.name) for loop in loops_of(tuple(shared))]
+    # Of the two arms of an `if`, only one runs in any iteration.
+    match sorted((a, b), key=lambda placed: placed.number):
+        case [first, second] if min(len(a.path), len(b.path)) > (depth := len(shared)):
+            branch = first.path[depth]
+            if isinstance(branch, If) and branch.orelse is second.path[depth].body:
+                return _times(indices, indices, 0)
+    return _times(indices, indices, b.number - a.number)
+
+
+def _original_times(a: _Placed, b: _Placed) -> _Times:
+    first, second = a.store.original_time, b.store.original_time
+    positions = zip(first[::2], second[::2], strict=False)
+    gaps = [linear(theirs).constant - linear(ours).constant for ours, theirs in positions]
+    depth = next((n for n, gap in enumerate(gaps) if gap), len(gaps) - 1)
+    ours, theirs = (list(map(_affine_part, time[1 : 2 * depth : 2])) for time in (first, second))
+    return _times(ours, theirs, gaps[depth])
+
+
+def _affine_part(index: Expr) -> Expr:
+    """The rest comes from a bound that is read from data, and is the same throughout its loop."""
+    form = linear(index)
+    return Linear({a: c for a, c in form.terms.items() if is_affine(a)}, form.constant).expr()

@@ -1,0 +1,37 @@
+"""From a scheduled program to the one that is printed, by a fixed list of IR-to-IR passes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from autotune.ir.nodes import Program
+from autotune.ir.verifier import verify
+from autotune.targets.lowering.guards import move_guards, separate_full_tiles
+from autotune.targets.lowering.loops import exit_early, privatise_accumulators, settle_unrolling
+from autotune.targets.lowering.memory import list_own_transfers, use_heap
+from autotune.targets.lowering.prefetches import prefetch_tiles
+from autotune.targets.lowering.vectors import choose_vector_code, use_vector_math
+from autotune.targets.lowering.wide_accesses import widen_accesses
+from autotune.targets.machine import Target
+
+PASSES: tuple[Callable[[Program, Target], Program], ...] = (
+    move_guards,
+    separate_full_tiles,
+    use_vector_math,
+    prefetch_tiles,
+    privatise_accumulators,
+    widen_accesses,
+    exit_early,
+    settle_unrolling,
+    choose_vector_code,
+    list_own_transfers,
+    use_heap,
+)
+
+
+def lower(program: Program, target: Target) -> Program:
+    """Run the passes, then the verifier. Nothing changes the program after that."""
+    for lowering_pass in PASSES:
+        program = lowering_pass(program, target)
+    verify(program, target.gpu, is_lowered=True)
+    return program

@@ -1,0 +1,89 @@
+"""Passes that prepare the CPU's vector code."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from autotune.ir.dtypes import FLOATS, itemsize
+from autotune.ir.expr import Const, Expr, Load, Op, can_fail, rewrite, symbols
+from autotune.ir.kernels import launch_of
+from autotune.ir.linear import coefficient
+from autotune.ir.nodes import Assign, Launch, Loop, Mode, Program, Statement
+from autotune.ir.operators import OPERATORS
+from autotune.ir.tree import (
+    Path,
+    checks_in,
+    find_all,
+    loops_of,
+    map_own_expressions,
+    map_with_paths,
+    written_names,
+)
+from autotune.targets.machine import Target
+
+
+def use_vector_math(program: Program, target: Target) -> Program:
+    """On the host, use the forms of math functions that vectorise well, unless that is `strict_fp`."""
+
+    def rule(expr: Expr) -> Expr:
+        if isinstance(expr, Op) and f"vector_{expr.op}" in OPERATORS and itemsize(expr.dtype) >= 4:
+            return replace(expr, op=f"vector_{expr.op}")
+        return expr
+
+    def change(statement: Statement, path: Path) -> Statement:
+        if isinstance(statement, Launch) or launch_of(path):
+            return statement
+        return map_own_expressions(statement, lambda expr: rewrite(expr, rule))
+
+    return program if program.strict_fp else map_with_paths(program, change)
+
+
+def choose_vector_code(program: Program, target: Target) -> Program:
+    """Write a vector loop in registers where it fits them, else with OpenMP's pragma if that is safe."""
+
+    def change(loop: Statement, path: Path) -> Statement:
+        if not isinstance(loop, Loop) or loop.mode is not Mode.VECTOR or launch_of(path):
+            return loop
+        partial = {p.array for outer in loops_of(path) for p in outer.partial_results}
+        lanes = _register_lanes(loop, target.cpu.vector_bytes)
+        if lanes and partial.isdisjoint(written_names(loop.body)):
+            return replace(loop, mode=Mode.EXPLICIT_VECTOR, width=lanes)
+        # gcc applies the pragma to inner loops too, and drops the dependences that they carry.
+        # It can also lose lanes of a reduction under it, such as that of the checks' fault code.
+        is_flat = all(inner.mode is Mode.FULLY_UNROLLED for inner in find_all(loop.body, Loop))
+        return (
+            loop if is_flat and not checks_in(loop.body) else replace(loop, mode=Mode.AUTO_VECTOR)
+        )
+
+    return map_with_paths(program, change)
+
+
+def _register_lanes(loop: Loop, register_bytes: int) -> int:
+    """The lanes of a register if the loop is whole registers of plain arithmetic, else 0."""
+    stores = [s for s in loop.body if isinstance(s, Assign)]
+    dtypes = {store.target.dtype for store in stores}
+    if len(stores) < len(loop.body) or len(dtypes) != 1 or not dtypes <= set(FLOATS):
+        return 0
+    if not isinstance(loop.start, Const) or not isinstance(loop.stop, Const) or loop.locals:
+        return 0
+    count = int(loop.stop.value - loop.start.value)
+    lanes = min(register_bytes // itemsize(dtypes.pop()), count & -count)
+    plain = all(
+        store.combine in (None, "add", "mul")
+        and loop.name in symbols(store.target)
+        and _is_plain(store.target, loop.name)
+        and _is_plain(store.value, loop.name)
+        for store in stores
+    )
+    return lanes if plain and lanes > 1 and 0 < count <= loop.width else 0
+
+
+def _is_plain(expr: Expr, index: str) -> bool:
+    if can_fail(expr):
+        return False
+    if index not in symbols(expr):
+        return True
+    if isinstance(expr, Load):
+        return [coefficient(e, index) for e in expr.args] == [0] * (len(expr.args) - 1) + [1]
+    plain = isinstance(expr, Op) and expr.op in ("add", "sub", "mul", "div", "neg")
+    return plain and all(_is_plain(arg, index) for arg in expr.args)
