@@ -5,36 +5,18 @@ from typing import Annotated
 
 import typer
 
-from autotune.cli.options import (
-    Db,
-    Defines,
-    Emulate,
-    Includes,
-    Inputs,
-    Json,
-    KernelSpec,
-    Objective,
-    Sizes,
-    TargetName,
-)
+from autotune.cli.options import Db, Json, RunOptions, expand_options
 from autotune.cli.output import print_json, record_json, record_text
 from autotune.ir.errors import AutotuneError
 from autotune.kernels.api import aim, lookup
 from autotune.kernels.c_source import CSource
 from autotune.kernels.drop_in import drop_in
-from autotune.kernels.loading import load_kernel
 from autotune.targets.artifact import generate
 
 
+@expand_options
 def best(
-    kernel: KernelSpec,
-    size: Sizes = None,
-    inputs: Inputs = None,
-    define: Defines = None,
-    include: Includes = None,
-    target: TargetName = None,
-    objective: Objective = None,
-    emulate: Emulate = False,
+    options: RunOptions,
     db: Db = None,
     source: Annotated[bool, typer.Option("--source", help="Print the generated code.")] = False,
     schedule: Annotated[
@@ -43,13 +25,13 @@ def best(
     json: Json = False,
 ) -> None:
     """Show the stored schedule for these sizes."""
-    function, arguments = load_kernel(kernel, size, inputs, define, include)
-    _, call, machine = aim(function, arguments, target, emulate=emulate, objective=objective)
+    function, arguments = options.load()
+    _, call, machine = aim(function, arguments, **options.keywords)
     name = call.program.name
-    record = lookup(function, arguments, target=target, db=db, emulate=emulate, objective=objective)
+    record = lookup(function, arguments, db=db, **options.keywords)
     if record is None:
         other, advice = "host" if call.program.resident else "device", "run `autotune tune` first"
-        if lookup(function, arguments, target=target, db=db, emulate=emulate, objective=other):
+        if lookup(function, arguments, db=db, **replace(options, objective=other).keywords):
             advice = f"there is a record for --objective {other}"
         raise AutotuneError(
             f"nothing is stored for `{name}` on {machine.device or machine.name}: {advice}"

@@ -6,32 +6,15 @@ from typing import Annotated
 
 import typer
 
-from autotune.cli.options import (
-    Arch,
-    Defines,
-    Includes,
-    Inputs,
-    Json,
-    KernelSpec,
-    Objective,
-    Seed,
-    Sizes,
-    TargetName,
-)
+from autotune.cli.options import Arch, Json, KernelOptions, Seed, expand_options
 from autotune.cli.output import indented, print_json
-from autotune.kernels.loading import load_kernel
 from autotune.measure.workload import Status
 from autotune.search import checks
 
 
+@expand_options
 def check(
-    kernel: KernelSpec,
-    size: Sizes = None,
-    inputs: Inputs = None,
-    define: Defines = None,
-    include: Includes = None,
-    target: TargetName = None,
-    objective: Objective = None,
+    options: KernelOptions,
     emulate: Annotated[bool, typer.Option("--emulate", hidden=True)] = False,  # it always does
     arch: Arch = None,
     count: Annotated[
@@ -41,10 +24,10 @@ def check(
     json: Json = False,
 ) -> None:
     """Build and verify sampled schedules. GPU ones run on the emulator: use small sizes."""
-    function, arguments = load_kernel(kernel, size, inputs, define, include)
+    function, arguments = options.load()
     results = []
     for result in checks.check(
-        function, arguments, target=target, count=count, seed=seed, arch=arch, objective=objective
+        function, arguments, count=count, seed=seed, arch=arch, **options.keywords
     ):
         results.append(result)
         print(f"schedule {len(results)}: {result.status}", file=sys.stderr)

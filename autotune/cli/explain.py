@@ -4,19 +4,7 @@ from collections.abc import Iterator
 from itertools import pairwise
 from typing import Any
 
-from autotune.cli.options import (
-    Arch,
-    Db,
-    Defines,
-    Emulate,
-    Includes,
-    Inputs,
-    Json,
-    KernelSpec,
-    Objective,
-    Sizes,
-    TargetName,
-)
+from autotune.cli.options import Arch, Db, Json, RunOptions, expand_options
 from autotune.cli.output import indented, print_json
 from autotune.ir.dependences import classify, context, dependences, whole
 from autotune.ir.errors import IllegalScheduleError
@@ -24,7 +12,6 @@ from autotune.ir.nodes import Loop, Program
 from autotune.ir.printer import show
 from autotune.ir.tree import Path, loops_of, siblings, walk_paths
 from autotune.kernels.api import aim, lookup
-from autotune.kernels.loading import load_kernel
 from autotune.kernels.variants import default_schedule
 from autotune.targets.machine import Target
 from autotune.transformations import (
@@ -44,24 +31,12 @@ from autotune.transformations import (
 from autotune.transformations.bands import only_child
 
 
-def explain(
-    kernel: KernelSpec,
-    size: Sizes = None,
-    inputs: Inputs = None,
-    define: Defines = None,
-    include: Includes = None,
-    target: TargetName = None,
-    objective: Objective = None,
-    emulate: Emulate = False,
-    arch: Arch = None,
-    db: Db = None,
-    json: Json = False,
-) -> None:
+@expand_options
+def explain(options: RunOptions, arch: Arch = None, db: Db = None, json: Json = False) -> None:
     """Show a kernel's loops and dependences, what applies to them, and why the rest does not."""
-    function, arguments = load_kernel(kernel, size, inputs, define, include)
-    _, call, machine = aim(
-        function, arguments, target, arch=arch, emulate=emulate, objective=objective
-    )
+    function, arguments = options.load()
+    _, call, machine = aim(function, arguments, arch=arch, **options.keywords)
+    target, emulate, objective = options.target, options.emulate, options.objective
     program = Normalization().apply(call.program)
     loops = [
         _describe(program, s, path, machine)

@@ -8,21 +8,9 @@ from typing import Annotated
 
 import typer
 
-from autotune.cli.options import (
-    Db,
-    Defines,
-    Emulate,
-    Includes,
-    Inputs,
-    Json,
-    KernelSpec,
-    Objective,
-    Sizes,
-    TargetName,
-)
+from autotune.cli.options import Db, Json, RunOptions, expand_options
 from autotune.cli.output import print_json, record_json, record_text
 from autotune.ir.errors import UsageError
-from autotune.kernels.loading import load_kernel
 from autotune.transformations import Schedule
 
 ScheduleFile = Annotated[
@@ -38,15 +26,9 @@ def _read(path: Path | None) -> Schedule | None:
         raise UsageError(f"cannot read {path}: {error.strerror}") from None
 
 
+@expand_options
 def pin(
-    kernel: KernelSpec,
-    size: Sizes = None,
-    inputs: Inputs = None,
-    define: Defines = None,
-    include: Includes = None,
-    target: TargetName = None,
-    objective: Objective = None,
-    emulate: Emulate = False,
+    options: RunOptions,
     db: Db = None,
     schedule: ScheduleFile = None,
     remove: Annotated[bool, typer.Option("--remove", help="Let tuning replace it again.")] = False,
@@ -55,54 +37,27 @@ def pin(
     """Check and time a schedule, and make it the one that calls run."""
     from autotune.research import schedules
 
-    function, arguments = load_kernel(kernel, size, inputs, define, include)
+    function, arguments = options.load()
     if remove:
-        schedules.unpin(
-            function, arguments, target=target, db=db, emulate=emulate, objective=objective
-        )
+        schedules.unpin(function, arguments, db=db, **options.keywords)
         print("null" if json else "Unpinned.")
         return
-    record = schedules.pin(
-        function,
-        arguments,
-        _read(schedule),
-        target=target,
-        db=db,
-        emulate=emulate,
-        objective=objective,
-    )
+    record = schedules.pin(function, arguments, _read(schedule), db=db, **options.keywords)
     if json:
         print_json(record_json(function.definition.name, record))
     else:
         print(record_text(function.definition.name, record))
 
 
+@expand_options
 def ablate(
-    kernel: KernelSpec,
-    size: Sizes = None,
-    inputs: Inputs = None,
-    define: Defines = None,
-    include: Includes = None,
-    target: TargetName = None,
-    objective: Objective = None,
-    emulate: Emulate = False,
-    db: Db = None,
-    schedule: ScheduleFile = None,
-    json: Json = False,
+    options: RunOptions, db: Db = None, schedule: ScheduleFile = None, json: Json = False
 ) -> None:
     """Show how much slower a schedule runs without each of its steps."""
     from autotune.research import schedules
 
-    function, arguments = load_kernel(kernel, size, inputs, define, include)
-    table = schedules.ablate(
-        function,
-        arguments,
-        _read(schedule),
-        target=target,
-        db=db,
-        emulate=emulate,
-        objective=objective,
-    )
+    function, arguments = options.load()
+    table = schedules.ablate(function, arguments, _read(schedule), db=db, **options.keywords)
     if json:
         print_json(json_module.loads(table.to_json(orient="records")))
         return

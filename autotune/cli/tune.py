@@ -9,20 +9,7 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, TextColumn, TimeElapsedColumn
 from rich.progress import Progress as ProgressBar
 
-from autotune.cli.options import (
-    Db,
-    Defines,
-    Emulate,
-    Includes,
-    Inputs,
-    Json,
-    KernelSpec,
-    Objective,
-    Ray,
-    Seed,
-    Sizes,
-    TargetName,
-)
+from autotune.cli.options import Db, Json, Ray, RunOptions, Seed, expand_options
 from autotune.cli.output import (
     print_json,
     record_json,
@@ -30,22 +17,15 @@ from autotune.cli.output import (
     resumable,
     suggest_device_objective,
 )
-from autotune.kernels.loading import load_kernel
 from autotune.results.records import duration
 
 if TYPE_CHECKING:
     from autotune.search.loop import Progress
 
 
+@expand_options
 def tune(
-    kernel: KernelSpec,
-    size: Sizes = None,
-    inputs: Inputs = None,
-    define: Defines = None,
-    include: Includes = None,
-    target: TargetName = None,
-    objective: Objective = None,
-    emulate: Emulate = False,
+    options: RunOptions,
     trials: Annotated[
         int | None,
         typer.Option(
@@ -68,7 +48,7 @@ def tune(
     from autotune.search import api  # the other commands start faster without Optuna
     from autotune.search.jobs import Job
 
-    function, arguments = load_kernel(kernel, size, inputs, define, include)
+    function, arguments = options.load()
     name = function.definition.name
     with (
         resumable(),
@@ -79,7 +59,6 @@ def tune(
         result = api.tune(
             function,
             arguments,
-            target=target,
             trials=trials,
             timeout=timeout,
             sampler=sampler,
@@ -88,10 +67,9 @@ def tune(
             ray=ray,
             blas=blas,
             progress=progress,
-            emulate=emulate,
-            objective=objective,
+            **options.keywords,
         )
-    if not objective:
+    if not options.objective:
         suggest_device_objective([result.best], "--objective device")
     statuses = {
         str(status): int(count) for status, count in result.trials["status"].value_counts().items()
