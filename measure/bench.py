@@ -16,7 +16,8 @@ from autotune.measure.comparison import DIRECTED_ROUNDING, Expectation, nudged, 
 from autotune.measure.copies import Copies
 from autotune.measure.device_timer import DeviceTimer
 from autotune.measure.workload import Measurement, Reference, Status, Workload
-from autotune.targets.executable import Binary, Executable, shape_of
+from autotune.targets.executable import Binary, Executable
+from autotune.targets.frames import shape_of
 from autotune.targets.gpu.arrays import Place, on_host
 
 _ENOUGH_SECONDS = 0.08

@@ -41,7 +41,7 @@ class DeviceTimer:
         if self._runs <= self._warm_ups or self.stopwatch.was_early:
             return None
         if not self.repeats:
-            nbytes = sum(array.nbytes for array in frames[0].arrays)
+            nbytes = frames[0].nbytes
             wanted = int(_REGION_SECONDS / max(seconds, 1e-9))
             self.repeats = max(min(wanted, _MOST_REPEATS, _MOST_REPEAT_BYTES // max(nbytes, 1)), 1)
             if self.repeats > 1:

@@ -7,16 +7,17 @@ import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
 
 from autotune.ir.errors import AutotuneError, KernelFault
-from autotune.ir.nodes import Container, Storage
-from autotune.ir.simplify import evaluate
+from autotune.ir.expr import symbols
 from autotune.targets.artifact import Artifact
 from autotune.targets.cache import CachedFile
 from autotune.targets.codegen.host import ENTRY_POINT, LAPS, OUT_OF_MEMORY
+from autotune.targets.frames import Frame, containers_of, frame_builder
 from autotune.targets.gpu.arrays import Place
 from autotune.targets.gpu.device import DEVICE_FAILED, Device, compile_module, device_error, runtime
 from autotune.targets.gpu.programs import LoadedProgram
@@ -45,19 +46,6 @@ def compile_artifact(artifact: Artifact) -> Binary:
     return Binary(artifact, host, *compile_module(source, names, target, artifact.strict_fp))
 
 
-@dataclass(frozen=True)
-class Frame:
-    """The arguments of one run as the host code takes them, and the `arrays` that they point at.
-
-    The addresses are those of the host's containers. With a device, those of its buffers follow,
-    and then the stream and the BLAS handle.
-    """
-
-    addresses: ctypes.Array[ctypes.c_void_p]
-    sizes: ctypes.Array[ctypes.c_longlong]
-    arrays: list[Any] = field(repr=False)
-
-
 class Executable:
     """Takes aligned, C-contiguous arrays by name, and makes any others that it needs.
 
@@ -71,6 +59,10 @@ class Executable:
         self.artifact = binary.artifact
         self._library = binary.host.load()
         self._programs: dict[Device, LoadedProgram] = {}
+        self._frame_builder = lru_cache(partial(frame_builder, self.artifact))
+        # A new builder is compiled only when a size that shapes an array changes.
+        extents = (extent for c in containers_of(self.artifact) for extent in c.shape)
+        self._shape_symbols = {name for extent in extents for name in symbols(extent)}
 
     def loaded(self, place: Place) -> LoadedProgram:
         if place.device not in self._programs:
@@ -87,32 +79,13 @@ class Executable:
     def frame(
         self, arrays: Mapping[str, Any], sizes: Mapping[str, int], place: Place | None
     ) -> Frame:
-        artifact, plan = self.artifact, self.artifact.plan
-
-        def memory(container: Container, on: Place | None) -> Any:
-            # The caller's array is on the side where its container is at home.
-            side = Storage.DEVICE if on else Storage.HOST
-            is_given = container.name in arrays and container.storage is side
-            shape = arrays[container.name].shape if is_given else shape_of(container, sizes)
-            if 0 in shape and artifact.checks:
-                # A failed index check falls back on element 0, which must exist.
-                zeros = np.zeros([max(n, 1) for n in shape], container.dtype)
-                return on.upload(zeros) if on else zeros
-            return arrays[container.name] if is_given else (on or np).empty(shape, container.dtype)
-
-        held = [memory(container, None) for container in artifact.containers]
-        addresses = [array.ctypes.data for array in held]
-        if plan:
-            assert place
-            buffers = [memory(container, place) for container in plan.buffers]
-            blas = place.library.blas(place.ordinal) if "matmul" in plan.routines else 0
-            addresses += [*(buffer.address for buffer in buffers), place.stream, blas]
-            held += buffers
-        return Frame((ctypes.c_void_p * len(addresses))(*addresses), self.numbers(sizes), held)
+        shapes = tuple((name, array.shape) for name, array in arrays.items())
+        shape_sizes = tuple((name, sizes[name]) for name in self._shape_symbols)
+        return self._frame_builder(shapes, shape_sizes, place)(arrays, self.numbers(sizes))
 
     def numbers(self, sizes: Mapping[str, int]) -> ctypes.Array[ctypes.c_longlong]:
-        symbols = self.artifact.symbols
-        return (ctypes.c_longlong * len(symbols))(*[sizes[name] for name in symbols])
+        names = self.artifact.symbols
+        return (ctypes.c_longlong * len(names))(*[sizes[name] for name in names])
 
     def run(
         self, arrays: Mapping[str, Any], sizes: Mapping[str, int], place: Place | None
@@ -149,12 +122,3 @@ class Executable:
         finally:
             pointer.value = None
         seconds.update(zip(names, np.diff(clock).tolist(), strict=True))
-
-
-def shape_of(container: Container, sizes: Mapping[str, int]) -> tuple[int, ...]:
-    shape = tuple(evaluate(extent, sizes) for extent in container.shape)
-    if min(shape, default=0) < 0:
-        raise KernelFault(
-            f"the array `{container.name}` would have the negative extent {min(shape)}"
-        )
-    return shape

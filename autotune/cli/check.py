@@ -15,7 +15,7 @@ from autotune.search import checks
 @expand_options
 def check(
     options: KernelOptions,
-    emulate: Annotated[bool, typer.Option("--emulate", hidden=True)] = False,  # it always does
+    emulate: Annotated[bool, typer.Option("--emulate", hidden=True)] = False,  # It always emulates.
     arch: Arch = None,
     count: Annotated[
         int, typer.Option("--count", "--trials", metavar="N", min=1, help="How many schedules.")

@@ -45,7 +45,7 @@ def tune(
     json: Json = False,
 ) -> None:
     """Search for a kernel's fastest schedule, and store it. Running again resumes."""
-    from autotune.search import api  # the other commands start faster without Optuna
+    from autotune.search import api  # The other commands start faster without Optuna.
     from autotune.search.jobs import Job
 
     function, arguments = options.load()

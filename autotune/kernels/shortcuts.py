@@ -7,7 +7,6 @@ Loops over the arguments would take most of its time, so it is written out as st
 from __future__ import annotations
 
 import ctypes
-import math
 import struct
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -17,20 +16,19 @@ from typing import Any
 import numpy as np
 
 from autotune.frontends.signature import Fixed, Lifted, Returned, SameAs, TupleType
-from autotune.ir.nodes import Container, Storage
+from autotune.ir.nodes import Container
 from autotune.kernels.source import Call
 from autotune.kernels.variants import results_of, returned
 from autotune.targets.codegen.wide_accesses import WIDEST_BYTES
-from autotune.targets.executable import Executable, shape_of
+from autotune.targets.executable import Executable
+from autotune.targets.frames import FrameWriter, containers_of, shape_of
 from autotune.targets.gpu.arrays import DeviceArray, Place
 
 MISSED = object()
 _MOST_REMEMBERED = 1024
-_first_byte: Callable[[Any], Any] = ctypes.c_char.from_buffer
 # A call depends on the values of these, on a float's type only, and on these members of an array.
 _EXACT = (int, np.integer, str, type(None))
 _NUMPY_LIKENESS = ("dtype", "shape", "strides")
-_SCALAR_BYTES = 16
 
 
 def _outline(args: Sequence[Any]) -> tuple[object, ...]:
@@ -48,14 +46,6 @@ def _likeness(value: Any, array: Any) -> list[tuple[str, object]]:
     return [("", value)] if isinstance(value, _EXACT) else []
 
 
-def _host_address(array: Any, is_written: bool) -> int:
-    """0 for an array that is written but read-only."""
-    try:
-        return ctypes.addressof(_first_byte(array))
-    except TypeError:
-        return 0 if is_written else int(array.ctypes.data)
-
-
 @dataclass(frozen=True)
 class Shortcut:
     """`run` takes a tuple of arguments. It gives MISSED, having done nothing, if they do not suit."""
@@ -66,24 +56,21 @@ class Shortcut:
     lifted: Lifted
 
 
-class _Writer:
-    """Every value reaches the text as a numbered constant, so none of the user's text is in it."""
+class _Writer(FrameWriter):
+    """Puts `checks` of the arguments before the frame, and the call and its result after it."""
+
+    pools_scalars = True
 
     def __init__(self, executable: Executable, call: Call, place: Place | None) -> None:
-        self.executable, self.call, self.place = executable, call, place
-        self.constants: dict[str, Any] = {"MISSED": MISSED}
+        super().__init__(executable.artifact, call.arguments.sizes, place)
+        self.executable, self.call = executable, call
+        self.constants["MISSED"] = MISSED
         self.checks: list[str] = []
-        self.steps: list[str] = []
         self.parameters: dict[str, str] = {}
         self.results = {result.name: result for result in results_of(executable.artifact, call)}
         self.made: dict[str, str] = {}
-        self.scalar_buffers = 0
         # The address of each of the caller's arrays, its bytes, and whether it is written.
         self.spans: list[tuple[str, int, bool]] = []
-
-    def constant(self, value: object) -> str:
-        self.constants[name := f"c{len(self.constants)}"] = value
-        return name
 
     def miss_if(self, condition: str) -> None:
         self.checks.append(f"if {condition}: return MISSED")
@@ -91,7 +78,6 @@ class _Writer:
     def function(self, args: tuple[Any, ...], names: Sequence[str], rest: Sequence[Any]) -> Any:
         """`rest` are the defaults of the parameters that the call left out."""
         executable, place, c = self.executable, self.place, self.constant
-        plan = executable.artifact.plan
         self.miss_if(f"len(args) != {len(args)}")
         for n, (name, value) in enumerate(zip(names, (*args, *rest), strict=True)):
             self.parameters[name] = f"a{n}"
@@ -107,75 +93,39 @@ class _Writer:
         if place and not self.call.arguments.place:
             self.miss_if(f"{c(place.library.current)}() != {place.ordinal:d}")
 
-        frame = [self.address(container, None) for container in executable.artifact.containers]
-        if plan and place:
-            frame += [self.address(container, place) for container in plan.buffers]
-            frame.append(f"{c(place.library.stream)}({place.ordinal:d})")
-            uses_blas = "matmul" in plan.routines
-            frame.append(f"{c(place.library.blas)}({place.ordinal:d})" if uses_blas else "0")
+        frame = self.addresses(self.given)
         for (first, length, writes), (second, other, also_writes) in combinations(self.spans, 2):
             if writes or also_writes:
                 self.miss_if(f"{-length} < {first} - {second} < {other}")
 
         entry, leading = executable.entry(place)
         packed = f"{c(struct.Struct(f'{len(frame)}Q').pack)}({', '.join(frame)})"
-        sizes = c(executable.numbers(self.call.arguments.sizes))
+        sizes = c(executable.numbers(self.sizes))
         self.steps.append(f"fault = {c(entry)}({', '.join([*map(c, leading), packed, sizes])})")
         self.steps.append(f"if fault: raise {c(executable.error)}(fault)")
         self.steps.append(f"return {self.result()}")
-        exec("\n  ".join(["def run(args):", *self.checks, *self.steps]), self.constants)
-        return self.constants["run"]
+        return self.define("args", [*self.checks, *self.steps])
 
-    def address(self, container: Container, on: Place | None) -> str:
-        """The text for the address of a container's side: on the host, or `on` a device."""
+    def given(self, container: Container, on: Place | None) -> str | None:
+        """Write the address of an argument or a result. For a temporary, return None."""
         name, arguments, c = container.name, self.call.arguments, self.constant
-        is_home = container.storage is (Storage.DEVICE if on else Storage.HOST)
-        variable = f"v{len(self.checks)}_{len(self.steps)}"
-
-        def address_of(array: str, is_written: bool) -> str:
-            if on:
-                return f"{array}.{on.library.address}"
-            return f"{c(_host_address)}({array}, {is_written})"
-
-        if is_home and name in arguments.originals:
-            array, is_written = arguments.arrays[name], name in self.executable.artifact.written
-            self.checks.append(f"{variable} = {address_of(self.parameters[name], is_written)}")
-            self.miss_if(f"not {variable} or {variable} % {WIDEST_BYTES if on else array.itemsize}")
-            self.spans.append((variable, array.nbytes, is_written))
-            return variable
-        if is_home and name in self.parameters:
+        if name in arguments.originals:
+            array, is_written = arguments.arrays[name], name in self.artifact.written
+            address = f"p{len(self.spans)}"
+            self.checks.append(
+                f"{address} = {self.address_of(self.parameters[name], on, is_written)}"
+            )
+            self.miss_if(f"not {address} or {address} % {WIDEST_BYTES if on else array.itemsize}")
+            self.spans.append((address, array.nbytes, is_written))
+            return address
+        if name in self.parameters:
             c_type = np.ctypeslib.as_ctypes_type(container.dtype)
-            self.steps.append(f"{variable} = {c(c_type)}({self.parameters[name]})")
-            return f"{c(ctypes.addressof)}({variable})"
-        shape, dtype = shape_of(container, arguments.sizes), np.dtype(container.dtype)
-        if is_home and name in self.results:
-            _, shape, dtype, _ = self.results[name]
-            self.made[name] = variable
-        elif on:
-            nbytes = math.prod(shape) * dtype.itemsize
-            return self.reserve(variable, nbytes, on) if shape else self.scalar_buffer(on)
-        layout = f"{c(shape)}, {c(dtype)}"
-        make = (
-            f"{c(on.library.empty)}({layout}, {on.ordinal:d})" if on else f"{c(np.empty)}({layout})"
-        )
-        self.steps.append(f"{variable} = {make}")
-        return address_of(variable, True)
-
-    def reserve(self, variable: str, nbytes: int, on: Place) -> str:
-        self.steps.append(
-            f"{variable} = {self.constant(on.library.reserve)}({nbytes}, {on.ordinal:d})"
-        )
-        return f"{variable}.{on.library.reserved_address}"
-
-    def scalar_buffer(self, on: Place) -> str:
-        """The device's scalars share one allocation."""
-        plan = self.executable.artifact.plan
-        assert plan
-        if not self.scalar_buffers:
-            nbytes = _SCALAR_BYTES * sum(not buffer.shape for buffer in plan.buffers)
-            self.steps.append(f"first_scalar = {self.reserve('scalars', nbytes, on)}")
-        self.scalar_buffers += 1
-        return f"first_scalar + {_SCALAR_BYTES * (self.scalar_buffers - 1)}"
+            scalar = self.assign(f"{c(c_type)}({self.parameters[name]})")
+            return f"{c(ctypes.addressof)}({scalar})"
+        if result := self.results.get(name):
+            self.made[name] = self.empty(result.shape, result.dtype, on)
+            return self.address_of(self.made[name], on)
+        return None
 
     def result(self) -> str:
         shape, c = self.call.lifted.returns, self.constant
@@ -221,7 +171,7 @@ class Shortcuts:
             return
         rest = tuple(p.default for p in list(signature.parameters.values())[len(args) :])
         given = dict(zip(signature.parameters, (*args, *rest), strict=True))
-        containers = (*artifact.containers, *(artifact.plan.buffers if artifact.plan else ()))
+        containers = containers_of(artifact)
         arrays = [arguments.arrays[name] for name in arguments.originals]
         is_plain = (
             not call.lifted.captured

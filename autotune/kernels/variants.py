@@ -23,7 +23,8 @@ from autotune.results.records import Record
 from autotune.search_spaces.space import Space
 from autotune.targets.artifact import Artifact, generate
 from autotune.targets.cache import cached
-from autotune.targets.executable import Executable, compile_artifact, shape_of
+from autotune.targets.executable import Executable, compile_artifact
+from autotune.targets.frames import shape_of
 from autotune.targets.gpu.arrays import DeviceArray, Place
 from autotune.targets.machine import Target
 from autotune.transformations import Schedule

@@ -7,7 +7,8 @@ from collections.abc import Callable, Sequence
 from ctypes import c_float, c_int, c_size_t, c_void_p
 
 from autotune.ir.limits import GpuLimits
-from autotune.targets.executable import Executable, Frame
+from autotune.targets.executable import Executable
+from autotune.targets.frames import Frame
 from autotune.targets.gpu.arrays import Place
 from autotune.targets.gpu.device import runtime
 

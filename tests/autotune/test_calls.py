@@ -3,11 +3,13 @@
 import inspect
 import pickle
 from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
 
 import numpy as np
 import pytest
 
 import autotune
+from autotune.targets import frames
 from autotune.targets.cache import cache_folder
 from examples.matmul import matmul
 from tests import kernels
@@ -98,6 +100,19 @@ def test_many_sizes_share_one_binary_and_each_is_checked():
     assert_agrees(compiled, add_rows, (random(4, 4), random(4, 4, seed=1), 0))
     with pytest.raises(IndexError):
         compiled(random(4, 3), random(4, 4), 1)
+
+
+def test_calls_by_keyword_compile_no_python_for_known_shapes():
+    @autotune.kernel(target="cpu")
+    def shift(x, by):
+        x += by
+
+    x = np.zeros(3)
+    shift(x, by=1)
+    with mock.patch.object(frames.FrameWriter, "define", side_effect=AssertionError):
+        shift(x, by=2)
+        shift(x, by=3)
+    assert x.tolist() == [6, 6, 6]
 
 
 def test_threads_call_and_compile_at_once():
