@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from autotune.frontends.signature import (
+from autotune.frontends.core.signature import (
     ArgumentType,
     ArrayType,
     Fixed,

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from autotune.frontends.c.lift import lift
-from autotune.frontends.signature import ArrayType, extent_name
+from autotune.frontends.core.signature import ArrayType, extent_name
 from autotune.ir.bounds import resolve
 from autotune.ir.dtypes import FLOATS
 from autotune.ir.errors import UsageError, unknown

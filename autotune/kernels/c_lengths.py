@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 
-from autotune.frontends.signature import extent_name
+from autotune.frontends.core.signature import extent_name
 from autotune.ir.dependences import classify
 from autotune.ir.expr import ZERO, Const, Expr, loads, op
 from autotune.ir.footprints import hull

@@ -16,7 +16,7 @@ from autotune.frontends.c.functions import Parameter, Translator
 from autotune.frontends.c.lift import lift, rows_in
 from autotune.frontends.c.parsing import parse
 from autotune.frontends.c.preprocessing import preprocess
-from autotune.frontends.signature import ArrayType, Lifted, extent_name
+from autotune.frontends.core.signature import ArrayType, Lifted, extent_name
 from autotune.ir.dtypes import FLOATS, integer_range
 from autotune.ir.errors import UsageError
 from autotune.ir.simplify import evaluate

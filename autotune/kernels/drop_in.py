@@ -9,7 +9,7 @@ from itertools import combinations, groupby, takewhile
 
 from autotune.frontends.c.parsing import Unit
 from autotune.frontends.c.preprocessing import Declaration
-from autotune.frontends.signature import extent_name
+from autotune.frontends.core.signature import extent_name
 from autotune.ir.dtypes import INDEX, UNSIGNED
 from autotune.ir.errors import IllegalScheduleError
 from autotune.ir.expr import FALSE, Expr, Sym, all_of, fold, op

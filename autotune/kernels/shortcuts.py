@@ -16,7 +16,7 @@ from typing import Any
 
 import numpy as np
 
-from autotune.frontends.signature import Fixed, Lifted, Returned, SameAs, TupleType
+from autotune.frontends.core.signature import Fixed, Lifted, Returned, SameAs, TupleType
 from autotune.ir.nodes import Container, Storage
 from autotune.kernels.source import Call
 from autotune.kernels.variants import results_of, returned

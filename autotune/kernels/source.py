@@ -13,9 +13,9 @@ from functools import cached_property, lru_cache
 from types import FunctionType
 from typing import Any
 
+from autotune.frontends.core.signature import Lifted, returned_items
 from autotune.frontends.python.lift import lift
 from autotune.frontends.python.source import body_of
-from autotune.frontends.signature import Lifted, returned_items
 from autotune.ir.bounds import resolve, size_symbols
 from autotune.ir.errors import UnsupportedError, UsageError, unknown
 from autotune.ir.expr import Expr

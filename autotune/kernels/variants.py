@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from autotune.frontends.signature import Fixed, Returned, ReturnShape, returned_items
+from autotune.frontends.core.signature import Fixed, Returned, ReturnShape, returned_items
 from autotune.ir.errors import IllegalScheduleError
 from autotune.ir.nodes import Program, Storage
 from autotune.kernels.source import Call

@@ -8,9 +8,9 @@ from __future__ import annotations
 
 import math
 
-from autotune.frontends.builder import Builder
-from autotune.frontends.python.conversions import narrowed, truth
-from autotune.frontends.python.values import Scalar
+from autotune.frontends.core.builder import Builder
+from autotune.frontends.core.conversions import narrowed, truth
+from autotune.frontends.core.values import Scalar
 from autotune.ir.dtypes import BOOL, FLOATS, INDEX, SIGNED, integer_range, itemsize
 from autotune.ir.expr import MATH_FUNCTIONS, Const, Expr, cast, const, loads, op
 from autotune.ir.linear import SIZE_LIMIT

@@ -15,8 +15,8 @@ from autotune.frontends.c import arithmetic, pointers
 from autotune.frontends.c.parsing import Node, Unit
 from autotune.frontends.c.scopes import AtFileScope, Scopes, Typed, Variable
 from autotune.frontends.c.types import INT, SIZE, VOID, CType, literal, promoted, usual
-from autotune.frontends.python.expressions import Apply
-from autotune.frontends.python.values import Scalar, Value
+from autotune.frontends.core.syntax.expressions import Apply
+from autotune.frontends.core.values import Scalar, Value
 from autotune.ir.dtypes import BOOL, FLOATS, INDEX, Number, integer_range, itemsize
 from autotune.ir.expr import const
 

@@ -4,22 +4,21 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 from autotune.frontends.c.functions import CFrame, Function, Parameter
 from autotune.frontends.c.pointers import CBuilder, NoRows, Pointer
 from autotune.frontends.c.rows import Product, row_shape, strides_of
-from autotune.frontends.python.conversions import index, scalar
-from autotune.frontends.python.values import NONE, Scalar, Static, Value
-from autotune.frontends.signature import (
+from autotune.frontends.core.conversions import index, scalar
+from autotune.frontends.core.results import finish
+from autotune.frontends.core.signature import (
     ArgumentType,
     ArrayType,
-    Fixed,
     Lifted,
-    Returned,
-    ReturnShape,
     ScalarType,
     extent_name,
 )
+from autotune.frontends.core.values import NONE, Scalar, Static, Value
 from autotune.ir.dtypes import UNSIGNED
 from autotune.ir.errors import UsageError
 from autotune.ir.expr import Expr, Sym, cast, op, symbols
@@ -76,22 +75,14 @@ class _Lifting:
             value = self._array(parameter) if parameter.extents else self._number(parameter)
             self.frame.variables[parameter.variable.name] = value
         value = self.frame.run(function.body, self.frame.variables)
-        returns: ReturnShape = Fixed(None)
+        result: Value = NONE
         if function.result.is_number and value != NONE:
-            cell = builder.declare("returned", function.result.dtype).at()
-            builder.assign(cell, cast(scalar(builder, value).expr, cell.dtype))
-            returns = Returned(cell.array, weak=True)
-        results = [returns.name] if isinstance(returns, Returned) else []
-        program = builder.program(function.name, outside.arguments, outside.symbols, results)
-        return Lifted(
-            program,
-            returns,
-            {},
-            (),
-            tuple(builder.assumptions.conditions),
-            self.row_shapes,
-            self.declared_rows,
-        )
+            # The caller gets a Python number, not a NumPy scalar.
+            result = Scalar.typed(
+                cast(scalar(builder, value).expr, function.result.dtype), weak=True
+            )
+        lifted = finish(outside, function.name, result)
+        return replace(lifted, row_shapes=self.row_shapes, declared_rows=self.declared_rows)
 
     def _number(self, parameter: Parameter) -> Value:
         given = self.types[parameter.name]

@@ -6,14 +6,14 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from autotune.frontends.builder import Builder
 from autotune.frontends.c.arithmetic import number
 from autotune.frontends.c.rows import Product, row_shape, split
-from autotune.frontends.python.arrays.memory import fill
-from autotune.frontends.python.arrays.shapes import count_of, larger, limit, shape_from
-from autotune.frontends.python.conversions import index
-from autotune.frontends.python.surroundings import Surroundings
-from autotune.frontends.python.values import NONE, Array, Scalar, Static, Value
+from autotune.frontends.core.arrays.memory import fill
+from autotune.frontends.core.arrays.shapes import count_of, larger, limit, shape_from
+from autotune.frontends.core.builder import Builder
+from autotune.frontends.core.conversions import index
+from autotune.frontends.core.inputs import Surroundings
+from autotune.frontends.core.values import NONE, Array, Scalar, Static, Value
 from autotune.ir.dtypes import INDEX, integer_range, itemsize
 from autotune.ir.expr import OUT_OF_RANGE, ZERO, Const, Expr, Load, Site, cast, const, op
 from autotune.ir.nodes import Container

@@ -8,15 +8,15 @@ from functools import partial
 
 from pycparser import c_ast
 
-from autotune.frontends.builder import Builder
 from autotune.frontends.c import pointers
 from autotune.frontends.c.expressions import Expressions, read
 from autotune.frontends.c.parsing import Node, Unit
 from autotune.frontends.c.scopes import Typed, Variable, enumerators
 from autotune.frontends.c.types import INT, SIZE, VOID, CType, usual
-from autotune.frontends.python.conversions import index
-from autotune.frontends.python.table import FUNCTIONS
-from autotune.frontends.python.values import Scalar, Sequenced, Value
+from autotune.frontends.core.builder import Builder
+from autotune.frontends.core.conversions import index
+from autotune.frontends.core.table import FUNCTIONS
+from autotune.frontends.core.values import Scalar, Sequenced, Value
 from autotune.ir.dtypes import INDEX, INTEGERS, UNSIGNED, integer_range, itemsize
 from autotune.ir.errors import UnsupportedError
 from autotune.ir.expr import ONE, Const, op

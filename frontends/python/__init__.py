@@ -1,1 +1,1 @@
-"""Python functions over NumPy arrays, lifted by running their syntax on symbolic values."""
+"""Python functions: their source, their globals and closures, and the helpers that they call."""

@@ -3,19 +3,21 @@
 from __future__ import annotations
 
 import ast
+import builtins
 import inspect
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
+from functools import partial
 from types import FunctionType
 
-from autotune.frontends.builder import Builder
-from autotune.frontends.python.arrays import definitions
-from autotune.frontends.python.arrays.memory import as_array, fill
+from autotune.frontends.core.builder import Builder
+from autotune.frontends.core.inputs import Surroundings
+from autotune.frontends.core.results import finish
+from autotune.frontends.core.signature import ArgumentType, Lifted
+from autotune.frontends.core.syntax.statements import Frame
+from autotune.frontends.core.values import Value
+from autotune.frontends.python import definitions
 from autotune.frontends.python.source import body_of
-from autotune.frontends.python.statements import Frame
-from autotune.frontends.python.surroundings import Surroundings
-from autotune.frontends.python.values import Array, Complex, Scalar, Static, Value, describe
-from autotune.frontends.signature import ArgumentType, Fixed, Lifted, Returned, ReturnShape
-from autotune.ir.expr import Const, Site
+from autotune.ir.expr import Site
 
 
 class PythonFrame(Frame):
@@ -29,15 +31,35 @@ class PythonFrame(Frame):
         outside.rely_on(getattr, function, "__code__")
 
     def site_of(self, node: ast.expr | ast.stmt) -> Site:
-        if self.function.__module__ == definitions.__name__:
+        # Inside one of our own definitions, the site remains that of the user's call.
+        if str(self.function.__module__).startswith(f"{definitions.__name__}."):
             return self.builder.site
         text = ast.unparse(node).partition("\n")[0].replace("result' = ", "return ")
         return Site(self.function.__code__.co_filename, node.lineno, text)
 
     def outer_variable(self, name: str) -> Value:
-        if name in self.function.__code__.co_varnames:
+        """Look a name up in the closure, then in the globals, then in the built-ins."""
+        code, namespace = self.function.__code__, self.function.__globals__
+        if name in code.co_varnames:
             return super().outer_variable(name)
-        return self.outside.free_variable(self.function, name)
+        cells = dict(zip(code.co_freevars, self.function.__closure__ or (), strict=True))
+        if name in cells:
+            return self.outside.watched(name, partial(getattr, cells[name], "cell_contents"))
+        if name in namespace:
+            return self.outside.watched(name, partial(namespace.__getitem__, name))
+        if name in vars(builtins):
+            return self.outside.watched(name, partial(namespace.get, name, vars(builtins)[name]))
+        raise self.builder.refuse(f"`{name}` is not defined", "Define it before the first call")
+
+    def call_without_handler(
+        self, function: object, args: Sequence[Value], named: dict[str, Value]
+    ) -> Value:
+        """Inline a NumPy function's definition, another kernel, or a plain function of the user."""
+        definition = isinstance(function, Hashable) and definitions.DEFINITIONS.get(function)
+        helper = definition or getattr(function, "python_function", function)
+        if isinstance(helper, FunctionType) and not str(helper.__module__).startswith("numpy"):
+            return self.inline(helper, args, named)
+        return super().call_without_handler(function, args, named)
 
     def inline(self, helper: FunctionType, args: Sequence[Value], named: dict[str, Value]) -> Value:
         callers = (*self.callers, self.function)
@@ -80,37 +102,7 @@ def lift(
     )
     outside = Surroundings(builder)
     parameters = {name: outside.argument(name, given) for name, given in types.items()}
-    results: dict[str, None] = {}
     frame, body = PythonFrame(function, outside), body_of(function)
     value = frame.run(body, parameters)
     builder.site = frame.site_of(body[-1])
-    returns = _returned(builder, value, results)
-    program = builder.program(function.__name__, outside.arguments, outside.symbols, results)
-    guards = tuple(builder.assumptions.conditions)
-    return Lifted(program, returns, outside.captured, tuple(outside.watches), guards)
-
-
-def _returned(builder: Builder, value: Value, results: dict[str, None]) -> ReturnShape:
-    """Whole arrays are returned as they are. Numbers and views get a container of their own."""
-    if isinstance(value, Static):
-        return Fixed(value.value)
-    if isinstance(value, tuple):
-        return tuple(_returned(builder, item, results) for item in value)
-    if not isinstance(value, Scalar | Complex | Array):
-        raise builder.refuse(f"cannot return {describe(value)}", "Return numbers and arrays")
-    array = as_array(builder, value)
-    is_complex = len(array.parts) == 2
-    container = builder.containers[array.home] if array.stored else None
-    if container is None or array != Array.whole(container, is_complex):
-        if not all(map(builder.assumptions.knows, array.shape)):
-            raise builder.refuse(
-                "the shape of the result depends on the data", "Return its length beside it"
-            )
-        shape = (*array.shape, *[Const(2)] * is_complex)
-        container = builder.declare("returned", array.parts[0].dtype, shape)
-        fill(builder, Array.whole(container, is_complex), array)
-    if container in builder.locals:
-        results[container.name] = None
-    if isinstance(value, Array):
-        return Returned(container.name, scalar=False, is_complex=is_complex)
-    return Returned(container.name, value.weak, is_complex=is_complex)
+    return finish(outside, function.__name__, value)

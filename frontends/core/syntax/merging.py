@@ -11,12 +11,12 @@ import ast
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 
-from autotune.frontends.python.arrays.memory import allocate, as_array, copied, fill, result_of
-from autotune.frontends.python.arrays.shapes import matched
-from autotune.frontends.python.conversions import converted, preserved
-from autotune.frontends.python.expressions import Expressions
-from autotune.frontends.python.flow import RESULT, assigned, flag_of
-from autotune.frontends.python.values import (
+from autotune.frontends.core.arrays.memory import allocate, as_array, copied, fill, result_of
+from autotune.frontends.core.arrays.shapes import matched
+from autotune.frontends.core.conversions import converted, preserved
+from autotune.frontends.core.syntax.control_flow import RESULT, assigned, flag_of
+from autotune.frontends.core.syntax.expressions import Expressions
+from autotune.frontends.core.values import (
     Array,
     Complex,
     Kinds,

@@ -8,9 +8,8 @@ from functools import partial
 
 import numpy as np
 
-from autotune.frontends.builder import Builder
-from autotune.frontends.python.arrays.elementwise import apply, as_dtype
-from autotune.frontends.python.arrays.memory import (
+from autotune.frontends.core.arrays.elementwise import apply, as_dtype
+from autotune.frontends.core.arrays.memory import (
     allocate,
     as_array,
     assign,
@@ -18,10 +17,11 @@ from autotune.frontends.python.arrays.memory import (
     has_c_order,
     kept,
 )
-from autotune.frontends.python.arrays.shapes import axis_numbers, larger, matched, shape_from
-from autotune.frontends.python.arrays.views import with_unit_axes
-from autotune.frontends.python.complex_numbers import common_dtype
-from autotune.frontends.python.conversions import (
+from autotune.frontends.core.arrays.shapes import axis_numbers, larger, matched, shape_from
+from autotune.frontends.core.arrays.views import with_unit_axes
+from autotune.frontends.core.builder import Builder
+from autotune.frontends.core.complex_numbers import common_dtype
+from autotune.frontends.core.conversions import (
     converted,
     dtype_named,
     fixed_flag,
@@ -29,8 +29,8 @@ from autotune.frontends.python.conversions import (
     numeric,
     scalar,
 )
-from autotune.frontends.python.table import handles
-from autotune.frontends.python.values import NONE, Array, Scalar, Static, Value, axes
+from autotune.frontends.core.table import handles
+from autotune.frontends.core.values import NONE, Array, Scalar, Static, Value, axes
 from autotune.ir.dtypes import FLOATS, INDEX
 from autotune.ir.expr import ZERO, Const, Expr, cast, const, op
 from autotune.ir.linear import SIZE_LIMIT

@@ -5,9 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
-from autotune.frontends.builder import Builder
-from autotune.frontends.python.arrays.memory import as_array
-from autotune.frontends.python.arrays.shapes import (
+from autotune.frontends.core.arrays.memory import as_array
+from autotune.frontends.core.arrays.shapes import (
     common_shape,
     larger,
     limit,
@@ -15,8 +14,9 @@ from autotune.frontends.python.arrays.shapes import (
     smaller,
     stretched,
 )
-from autotune.frontends.python.conversions import fixed_integer, index
-from autotune.frontends.python.values import NONE, Array, Listed, Scalar, Slice, Static, Value, axes
+from autotune.frontends.core.builder import Builder
+from autotune.frontends.core.conversions import fixed_integer, index
+from autotune.frontends.core.values import NONE, Array, Listed, Scalar, Slice, Static, Value, axes
 from autotune.ir.dtypes import BOOL
 from autotune.ir.expr import ONE, OUT_OF_RANGE, ZERO, Const, Expr, loads, op
 

@@ -8,10 +8,10 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from autotune.frontends.builder import Builder
-from autotune.frontends.python.arithmetic import operate
-from autotune.frontends.python.conversions import converted
-from autotune.frontends.python.values import Complex, Numeric, Scalar, dtype_of_parts, parts_of
+from autotune.frontends.core.arithmetic import operate
+from autotune.frontends.core.builder import Builder
+from autotune.frontends.core.conversions import converted
+from autotune.frontends.core.values import Complex, Numeric, Scalar, dtype_of_parts, parts_of
 from autotune.ir.dtypes import COMPLEX_PARTS
 from autotune.ir.expr import Const, Expr, const, op
 

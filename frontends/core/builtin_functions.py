@@ -7,10 +7,10 @@ import sys
 from dataclasses import replace
 from functools import partial
 
-from autotune.frontends.builder import Builder
-from autotune.frontends.python.arithmetic import operate
-from autotune.frontends.python.arrays import elementwise, memory, reductions
-from autotune.frontends.python.conversions import (
+from autotune.frontends.core.arithmetic import operate
+from autotune.frontends.core.arrays import elementwise, memory, reductions
+from autotune.frontends.core.builder import Builder
+from autotune.frontends.core.conversions import (
     converted,
     index,
     narrowed,
@@ -20,8 +20,8 @@ from autotune.frontends.python.conversions import (
     truth,
     united,
 )
-from autotune.frontends.python.table import FUNCTIONS
-from autotune.frontends.python.values import (
+from autotune.frontends.core.table import FUNCTIONS
+from autotune.frontends.core.values import (
     NONE,
     Array,
     Complex,

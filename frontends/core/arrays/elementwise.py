@@ -7,10 +7,9 @@ from functools import partial
 
 import numpy as np
 
-from autotune.frontends.builder import Builder
-from autotune.frontends.python.arithmetic import UFUNCS
-from autotune.frontends.python.arrays.indexing import subscripted
-from autotune.frontends.python.arrays.memory import (
+from autotune.frontends.core.arithmetic import UFUNCS
+from autotune.frontends.core.arrays.indexing import subscripted
+from autotune.frontends.core.arrays.memory import (
     as_array,
     assign,
     held_number,
@@ -19,10 +18,11 @@ from autotune.frontends.python.arrays.memory import (
     put,
     reusable,
 )
-from autotune.frontends.python.arrays.shapes import common_shape, fitted, is_stretched, stretched
-from autotune.frontends.python.arrays.views import part_of, with_unit_axes
-from autotune.frontends.python.complex_numbers import calculate, common_dtype
-from autotune.frontends.python.conversions import (
+from autotune.frontends.core.arrays.shapes import common_shape, fitted, is_stretched, stretched
+from autotune.frontends.core.arrays.views import part_of, with_unit_axes
+from autotune.frontends.core.builder import Builder
+from autotune.frontends.core.complex_numbers import calculate, common_dtype
+from autotune.frontends.core.conversions import (
     converted,
     dtype_named,
     fixed_flag,
@@ -31,8 +31,8 @@ from autotune.frontends.python.conversions import (
     scalar,
     truth,
 )
-from autotune.frontends.python.table import handles
-from autotune.frontends.python.values import (
+from autotune.frontends.core.table import handles
+from autotune.frontends.core.values import (
     NONE,
     Array,
     Complex,
@@ -50,11 +50,6 @@ from autotune.ir.expr import Const, const, op
 _ZERO, _YES = Scalar.of(0), Scalar.of(True)
 # NumPy's `**` takes these short cuts for arrays of floats.
 _POWERS = {0.5: "sqrt", -1: "reciprocal", 1: "positive"}
-# These compute in the dtype of their `out`.
-ACCUMULATING = {
-    *(np.sum, np.prod, np.mean, np.var, np.std, np.cumsum, np.cumprod, np.einsum),
-    *(np.ufunc.reduce, np.ufunc.accumulate),
-}
 
 
 def mapped(builder: Builder, function: Callable[..., Numeric], operands: Sequence[Value]) -> Value:

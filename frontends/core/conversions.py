@@ -6,8 +6,8 @@ import math
 
 import numpy as np
 
-from autotune.frontends.builder import Builder
-from autotune.frontends.python.values import (
+from autotune.frontends.core.builder import Builder
+from autotune.frontends.core.values import (
     NONE,
     Array,
     Complex,

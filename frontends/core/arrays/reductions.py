@@ -7,15 +7,15 @@ from functools import partial
 
 import numpy as np
 
-from autotune.frontends.builder import Builder
-from autotune.frontends.python.arrays.elementwise import apply, as_dtype, ufunc_name
-from autotune.frontends.python.arrays.memory import allocate, as_array, fill, nest, put, result_of
-from autotune.frontends.python.arrays.shapes import axis_numbers, count_of, limit
-from autotune.frontends.python.arrays.views import flattened, part_of, permuted, with_unit_axes
-from autotune.frontends.python.complex_numbers import calculate
-from autotune.frontends.python.conversions import converted, dtype_named, fixed_flag
-from autotune.frontends.python.table import handles
-from autotune.frontends.python.values import NONE, Array, Scalar, Value, axes, parts_of
+from autotune.frontends.core.arrays.elementwise import apply, as_dtype, ufunc_name
+from autotune.frontends.core.arrays.memory import allocate, as_array, fill, nest, put, result_of
+from autotune.frontends.core.arrays.shapes import axis_numbers, count_of, limit
+from autotune.frontends.core.arrays.views import flattened, part_of, permuted, with_unit_axes
+from autotune.frontends.core.builder import Builder
+from autotune.frontends.core.complex_numbers import calculate
+from autotune.frontends.core.conversions import converted, dtype_named, fixed_flag
+from autotune.frontends.core.table import handles
+from autotune.frontends.core.values import NONE, Array, Scalar, Value, axes, parts_of
 from autotune.ir.dtypes import BOOL, COMPLEX_PARTS, FLOATS, INDEX, identity
 from autotune.ir.expr import Expr, cast, const, op
 from autotune.ir.linear import linear
@@ -135,15 +135,15 @@ def _require_elements(builder: Builder, array: Array, gone: Sequence[int]) -> No
             builder.require(op("lt", 0, count), "an empty array has no extreme")
 
 
-handles(np.sum, method="sum")(partial(_reduce, "add"))
-handles(np.prod, method="prod")(partial(_reduce, "multiply"))
+handles(np.sum, method="sum", accumulates=True)(partial(_reduce, "add"))
+handles(np.prod, method="prod", accumulates=True)(partial(_reduce, "multiply"))
 handles(np.min, np.amin, method="min")(partial(_reduce, "minimum"))
 handles(np.max, np.amax, method="max")(partial(_reduce, "maximum"))
 handles(np.any, method="any")(partial(_reduce, "logical_or"))
 handles(np.all, method="all")(partial(_reduce, "logical_and"))
 
 
-@handles(np.ufunc.reduce)
+@handles(np.ufunc.reduce, accumulates=True)
 def _ufunc_reduce(
     builder: Builder,
     ufunc: Value,
@@ -172,7 +172,7 @@ def _inexact(builder: Builder, array: Array, dtype: Value) -> Array:
     return _typed(builder, array, dtype_named(builder, dtype, natural))
 
 
-@handles(np.mean, method="mean")
+@handles(np.mean, method="mean", accumulates=True)
 def _mean(
     builder: Builder, a: Value, axis: Value = NONE, dtype: Value = NONE, *, keepdims: Value = _NO
 ) -> Value:
@@ -208,8 +208,8 @@ def _spread(
     )
 
 
-handles(np.var, method="var")(partial(_spread, False))
-handles(np.std, method="std")(partial(_spread, True))
+handles(np.var, method="var", accumulates=True)(partial(_spread, False))
+handles(np.std, method="std", accumulates=True)(partial(_spread, True))
 
 
 def _along(builder: Builder, a: Value, axis: Value) -> tuple[Array, int]:
@@ -256,11 +256,11 @@ def _scan(ufunc: str, builder: Builder, a: Value, axis: Value = NONE, dtype: Val
     return totals
 
 
-handles(np.cumsum, method="cumsum")(partial(_scan, "add"))
-handles(np.cumprod, method="cumprod")(partial(_scan, "multiply"))
+handles(np.cumsum, method="cumsum", accumulates=True)(partial(_scan, "add"))
+handles(np.cumprod, method="cumprod", accumulates=True)(partial(_scan, "multiply"))
 
 
-@handles(np.ufunc.accumulate)
+@handles(np.ufunc.accumulate, accumulates=True)
 def _accumulate(builder: Builder, ufunc: Value, array: Value, axis: Value = _FIRST_AXIS) -> Value:
     name = ufunc_name(builder, ufunc)
     if name not in ("add", "multiply", "minimum", "maximum"):

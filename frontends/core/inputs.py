@@ -2,17 +2,14 @@
 
 from __future__ import annotations
 
-import builtins
 from collections.abc import Callable
 from functools import partial
-from types import FunctionType
 from typing import Any
 
 import numpy as np
 
-from autotune.frontends.builder import Builder
-from autotune.frontends.python.values import Array, Complex, Kind, Listed, Scalar, Static, Value
-from autotune.frontends.signature import (
+from autotune.frontends.core.builder import Builder
+from autotune.frontends.core.signature import (
     ArgumentType,
     ArrayType,
     Fixed,
@@ -22,6 +19,7 @@ from autotune.frontends.signature import (
     extent_name,
     item_name,
 )
+from autotune.frontends.core.values import Array, Complex, Kind, Listed, Scalar, Static, Value
 from autotune.ir.dtypes import ARGUMENT_DTYPES, COMPLEX_PARTS
 from autotune.ir.expr import Const, Expr, Sym, cast, const
 from autotune.ir.linear import SIZE_LIMIT
@@ -73,16 +71,6 @@ class Surroundings:
             self.builder.contiguous.add(name)
         self._arrays[name] = Array.whole(container, bool(part))
         return self._arrays[name]
-
-    def free_variable(self, function: FunctionType, name: str) -> Value:
-        cells = dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
-        if name in cells:
-            return self.watched(name, partial(getattr, cells[name], "cell_contents"))
-        if name in function.__globals__:
-            return self.watched(name, partial(function.__globals__.__getitem__, name))
-        if name in vars(builtins):
-            return self.watched(name, partial(function.__globals__.get, name, vars(builtins)[name]))
-        raise self.builder.refuse(f"`{name}` is not defined", "Define it before the first call")
 
     def watched(self, name: str, read: Callable[[], Any]) -> Value:
         """A value from outside. A later call lifts the function anew if it has changed."""

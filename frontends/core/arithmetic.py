@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from autotune.frontends.builder import Builder
-from autotune.frontends.python.conversions import narrowed, truth
-from autotune.frontends.python.values import Kind, Scalar, storage
+from autotune.frontends.core.builder import Builder
+from autotune.frontends.core.conversions import narrowed, truth
+from autotune.frontends.core.values import Kind, Scalar, storage
 from autotune.ir.dtypes import BOOL, DTYPES, FLOATS, INDEX, INTEGERS, SIGNED, integer_range
 from autotune.ir.expr import MATH_FUNCTIONS, Const, Expr, Op, cast, const, op
 

@@ -7,12 +7,12 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
-from autotune.frontends.python.arrays import memory
-from autotune.frontends.python.arrays.indexing import subscripted
-from autotune.frontends.python.edges import Edge, Edges
-from autotune.frontends.python.flow import RESULT, assigned, live_before, structured
-from autotune.frontends.python.functions import opened, sequenced
-from autotune.frontends.python.values import (
+from autotune.frontends.core.arrays import memory
+from autotune.frontends.core.arrays.indexing import subscripted
+from autotune.frontends.core.builtin_functions import opened, sequenced
+from autotune.frontends.core.syntax.control_flow import RESULT, assigned, live_before, structured
+from autotune.frontends.core.syntax.merging import Edge, Edges
+from autotune.frontends.core.values import (
     NONE,
     Array,
     Listed,

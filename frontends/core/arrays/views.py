@@ -8,17 +8,17 @@ from dataclasses import replace
 
 import numpy as np
 
-from autotune.frontends.builder import Builder
-from autotune.frontends.python.arrays.memory import as_array
-from autotune.frontends.python.arrays.shapes import (
+from autotune.frontends.core.arrays.memory import as_array
+from autotune.frontends.core.arrays.shapes import (
     axis_numbers,
     count_of,
     fitted,
     shape_from,
 )
-from autotune.frontends.python.conversions import fixed_integer
-from autotune.frontends.python.table import METHODS, handles
-from autotune.frontends.python.values import (
+from autotune.frontends.core.builder import Builder
+from autotune.frontends.core.conversions import fixed_integer
+from autotune.frontends.core.table import METHODS, handles
+from autotune.frontends.core.values import (
     NONE,
     Array,
     Complex,

@@ -8,10 +8,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from autotune.frontends.builder import Builder
-from autotune.frontends.python.arrays.shapes import fitted, limit
-from autotune.frontends.python.conversions import converted, stored
-from autotune.frontends.python.values import (
+from autotune.frontends.core.arrays.shapes import fitted, limit
+from autotune.frontends.core.builder import Builder
+from autotune.frontends.core.conversions import converted, stored
+from autotune.frontends.core.values import (
     Array,
     Complex,
     Numeric,

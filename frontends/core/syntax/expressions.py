@@ -10,16 +10,15 @@ from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from operator import eq
-from types import FunctionType
 
 import numpy as np
 
-from autotune.frontends.python.arrays import elementwise, indexing, memory, products, views
-from autotune.frontends.python.conversions import index, scalar, truth, united
-from autotune.frontends.python.flow import RESULT, flag_of
-from autotune.frontends.python.surroundings import Surroundings
-from autotune.frontends.python.table import DEFINITIONS, FUNCTIONS
-from autotune.frontends.python.values import (
+from autotune.frontends.core.arrays import elementwise, indexing, memory, products, views
+from autotune.frontends.core.conversions import index, scalar, truth, united
+from autotune.frontends.core.inputs import Surroundings
+from autotune.frontends.core.syntax.control_flow import RESULT, flag_of
+from autotune.frontends.core.table import ACCUMULATING, FUNCTIONS
+from autotune.frontends.core.values import (
     NONE,
     Array,
     Complex,
@@ -86,9 +85,14 @@ class Expressions(ABC):
     def site_of(self, node: ast.expr | ast.stmt) -> Site:
         """Where a node stands in the user's source."""
 
-    def inline(self, helper: FunctionType, args: Sequence[Value], named: dict[str, Value]) -> Value:
-        """Lift a call of one of the user's own functions."""
-        raise self.builder.refuse("Python functions cannot be called here", "Write it in place")
+    def call_without_handler(
+        self, function: object, args: Sequence[Value], named: dict[str, Value]
+    ) -> Value:
+        """Lift a call of a function that is not in the table. A front end may inline it."""
+        raise self.builder.refuse(
+            "this function cannot be called in a kernel",
+            "Call it outside and pass its result in, or write it as loops",
+        )
 
     def outer_variable(self, name: str) -> Value:
         label = name.partition("'")[0]
@@ -347,16 +351,10 @@ class Expressions(ABC):
                     f"this form of the call is not supported ({error})", "Use its plain form"
                 ) from None
             result = handler(self.builder, *args, **named)
-            if out != NONE and key in elementwise.ACCUMULATING:
+            if out != NONE and key in ACCUMULATING:
                 elementwise.require_plain_out(self.builder, out, result)
             return elementwise.written_to(self.builder, out, result)
-        helper = DEFINITIONS.get(key) or getattr(function, "python_function", function)
-        if isinstance(helper, FunctionType) and not str(helper.__module__).startswith("numpy"):
-            return self.inline(helper, args, named)
-        raise self.builder.refuse(
-            "this function cannot be called in a kernel",
-            "Call it outside and pass its result in, or write it as loops",
-        )
+        return self.call_without_handler(function, args, named)
 
 
 def _none_at(node: ast.expr) -> ast.expr:

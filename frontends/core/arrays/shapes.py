@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import partial, reduce
 
-from autotune.frontends.builder import Builder
-from autotune.frontends.python.conversions import fixed_integer, index
-from autotune.frontends.python.values import Array, Value, axes
+from autotune.frontends.core.builder import Builder
+from autotune.frontends.core.conversions import fixed_integer, index
+from autotune.frontends.core.values import Array, Value, axes
 from autotune.ir.expr import ONE, ZERO, Expr, fold, op, operands_of
 from autotune.ir.footprints import extreme
 from autotune.ir.tree import loops_of

@@ -9,21 +9,21 @@ from functools import reduce
 
 import numpy as np
 
-from autotune.frontends.builder import Builder
-from autotune.frontends.python.arrays.elementwise import apply, as_dtype
-from autotune.frontends.python.arrays.memory import as_array, result_of, reusable
-from autotune.frontends.python.arrays.reductions import folded, long_sum
-from autotune.frontends.python.arrays.shapes import (
+from autotune.frontends.core.arrays.elementwise import apply, as_dtype
+from autotune.frontends.core.arrays.memory import as_array, result_of, reusable
+from autotune.frontends.core.arrays.reductions import folded, long_sum
+from autotune.frontends.core.arrays.shapes import (
     axis_numbers,
     common_shape,
     is_stretched,
     matched,
 )
-from autotune.frontends.python.arrays.views import flattened
-from autotune.frontends.python.complex_numbers import calculate
-from autotune.frontends.python.conversions import converted, fixed_integer
-from autotune.frontends.python.table import handles
-from autotune.frontends.python.values import (
+from autotune.frontends.core.arrays.views import flattened
+from autotune.frontends.core.builder import Builder
+from autotune.frontends.core.complex_numbers import calculate
+from autotune.frontends.core.conversions import converted, fixed_integer
+from autotune.frontends.core.table import handles
+from autotune.frontends.core.values import (
     NONE,
     Array,
     Numeric,
@@ -144,7 +144,7 @@ def _tensordot(builder: Builder, a: Value, b: Value, axes: Value = _TWO) -> Valu
     return _paired(builder, left, right, list(zip(*sides, strict=True)))
 
 
-@handles(np.einsum)
+@handles(np.einsum, accumulates=True)
 def _einsum(builder: Builder, subscripts: Value, *operands: Value, optimize: Value = NONE) -> Value:
     arrays = [as_array(builder, operand) for operand in operands]
     text = subscripts.value if isinstance(subscripts, Static) else None

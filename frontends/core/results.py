@@ -1,0 +1,46 @@
+"""The last step of every front end: from the returned value to a finished `Lifted` program."""
+
+from __future__ import annotations
+
+from autotune.frontends.core.arrays.memory import as_array, fill
+from autotune.frontends.core.builder import Builder
+from autotune.frontends.core.inputs import Surroundings
+from autotune.frontends.core.signature import Fixed, Lifted, Returned, ReturnShape
+from autotune.frontends.core.values import Array, Complex, Scalar, Static, Value, describe
+from autotune.ir.expr import Const
+
+
+def finish(outside: Surroundings, name: str, value: Value) -> Lifted:
+    """Make a program of everything that has been emitted so far. The program returns `value`."""
+    builder = outside.builder
+    results: dict[str, None] = {}
+    returns = _returned(builder, value, results)
+    program = builder.program(name, outside.arguments, outside.symbols, results)
+    guards = tuple(builder.assumptions.conditions)
+    return Lifted(program, returns, outside.captured, tuple(outside.watches), guards)
+
+
+def _returned(builder: Builder, value: Value, results: dict[str, None]) -> ReturnShape:
+    """Whole arrays are returned as they are. Numbers and views get a container of their own."""
+    if isinstance(value, Static):
+        return Fixed(value.value)
+    if isinstance(value, tuple):
+        return tuple(_returned(builder, item, results) for item in value)
+    if not isinstance(value, Scalar | Complex | Array):
+        raise builder.refuse(f"cannot return {describe(value)}", "Return numbers and arrays")
+    array = as_array(builder, value)
+    is_complex = len(array.parts) == 2
+    container = builder.containers[array.home] if array.stored else None
+    if container is None or array != Array.whole(container, is_complex):
+        if not all(map(builder.assumptions.knows, array.shape)):
+            raise builder.refuse(
+                "the shape of the result depends on the data", "Return its length beside it"
+            )
+        shape = (*array.shape, *[Const(2)] * is_complex)
+        container = builder.declare("returned", array.parts[0].dtype, shape)
+        fill(builder, Array.whole(container, is_complex), array)
+    if container in builder.locals:
+        results[container.name] = None
+    if isinstance(value, Array):
+        return Returned(container.name, scalar=False, is_complex=is_complex)
+    return Returned(container.name, value.weak, is_complex=is_complex)

@@ -1,0 +1,40 @@
+"""Covariances and histograms."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from autotune.frontends.python.definitions import defines
+
+
+@defines(np.cov)
+def _cov(m: Any) -> Any:
+    rows = m[:, :] * np.float64(1)
+    gaps = rows - np.mean(rows, axis=1, keepdims=True)
+    lower = np.zeros((len(m), len(m)), gaps.dtype)
+    for i in range(len(m)):
+        for j in range(i + 1):
+            for k in range(m.shape[1]):
+                lower[i, j] += gaps[i, k] * np.conj(gaps[j, k])
+    sums = np.where(np.arange(len(m))[:, None] < np.arange(len(m)), lower.T.conj(), lower)
+    return np.squeeze(sums / np.float64(max(m.shape[1] - 1, 0)))
+
+
+@defines(np.histogram)
+def _histogram(a: Any, bins: Any = 10, *, weights: Any = None) -> Any:
+    assert weights is None or weights.shape == a.shape
+    low, high = np.min(a) * 1.0, np.max(a) * 1.0
+    assert np.isfinite(low) and np.isfinite(high) and bins > 0
+    if low == high:
+        low, high = low - 0.5, high + 0.5
+    edges = np.linspace(low, high, bins + 1)
+    counts = np.zeros(bins, np.int64 if weights is None else weights.dtype)
+    for n in range(len(a)):
+        place = min(int((a[n] - low) / (high - low) * bins), bins - 1)
+        # Rounding may put a value one bin from the one whose edges hold it.
+        place -= a[n] < edges[place]
+        place += (a[n] >= edges[place + 1]) & (place < bins - 1)
+        counts[place] += 1 if weights is None else weights[n]
+    return counts, edges
