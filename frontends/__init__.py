@@ -1,1 +1,1 @@
-"""Source code to IR."""
+"""The front ends, which translate ("lift") source code into the IR."""

@@ -1,1 +1,1 @@
-"""C functions. They are put into Python's syntax with C's operations, and lifted like Python."""
+"""C functions. Each is translated into a Python syntax tree with C's operations, then lifted."""

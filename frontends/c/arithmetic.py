@@ -1,7 +1,7 @@
 """C's arithmetic on symbolic numbers.
 
-An integer made of sizes and loop indices alone stays a 64-bit index whatever its C type, as long
-as it is sure to have the same value: the analyses can then read it.
+An integer computed from sizes and loop indices alone stays a 64-bit index whatever its C type,
+provided that this cannot change its value. The analyses can then read it.
 """
 
 from __future__ import annotations
@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 
 from autotune.frontends.core.builder import Builder
-from autotune.frontends.core.conversions import narrowed, truth
+from autotune.frontends.core.conversions import checked_cast, truth
 from autotune.frontends.core.values import Scalar
 from autotune.ir.dtypes import BOOL, FLOATS, INDEX, SIGNED, integer_range, itemsize
 from autotune.ir.expr import MATH_FUNCTIONS, Const, Expr, cast, const, loads, op
@@ -39,7 +39,7 @@ def _is_index(expr: Expr) -> bool:
 
 
 def _as(builder: Builder, dtype: str, index: Expr) -> Expr:
-    """An exact integer as a value of `dtype`."""
+    """Convert an index to `dtype`, leaving out the cast if the value is sure to fit."""
     low, high = integer_range(dtype)
     tests = [op("le", low, index)] * (low > -SIZE_LIMIT) + [op("le", index, high)] * (
         high < SIZE_LIMIT
@@ -48,7 +48,7 @@ def _as(builder: Builder, dtype: str, index: Expr) -> Expr:
 
 
 def recast(dtype: str, builder: Builder, value: Scalar) -> Scalar:
-    """A `size_t` variable holds its bits as int64, like the exact indices that it may be given too."""
+    """Cast to or from int64, in which a `size_t` variable is stored so that it can hold indices."""
     return (
         value
         if _is_index(value.expr) or not loads(value.expr)
@@ -61,7 +61,7 @@ def convert(source: str, dtype: str, builder: Builder, value: Scalar) -> Scalar:
     if dtype == BOOL:
         return number(builder, truth(value))
     if source in FLOATS:
-        return number(builder, narrowed(builder, expr, dtype))
+        return number(builder, checked_cast(builder, expr, dtype))
     if dtype in FLOATS or not _is_index(expr):
         return number(builder, cast(expr, dtype))
     (least, most), (low, high) = integer_range(source), integer_range(dtype)
@@ -69,7 +69,7 @@ def convert(source: str, dtype: str, builder: Builder, value: Scalar) -> Scalar:
 
 
 def binary(symbol: str, dtype: str, builder: Builder, left: Scalar, right: Scalar) -> Scalar:
-    """An operator on operands that have been converted to `dtype`."""
+    """Apply an operator to operands that have been converted to `dtype`."""
     exact = dtype not in FLOATS and _is_index(left.expr) and _is_index(right.expr)
     exact &= symbol not in ("&", "|", "^", "<<", ">>")
     a, b = (builder.simplify(x.expr if exact else cast(x.expr, dtype)) for x in (left, right))
@@ -80,20 +80,20 @@ def binary(symbol: str, dtype: str, builder: Builder, left: Scalar, right: Scala
     result = builder.simplify(op((ARITHMETIC | ON_INTEGERS)[symbol], a, b))
     if isinstance(result, Const) and dtype not in FLOATS and abs(result.value) < SIZE_LIMIT:
         return number(builder, _as(builder, dtype, Const(int(result.value))))
-    # A signed overflow has no meaning in C.
+    # Signed overflow is undefined in C, so only unsigned results need to wrap.
     return number(builder, _as(builder, dtype, result) if exact and dtype not in SIGNED else result)
 
 
 def _divided(builder: Builder, a: Expr, b: Expr) -> tuple[Expr, Expr]:
-    """The quotient, rounded towards zero, and the remainder."""
+    """Return the quotient, rounded towards zero, and the remainder."""
     zero = const(0, a.dtype)
-    b = builder.bounded("outside", b, 0, 0, "division by zero")
+    b = builder.check_range("outside", b, 0, 0, "division by zero")
     natural = (
         _is_index(a) and builder.decide(op("le", zero, a)) and builder.decide(op("lt", zero, b))
     )
     if natural or a.dtype not in SIGNED:
         return op("floordiv", a, b), op("mod", a, b)
-    a, b = builder.hold("dividend", a), builder.hold("divisor", b)
+    a, b = builder.snapshot("dividend", a), builder.snapshot("divisor", b)
     opposite = op("ne", op("lt", a, zero), op("lt", b, zero))
     rounded_down = op("bitand", opposite, op("ne", op("mod", a, b), zero))
     quotient = op("add", op("floordiv", a, b), cast(rounded_down, a.dtype))

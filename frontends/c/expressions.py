@@ -1,4 +1,4 @@
-"""C expressions in Python's syntax, with every conversion spelled out."""
+"""Translates C expressions into Python's syntax, and makes every conversion explicit."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from pycparser import c_ast
 from autotune.frontends.c import arithmetic, pointers
 from autotune.frontends.c.parsing import Node, Unit
 from autotune.frontends.c.scopes import AtFileScope, Scopes, Typed, Variable
-from autotune.frontends.c.types import INT, SIZE, VOID, CType, literal, promoted, usual
+from autotune.frontends.c.types import INT, SIZE, VOID, CType, common_type, literal, promoted
 from autotune.frontends.core.syntax.expressions import Apply
 from autotune.frontends.core.values import Scalar, Value
 from autotune.ir.dtypes import BOOL, FLOATS, INDEX, Number, integer_range, itemsize
@@ -32,16 +32,16 @@ def read(name: str) -> ast.expr:
 class Expressions(Scopes, ABC):
     def __init__(self, unit: Unit) -> None:
         super().__init__(unit)
-        # Where statements go, those for the side effects of an expression included.
+        # The statements emitted so far, including those for the side effects of expressions.
         self.statements: list[ast.stmt] = []
 
     @abstractmethod
     def call(self, name: str, args: Sequence[Node]) -> Typed:
-        """A call of anything but a mathematical function."""
+        """Translate a call of any function other than the mathematical ones."""
 
     @abstractmethod
     def fixed_integer(self, node: ast.expr) -> int:
-        """The value of a constant expression."""
+        """Evaluate a constant expression."""
 
     @abstractmethod
     def global_variable(self, declaration: Node) -> Typed: ...
@@ -57,7 +57,7 @@ class Expressions(Scopes, ABC):
         self.emit(ast.Assign([ast.Name(name, ast.Store())], value))
 
     def saved(self, value: ast.expr) -> ast.expr:
-        """The value as it is now."""
+        """Assign the value to a temporary variable, and return a read of that."""
         name = self.unique("value'")
         self.bind(name, value)
         return read(name)
@@ -95,14 +95,14 @@ class Expressions(Scopes, ABC):
             return self.constant(True, BOOL).node
         return self.converted(value, CType(BOOL)).node
 
-    def converted(self, value: Typed, kind: CType) -> Typed:
-        if value.type.is_number and kind.is_number:
-            conversion = partial(arithmetic.convert, value.type.dtype, kind.dtype)
-            return Typed(self.apply(conversion, value.node), kind)
-        if (value.type.dtype, len(value.type.extents)) != (kind.dtype, len(kind.extents)):
+    def converted(self, value: Typed, ctype: CType) -> Typed:
+        if value.type.is_number and ctype.is_number:
+            conversion = partial(arithmetic.convert, value.type.dtype, ctype.dtype)
+            return Typed(self.apply(conversion, value.node), ctype)
+        if (value.type.dtype, len(value.type.extents)) != (ctype.dtype, len(ctype.extents)):
             raise self.refuse("this converts a pointer to another type", "Keep its declared type")
-        lengths = [self.integer(extent) for extent in kind.extents[1:]]
-        return Typed(self.apply(pointers.with_rows_of, value.node, *lengths), kind)
+        lengths = [self.integer(extent) for extent in ctype.extents[1:]]
+        return Typed(self.apply(pointers.with_rows_of, value.node, *lengths), ctype)
 
     def value(self, node: Node) -> Typed:
         with self.at(node):
@@ -140,9 +140,11 @@ class Expressions(Scopes, ABC):
                     node.cond, partial(self.number, node.iftrue), partial(self.number, node.iffalse)
                 )
             case c_ast.Cast():
-                kind, value = self.type_of(node.to_type), self.value(node.expr)
+                ctype, value = self.type_of(node.to_type), self.value(node.expr)
                 return (
-                    Typed(value.node, kind) if kind == CType(VOID) else self.converted(value, kind)
+                    Typed(value.node, ctype)
+                    if ctype == CType(VOID)
+                    else self.converted(value, ctype)
                 )
             case c_ast.Assignment():
                 return self.assignment(node.lvalue, node.op[:-1], node.rvalue)
@@ -158,7 +160,7 @@ class Expressions(Scopes, ABC):
         )
 
     def effect(self, node: Node) -> None:
-        """An expression whose value is not used."""
+        """Translate an expression whose value is not used."""
         with self.at(node):
             match node:
                 case c_ast.Assignment():
@@ -194,7 +196,7 @@ class Expressions(Scopes, ABC):
         )
 
     def enumerator(self, node: Node) -> Typed:
-        """An int, unless it is too large for one."""
+        """Evaluate an enum constant. Its type is int, unless it is too large for one."""
         value = self.number(node)
         number, (low, high) = self.fixed_integer(value.node), integer_range(INT.dtype)
         return self.constant(number, INT.dtype if low <= number <= high else value.type.dtype)
@@ -213,11 +215,11 @@ class Expressions(Scopes, ABC):
             case "sizeof":
                 with self.nested():
                     is_type = isinstance(node.expr, c_ast.Typename)
-                    kind = self.type_of(node.expr) if is_type else self.value(node.expr).type
-                if kind.dtype == VOID or None in kind.extents:
-                    return self.constant(1 if not kind.extents else 8, SIZE.dtype)
-                size = self.constant(itemsize(kind.dtype), SIZE.dtype)
-                for extent in kind.extents:
+                    ctype = self.type_of(node.expr) if is_type else self.value(node.expr).type
+                if ctype.dtype == VOID or None in ctype.extents:
+                    return self.constant(1 if not ctype.extents else 8, SIZE.dtype)
+                size = self.constant(itemsize(ctype.dtype), SIZE.dtype)
+                for extent in ctype.extents:
                     size = self.binary("*", size, Typed(self.integer(extent), SIZE))
                 return size
             case "&" if isinstance(node.expr, c_ast.ArrayRef):
@@ -249,8 +251,8 @@ class Expressions(Scopes, ABC):
             distance = self.binary(
                 symbol, self.constant(0, "int64"), self.converted(right, CType("int64"))
             )
-            kind = CType(left.type.dtype, (None, *left.type.extents[1:]))
-            return Typed(self.apply(pointers.moved, left.node, distance.node), kind)
+            ctype = CType(left.type.dtype, (None, *left.type.extents[1:]))
+            return Typed(self.apply(pointers.moved, left.node, distance.node), ctype)
         if not (left.type.is_number and right.type.is_number) or (
             symbol in arithmetic.ON_INTEGERS and not integers
         ):
@@ -259,12 +261,14 @@ class Expressions(Scopes, ABC):
                 "Work with subscripts and numbers",
             )
         is_shift = symbol in ("<<", ">>")
-        kind = CType(
-            promoted(left.type.dtype) if is_shift else usual(left.type.dtype, right.type.dtype)
+        ctype = CType(
+            promoted(left.type.dtype)
+            if is_shift
+            else common_type(left.type.dtype, right.type.dtype)
         )
-        operands = (self.converted(operand, kind).node for operand in (left, right))
-        result = self.apply(partial(arithmetic.binary, symbol, kind.dtype), *operands)
-        return Typed(result, INT if symbol in arithmetic.COMPARISONS else kind)
+        operands = (self.converted(operand, ctype).node for operand in (left, right))
+        result = self.apply(partial(arithmetic.binary, symbol, ctype.dtype), *operands)
+        return Typed(result, INT if symbol in arithmetic.COMPARISONS else ctype)
 
     def _logical(self, node: Node) -> Typed:
         first = self.test(node.left)
@@ -288,15 +292,15 @@ class Expressions(Scopes, ABC):
             with self.nested() as statements:
                 values.append(arm())
             effects.append(statements)
-        kind = CType(usual(*(value.type.dtype for value in values)))
-        yes, no = (self.converted(value, kind).node for value in values)
+        ctype = CType(common_type(*(value.type.dtype for value in values)))
+        yes, no = (self.converted(value, ctype).node for value in values)
         if not any(effects):
-            return Typed(ast.IfExp(test, yes, no), kind)
+            return Typed(ast.IfExp(test, yes, no), ctype)
         name = self.unique("value'")
         for statements, value in zip(effects, (yes, no), strict=True):
             statements.append(self.located(ast.Assign([ast.Name(name, ast.Store())], value)))
         self.emit(ast.If(test, effects[0], effects[1]))
-        return Typed(read(name), kind)
+        return Typed(read(name), ctype)
 
     def assignment(
         self, target: Node, symbol: str, source: Node, used: bool = True, gives_old: bool = False

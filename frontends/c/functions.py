@@ -1,4 +1,4 @@
-"""A C function, and the helpers and constants that it uses, in Python's syntax."""
+"""Translates a C function, with the helpers and constants that it uses, into Python's syntax."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ from autotune.ir.expr import Site
 
 @dataclass(frozen=True)
 class Parameter:
-    """`extents` are as declared, None where a pointer leaves that open."""
+    """`extents` are the declared lengths. The first is None if it is left open, as by a pointer."""
 
     name: str
     variable: Variable
@@ -46,7 +46,7 @@ class Function:
 
 class CFrame(Frame):
     def __init__(self, function: Function, builder: CBuilder) -> None:
-        super().__init__(builder.outside)
+        super().__init__(builder.inputs)
         self.sites = function.sites
 
     def site_of(self, node: ast.expr | ast.stmt) -> Site:
@@ -56,7 +56,7 @@ class CFrame(Frame):
 def _inlined(function: Function, builder: CBuilder, *args: Value) -> Value:
     frame = CFrame(function, builder)
     pairs = zip(function.parameters, args, strict=True)
-    return frame.run(function.body, {p.variable.name: frame.held(p.name, v) for p, v in pairs})
+    return frame.run(function.body, {p.variable.name: frame.snapshot(p.name, v) for p, v in pairs})
 
 
 class Translator(Statements):
@@ -73,8 +73,8 @@ class Translator(Statements):
         if name in self._open:
             raise self.refuse("recursion is not supported", "Use a loop")
         node: Node = self._file[name]
-        saved = self.names, self.result, self._prologue, self.mingled
-        # The middle scope takes the file's constant arrays, which each function fills for itself.
+        saved = self.names, self.result, self._prologue, self.aliased
+        # The middle scope holds the file's constant arrays. Each function fills its own copies.
         self.names, self._prologue = ChainMap({}, {}, self._file), []
         self._open.append(name)
         with self.at(node):
@@ -83,29 +83,29 @@ class Translator(Statements):
             if result.extents:
                 raise self.refuse("a function cannot return a pointer", "Pass the array in")
             parameters = tuple(p for item in listed if (p := self._parameter(item)))
-            self.mingled = self.mingled_in(node)
+            self.aliased = self.aliased_in(node)
             body = self.block(node.body)
         self._open.pop()
         body[:0] = self._prologue
-        self.names, self.result, self._prologue, self.mingled = saved
+        self.names, self.result, self._prologue, self.aliased = saved
         return Function(name, site, parameters, result, body, self.sites)
 
     def _parameter(self, node: Node) -> Parameter | None:
         with self.at(node):
-            kind = self.type_of(node) if isinstance(node, c_ast.Decl | c_ast.Typename) else None
-            if kind == CType(VOID):
+            ctype = self.type_of(node) if isinstance(node, c_ast.Decl | c_ast.Typename) else None
+            if ctype == CType(VOID):
                 return None
-            if kind is None or kind.dtype == VOID or not node.name:
+            if ctype is None or ctype.dtype == VOID or not node.name:
                 raise self.refuse(
                     "this parameter is not supported", "Give it a name and a numeric type"
                 )
-            extents = tuple(extent and self.integer(extent) for extent in kind.extents)
-            pointer = CType(kind.dtype, (None, *kind.extents[1:])) if extents else kind
+            extents = tuple(extent and self.integer(extent) for extent in ctype.extents)
+            pointer = CType(ctype.dtype, (None, *ctype.extents[1:])) if extents else ctype
             with self.nested() as lengths:
                 variable = self.declare(node.name, self.with_fixed_extents(pointer))
             self._prologue += lengths
             if extents and len(self._open) == 1:
-                self.separate.add(variable)
+                self.distinct_arrays.add(variable)
             qualifiers = getattr(node.type, "quals", None) or getattr(node.type, "dim_quals", ())
             return Parameter(node.name, variable, extents, "restrict" in qualifiers)
 
@@ -150,12 +150,12 @@ class Translator(Statements):
             )
         operands = []
         for value, parameter in zip(values, helper.parameters, strict=True):
-            kind = parameter.variable.type
-            if len(kind.extents) > 1 and (value.type.dtype, len(value.type.extents)) == (
-                kind.dtype,
-                len(kind.extents),
+            ctype = parameter.variable.type
+            if len(ctype.extents) > 1 and (value.type.dtype, len(value.type.extents)) == (
+                ctype.dtype,
+                len(ctype.extents),
             ):
-                # The lengths of its rows are in terms of the helper's own parameters.
+                # The row lengths may use the helper's parameters, so check them inside the helper.
                 rows = self.apply(
                     pointers.with_rows_of,
                     read(parameter.variable.name),
@@ -164,7 +164,7 @@ class Translator(Statements):
                 helper.body.insert(0, self.located(ast.Expr(rows)))
                 operands.append(value.node)
             else:
-                operands.append(self.converted(value, kind).node)
+                operands.append(self.converted(value, ctype).node)
         return Typed(self.apply(partial(_inlined, helper), *operands), helper.result)
 
     def _copy(self, target: Typed, source: Typed, size: Typed) -> None:

@@ -1,4 +1,4 @@
-"""A C function and the sizes of its arguments to a program."""
+"""Lifts a C function to a program, given the types and sizes of its arguments."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from autotune.frontends.c.functions import CFrame, Function, Parameter
-from autotune.frontends.c.pointers import CBuilder, NoRows, Pointer
+from autotune.frontends.c.pointers import CBuilder, Pointer, WrongRowShape
 from autotune.frontends.c.rows import Product, row_shape, strides_of
 from autotune.frontends.core.conversions import index, scalar
 from autotune.frontends.core.results import finish
@@ -34,19 +34,21 @@ def lift(
     lengths: Mapping[str, int | None],
     strict_fp: bool,
 ) -> Lifted:
-    """`lengths` are the elements of each array, or None for as many as the function wants."""
+    """`lengths` has each array's number of elements, or None if it is as long as is needed."""
 
     def attempt(strides: Mapping[str, Sequence[Product]]) -> tuple[Lifted, CBuilder]:
         builder = CBuilder(function.site, sizes, strides, strict_fp)
         return _Lifting(function, builder, types, lengths).run(), builder
 
+    # Lift once to collect the subscripts of flat arrays. Then try the row lengths that those
+    # suggest, and drop each one that fails.
     flat, builder = attempt({})
     found = {key: strides_of(seen, sizes) for key, seen in builder.flat_subscripts.items()}
     strides = {key: chain for key, chain in found.items() if chain}
     while strides:
         try:
             return attempt(strides)[0]
-        except NoRows as refused:
+        except WrongRowShape as refused:
             (key,) = refused.args
             strides[key].pop()
             strides = {key: chain for key, chain in strides.items() if chain}
@@ -70,7 +72,7 @@ class _Lifting:
         self.declared_rows: dict[str, Expr] = {}
 
     def run(self) -> Lifted:
-        function, builder, outside = self.function, self.builder, self.builder.outside
+        function, builder, inputs = self.function, self.builder, self.builder.inputs
         for parameter in function.parameters:
             value = self._array(parameter) if parameter.extents else self._number(parameter)
             self.frame.variables[parameter.variable.name] = value
@@ -81,12 +83,12 @@ class _Lifting:
             result = Scalar.typed(
                 cast(scalar(builder, value).expr, function.result.dtype), weak=True
             )
-        lifted = finish(outside, function.name, result)
+        lifted = finish(inputs, function.name, result)
         return replace(lifted, row_shapes=self.row_shapes, declared_rows=self.declared_rows)
 
     def _number(self, parameter: Parameter) -> Value:
         given = self.types[parameter.name]
-        value = self.builder.outside.argument(parameter.name, given)
+        value = self.builder.inputs.argument(parameter.name, given)
         if not isinstance(given, ScalarType) or not given.symbolic:
             return value
         if given.dtype in UNSIGNED:
@@ -107,7 +109,7 @@ class _Lifting:
         shape = [evaluate(extent, builder.assumptions.sizes) for extent in inner]
         rows = rows_in(self.lengths[name], shape)
         if rows is None and key:
-            raise NoRows(key)
+            raise WrongRowShape(key)
         if rows is None:
             raise UsageError(
                 f"`{name}` has {self.lengths[name]} elements, which do not make rows of "
@@ -115,10 +117,10 @@ class _Lifting:
             )
         first = extent_name(name, 0)
         builder.assumptions.sizes[first], builder.ranges[first] = rows, (0, SIZE_LIMIT)
-        home = Storage.DEVICE if given.on_device else Storage.HOST
-        container = Container(builder.name(name), given.dtype, (Sym(first), *inner), home)
-        builder.outside.symbols.append(first)
-        builder.outside.arguments.append(container)
+        storage = Storage.DEVICE if given.on_device else Storage.HOST
+        container = Container(builder.name(name), given.dtype, (Sym(first), *inner), storage)
+        builder.inputs.symbols.append(first)
+        builder.inputs.arguments.append(container)
         self.row_shapes[name] = inner
         if declared := parameter.extents[0]:
             count = index(builder, self.frame.value(declared))
@@ -129,7 +131,7 @@ class _Lifting:
 
 
 def rows_in(length: int | None, row: Sequence[int]) -> int | None:
-    """How many whole rows so many elements are, if they are."""
+    """Return how many rows `length` elements make, or None if they do not make whole rows."""
     if length is None or not (cells := math.prod(row)):
         return None if length else SIZE_LIMIT
     return None if length % cells else length // cells

@@ -1,4 +1,4 @@
-"""One function of a C file as a syntax tree, with what it needs from the rest of the file."""
+"""Parses one function of a C file, together with what it needs from the rest of the file."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ Node: TypeAlias = Any
 
 @dataclass(frozen=True)
 class Unit:
-    """Line n of what was parsed came from `sites[n]`."""
+    """The parsed function and what it needs. `sites` has the origin of each parsed line."""
 
     name: str
     declarations: Sequence[Declaration]

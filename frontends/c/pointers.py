@@ -9,10 +9,10 @@ from dataclasses import dataclass, replace
 from autotune.frontends.c.arithmetic import number
 from autotune.frontends.c.rows import Product, row_shape, split
 from autotune.frontends.core.arrays.memory import fill
-from autotune.frontends.core.arrays.shapes import count_of, larger, limit, shape_from
+from autotune.frontends.core.arrays.shapes import element_count, larger, shape_from, upper_bound
 from autotune.frontends.core.builder import Builder
 from autotune.frontends.core.conversions import index
-from autotune.frontends.core.inputs import Surroundings
+from autotune.frontends.core.inputs import Inputs
 from autotune.frontends.core.values import NONE, Array, Scalar, Static, Value
 from autotune.ir.dtypes import INDEX, integer_range, itemsize
 from autotune.ir.expr import OUT_OF_RANGE, ZERO, Const, Expr, Load, Site, cast, const, op
@@ -20,7 +20,7 @@ from autotune.ir.nodes import Container
 
 
 class CBuilder(Builder):
-    """Flat arrays with `strides` are declared with rows. The others' subscripts are collected."""
+    """Declares flat arrays with rows if it has `strides` for them, or collects their subscripts."""
 
     def __init__(
         self,
@@ -30,18 +30,18 @@ class CBuilder(Builder):
         strict_fp: bool,
     ) -> None:
         super().__init__(site, sizes, strict_fp)
-        self.outside = Surroundings(self)
+        self.inputs = Inputs(self)
         self.strides = strides
         self.flat_subscripts: dict[str, list[Expr]] = defaultdict(list)
 
 
-class NoRows(Exception):
+class WrongRowShape(Exception):
     """The flat array with this key does not have the rows that its subscripts suggested."""
 
 
 @dataclass(frozen=True)
 class Pointer:
-    """The last subscript is the one that arithmetic moves. `key` names a flat array."""
+    """Pointer arithmetic changes the last subscript. `key` identifies an array declared as flat."""
 
     container: Container
     subscripts: tuple[Expr, ...] = (ZERO,)
@@ -56,7 +56,7 @@ def _pointer(builder: Builder, value: Value) -> Pointer:
 
 def moved(builder: Builder, value: Value, distance: Value) -> Value:
     pointer = _pointer(builder, value)
-    last = builder.hold("offset", op("add", pointer.subscripts[-1], index(builder, distance)))
+    last = builder.snapshot("offset", op("add", pointer.subscripts[-1], index(builder, distance)))
     return Static(replace(pointer, subscripts=(*pointer.subscripts[:-1], last)))
 
 
@@ -74,14 +74,16 @@ def _element(builder: CBuilder, value: Value, position: Value) -> Load:
         subscripts = split(subscripts[0], builder.strides[pointer.key])
         for inner, extent in zip(subscripts[1:], shape[1:], strict=True):
             if not builder.decide(op("and", op("le", 0, inner), op("lt", inner, extent))):
-                raise NoRows(pointer.key)
+                raise WrongRowShape(pointer.key)
     elif pointer.key:
         builder.flat_subscripts[pointer.key] += subscripts
     most = integer_range(INDEX)[1]
     return pointer.container.at(
         *(
             builder.check(
-                "index", (builder.bounded("within", e, 0, most, OUT_OF_RANGE), extent), OUT_OF_RANGE
+                "index",
+                (builder.check_range("within", e, 0, most, OUT_OF_RANGE), extent),
+                OUT_OF_RANGE,
             )
             for e, extent in zip(subscripts, shape, strict=True)
         )
@@ -99,15 +101,15 @@ def store(builder: CBuilder, pointer: Value, position: Value, value: Scalar) -> 
 
 
 def declare(key: str, dtype: str, builder: CBuilder, *extents: Value) -> Value:
-    """A local array. One whose length varies gets room for the longest."""
-    shape = [limit(builder, larger(builder, e, ZERO)) for e in shape_from(builder, extents)]
+    """Declare a local array. If its length varies, allocate the largest that it can have."""
+    shape = [upper_bound(builder, larger(builder, e, ZERO)) for e in shape_from(builder, extents)]
     name, key = key.partition("'")[0], key if len(shape) == 1 else ""
     if key in builder.strides:
         inner = row_shape(builder.strides[key])
-        length = builder.assumptions.value(count_of(builder, inner))
+        length = builder.assumptions.value(element_count(builder, inner))
         rows, rest = divmod(builder.assumptions.value(shape[0]), length)
         if rest:
-            raise NoRows(key)
+            raise WrongRowShape(key)
         shape = [Const(rows), *inner]
     return Static(Pointer(builder.declare(name, dtype, tuple(shape)), key=key))
 
@@ -127,7 +129,7 @@ def initialise(builder: CBuilder, array: Value, *places_and_values: Value) -> Va
 
 
 def elements_in(dtype: str, builder: Builder, size: Value) -> Value:
-    """The elements in so many bytes."""
+    """Convert a size in bytes to a number of elements."""
     size_in_bytes = index(builder, size)
     rest = builder.simplify(op("mod", size_in_bytes, itemsize(dtype)))
     builder.require(op("eq", rest, 0), "this is not a whole number of elements")
@@ -135,7 +137,7 @@ def elements_in(dtype: str, builder: Builder, size: Value) -> Value:
 
 
 def with_rows_of(builder: Builder, value: Value, *lengths: Value) -> Value:
-    """Rows are found from the array itself, so a pointer's type must agree on their length."""
+    """Require a pointer's type to have its array's row lengths, which subscripts rely on."""
     pointer = _pointer(builder, value)
     own = pointer.container.shape[len(pointer.subscripts) :]
     for length, extent in zip(lengths, own, strict=False):

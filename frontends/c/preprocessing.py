@@ -1,6 +1,6 @@
-"""A C file through the real preprocessor, cut into its top-level declarations.
+"""Runs the real preprocessor on a C file, and splits the output into top-level declarations.
 
-System headers hold much that no parser but the compiler's accepts, so only the declarations that
+System headers hold much that only the compiler's own parser accepts, so only the declarations that
 a function needs are ever parsed.
 """
 
@@ -48,7 +48,7 @@ class Declaration:
 
     @cached_property
     def names(self) -> list[str]:
-        """What it defines, going by where identifiers stand. A prototype defines nothing."""
+        """The names that it defines, guessed from the tokens. A prototype defines nothing."""
         found, nesting, initialiser = [], "", False
         words = ["", "", *self.words, ""]
         for far, before, word, after in zip(words, words[1:], words[2:], words[3:], strict=False):
@@ -71,7 +71,7 @@ class Declaration:
 def preprocess(
     compiler: Sequence[str], path: Path, defines: Mapping[str, object], folders: Iterable[Path]
 ) -> list[Declaration]:
-    # glibc's `assert` is a compiler extension, and a kernel's own checks are ours to make.
+    # Turn `assert` off: glibc's uses a compiler extension, and we emit our own checks.
     flags = ["-E", "-x", "c", "-DNDEBUG", *(f"-I{folder}" for folder in folders)]
     flags += [
         f"-D{name}" + ("" if value is None else f"={value}") for name, value in defines.items()
@@ -98,12 +98,12 @@ def preprocess(
 
 
 def _tokens(text: str) -> Iterator[tuple[Token, bool]]:
-    """Each token, and whether it stands in a system header."""
+    """Yield each token, and whether it comes from a system header."""
     file, number, system_files = "", 0, set()
     for line in text.split("\n"):
         if marker := _MARKER.match(line):
             file, number = re.sub(r"\\(.)", r"\1", marker[2]), int(marker[1])
-            # A system macro that expands in the user's file is marked 3 too, but not 1.
+            # Flag 3 marks system code, even a macro in the user's file. Flag 1 marks a new file.
             system_files |= {file} if {"1", "3"} <= set(marker[3].split()) else set()
             continue
         site = Site(file, number, " ".join(line.split())[:120])
@@ -144,7 +144,7 @@ def _declarations(tokens: Iterator[tuple[Token, bool]]) -> list[Declaration]:
 
 
 def needed_by(function: Declaration, declarations: Sequence[Declaration]) -> list[Declaration]:
-    """The function with the types, constants and helpers that it uses, in the file's order."""
+    """Return the function and the types, constants and helpers that it uses, in file order."""
     owners: dict[str, Declaration] = {}
     for declaration in declarations:
         if not declaration.is_system or "typedef" in declaration.words[:2]:

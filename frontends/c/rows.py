@@ -11,12 +11,14 @@ from autotune.ir.expr import ZERO, Const, Expr, Op, Sym, fold, op
 from autotune.ir.linear import linear
 from autotune.ir.simplify import simplify
 
-# Below this, `x[3 * i + 2]` is the third of a row, not one before the next row.
+# With rows shorter than this, `x[3 * i + 2]` is in row i, and not just before row i + 1.
 _LONG_ROW = 8
 
 
 @dataclass(frozen=True)
 class Product:
+    """One term of a subscript: an integer factor times some symbols or other expressions."""
+
     factor: int
     atoms: tuple[Expr, ...] = ()
 
@@ -37,7 +39,7 @@ class Product:
 
 
 def _expanded(expr: Expr) -> list[Product]:
-    """The terms of an index expression, with its brackets multiplied out."""
+    """Multiply out the brackets of an index expression, and return its terms."""
     form = linear(expr)
     terms = [Product(form.constant)] * bool(form.constant)
     for atom, factor in form.terms.items():
@@ -50,7 +52,7 @@ def _expanded(expr: Expr) -> list[Product]:
 
 
 def strides_of(subscripts: Iterable[Expr], sizes: Mapping[str, int]) -> list[Product]:
-    """The steps that whatever varies is multiplied by, each a multiple of the next. 1 is left out."""
+    """Return the strides that subscripts use, each a multiple of the next, leaving out 1."""
     values: dict[Product, int] = {}
     for term in (term for subscript in subscripts for term in _expanded(subscript)):
         fixed = [atom for atom in term.atoms if isinstance(atom, Sym) and atom.name in sizes]
@@ -73,7 +75,7 @@ def row_shape(strides: Sequence[Product]) -> tuple[Expr, ...]:
 
 
 def split(subscript: Expr, strides: Sequence[Product]) -> list[Expr]:
-    """Subscripts that add up to the flat one. Whether each is within its row remains to be proven."""
+    """Split a flat subscript into one for each axis. The caller must prove them in range."""
     levels = [*strides, Product(1)]
     parts: list[Expr] = [ZERO] * len(levels)
     for term in _expanded(subscript):

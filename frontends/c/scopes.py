@@ -26,7 +26,7 @@ class Typed(NamedTuple):
 
 @dataclass(frozen=True)
 class Variable:
-    """`name` is unique within the file: an inner block may declare the same one again."""
+    """`name` is made unique within the file, since an inner block may reuse a C name."""
 
     name: str
     type: CType
@@ -34,7 +34,7 @@ class Variable:
 
 @dataclass(frozen=True)
 class AtFileScope:
-    """An expression from outside the functions, whose names no local variable hides."""
+    """An expression written outside the functions, so local variables do not hide its names."""
 
     node: Node
     coord: None = None
@@ -44,7 +44,7 @@ class AtFileScope:
 
 
 def enumerators(node: Node) -> Iterator[tuple[str, Node]]:
-    """The constants that a declaration defines, each with the syntax of its value."""
+    """Yield the enum constants that a declaration defines, each with the syntax of its value."""
     while node is not None and not isinstance(node, c_ast.Enum):
         node = getattr(node, "type", None)
     base, offset = c_ast.Constant("int", "0"), 0
@@ -61,7 +61,7 @@ class Scopes:
         # A name stands for a variable, a type, or the syntax of a constant or a function.
         self.names: ChainMap[str, Variable | CType | Node] = ChainMap()
         self._declared: Counter[str] = Counter()
-        # A node's line number is its place in this list, which also tells nested loops apart.
+        # A node's `lineno` is an index into this list. Being unique, it also tells loops apart.
         self.sites: list[Site] = []
 
     def refuse(self, problem: str, advice: str) -> UnsupportedError:
@@ -94,8 +94,8 @@ class Scopes:
         self._declared[name] += 1
         return name if self._declared[name] == 1 else f"{name}'{self._declared[name]}"
 
-    def declare(self, name: str, kind: CType) -> Variable:
-        self.names[name] = variable = Variable(self.unique(name), kind)
+    def declare(self, name: str, ctype: CType) -> Variable:
+        self.names[name] = variable = Variable(self.unique(name), ctype)
         return variable
 
     def type_of(self, node: Node) -> CType:
@@ -118,8 +118,8 @@ class Scopes:
                     return named
                 if isinstance(named, c_ast.Typedef):
                     with self.file_scope():
-                        kind = self.type_of(named)
-                    return CType(kind.dtype, tuple(e and AtFileScope(e) for e in kind.extents))
+                        ctype = self.type_of(named)
+                    return CType(ctype.dtype, tuple(e and AtFileScope(e) for e in ctype.extents))
                 if dtype := named_dtype(node.names):
                     return CType(dtype)
                 raise self.refuse(

@@ -1,4 +1,4 @@
-"""C statements in Python's syntax. A loop that only counts becomes a `for`, any other a `while`."""
+"""Translates C statements. A loop that only counts becomes a `for`, and any other a `while`."""
 
 from __future__ import annotations
 
@@ -12,11 +12,11 @@ from autotune.frontends.c import pointers
 from autotune.frontends.c.expressions import Expressions, read
 from autotune.frontends.c.parsing import Node, Unit
 from autotune.frontends.c.scopes import Typed, Variable, enumerators
-from autotune.frontends.c.types import INT, SIZE, VOID, CType, usual
+from autotune.frontends.c.types import INT, SIZE, VOID, CType, common_type
 from autotune.frontends.core.builder import Builder
 from autotune.frontends.core.conversions import index
 from autotune.frontends.core.table import FUNCTIONS
-from autotune.frontends.core.values import Scalar, Sequenced, Value
+from autotune.frontends.core.values import Scalar, SymbolicSequence, Value
 from autotune.ir.dtypes import INDEX, INTEGERS, UNSIGNED, integer_range, itemsize
 from autotune.ir.errors import UnsupportedError
 from autotune.ir.expr import ONE, Const, op
@@ -45,14 +45,14 @@ def _identifiers(node: Node) -> set[str]:
     return {part.name for part in _walk(node) if isinstance(part, c_ast.ID)}
 
 
-def _counting(symbol: str, dtypes: set[str], builder: Builder, *bounds: Value) -> Value:
-    """A `range`, for a loop whose step must lead towards its end, and whose counter must get there.
+def _checked_range(symbol: str, dtypes: set[str], builder: Builder, *bounds: Value) -> Value:
+    """Return a loop's `range`, and check that its counter reaches the end without wrapping.
 
     The `dtypes` are those in which the counter is stored and compared.
     """
     start, stop, step = (index(builder, bound) for bound in bounds)
     upward = symbol in _UPWARD
-    # One past the last of all integers is the first.
+    # An inclusive bound at the end of the integers has wrapped around to the other end.
     if symbol in ("<=", ">=") and stop == Const(integer_range(INDEX)[not upward]):
         raise builder.refuse("the loop's condition always holds", "Leave the condition out")
     towards = op("lt", 0, step) if upward else op("lt", step, 0)
@@ -60,7 +60,7 @@ def _counting(symbol: str, dtypes: set[str], builder: Builder, *bounds: Value) -
         builder.require(towards, "the loop's step does not lead towards its end")
     items = FUNCTIONS[range](builder, *bounds)
     if dtypes & {*UNSIGNED}:
-        last = _after(builder, items).expr
+        last = _final_counter(builder, items).expr
         tests = [
             op("le", 0, start),
             op("le", int(symbol == "<="), stop) if upward else op("le", 0, last),
@@ -73,9 +73,9 @@ def _counting(symbol: str, dtypes: set[str], builder: Builder, *bounds: Value) -
     return items
 
 
-def _after(builder: Builder, items: Value) -> Scalar:
-    """The counter once its loop has run out."""
-    assert isinstance(items, Sequenced)
+def _final_counter(builder: Builder, items: Value) -> Scalar:
+    """Return the counter's value after its loop has finished."""
+    assert isinstance(items, SymbolicSequence)
     return Scalar.typed(
         index(builder, items.item(builder.simplify(op("max", items.start, items.stop))))
     )
@@ -85,11 +85,11 @@ class Statements(Expressions):
     def __init__(self, unit: Unit) -> None:
         super().__init__(unit)
         self.result = CType(VOID)
-        # The arrays that are known to be apart from one another.
-        self.separate: set[Variable] = set()
-        # The function's pointers that are given another's address, and those others.
-        self.mingled: set[str] = set()
-        # What C does between a `continue` and the next iteration, and Python does not.
+        # The arrays that are known not to overlap one another.
+        self.distinct_arrays: set[Variable] = set()
+        # The pointers that are assigned from other pointers, together with those others.
+        self.aliased: set[str] = set()
+        # Emits what C runs between `continue` and the next iteration, such as a loop's `i++`.
         self._continuation: Callable[[], None] = lambda: None
 
     def block(self, node: Node | None) -> list[ast.stmt]:
@@ -123,12 +123,12 @@ class Statements(Expressions):
             case c_ast.For():
                 with self.scope():
                     self.statement(node.init)
-                    if not self._counted(node):
-                        self._repeated(node.cond, node.stmt, partial(self.statement, node.next))
+                    if not self._counted_loop(node):
+                        self._while_loop(node.cond, node.stmt, partial(self.statement, node.next))
             case c_ast.While():
-                self._repeated(node.cond, node.stmt, lambda: None)
+                self._while_loop(node.cond, node.stmt, lambda: None)
             case c_ast.DoWhile():
-                self._repeated(None, node.stmt, partial(self._leave_unless, node.cond))
+                self._while_loop(None, node.stmt, partial(self._leave_unless, node.cond))
             case c_ast.Break():
                 self.emit(ast.Break())
             case c_ast.Continue():
@@ -157,48 +157,48 @@ class Statements(Expressions):
             return
         if {"static", "extern"} & set(node.storage) and "const" not in node.quals:
             raise self.refuse(f"`{node.name}` outlives the call", "Make it const, or a parameter")
-        kind = self.type_of(node)
-        if isinstance(node.init, c_ast.InitList) and kind.extents[:1] == (None,):
+        ctype = self.type_of(node)
+        if isinstance(node.init, c_ast.InitList) and ctype.extents[:1] == (None,):
             count = c_ast.Constant("int", str(len(node.init.exprs)))
-            kind = CType(kind.dtype, (count, *kind.extents[1:]))
-        if kind.dtype == VOID:
+            ctype = CType(ctype.dtype, (count, *ctype.extents[1:]))
+        if ctype.dtype == VOID:
             raise self.refuse(
                 "`void` variables are not supported", "Give it the type of its elements"
             )
-        kind = self.with_fixed_extents(kind)
-        variable = self.declare(node.name, kind)
-        if kind.extents and kind.extents[0] is not None:
-            self._new_array(variable, [self.integer(extent) for extent in kind.extents], node.init)
+        ctype = self.with_fixed_extents(ctype)
+        variable = self.declare(node.name, ctype)
+        if ctype.extents and ctype.extents[0] is not None:
+            self._new_array(variable, [self.integer(extent) for extent in ctype.extents], node.init)
         elif node.init is not None:
             self.assignment(c_ast.ID(node.name), "", node.init, used=False)
 
-    def with_fixed_extents(self, kind: CType) -> CType:
-        """The lengths in a type keep the values that they have where it is declared."""
+    def with_fixed_extents(self, ctype: CType) -> CType:
+        """Save a type's lengths in variables, since C evaluates them once at the declaration."""
         extents = []
-        for extent in kind.extents:
+        for extent in ctype.extents:
             if extent is not None and _identifiers(extent):
                 length = Variable(self.unique("length'"), CType("int64"))
                 self.names[length.name] = length
                 self.bind(length.name, self.integer(extent))
                 extent = c_ast.ID(length.name)
             extents.append(extent)
-        return CType(kind.dtype, tuple(extents))
+        return CType(ctype.dtype, tuple(extents))
 
     def _new_array(self, variable: Variable, extents: Sequence[ast.expr], values: Node) -> None:
         declare = partial(pointers.declare, variable.name, variable.type.dtype)
         self.bind(variable.name, self.apply(declare, *extents))
-        self.separate.add(variable)
+        self.distinct_arrays.add(variable)
         if values is not None:
             items = self._initialisers(values, variable.type, ())
             self.emit(ast.Expr(self.apply(pointers.initialise, read(variable.name), *items)))
 
-    def _initialisers(self, node: Node, kind: CType, place: tuple[int, ...]) -> Iterator[ast.expr]:
-        if not kind.extents:
+    def _initialisers(self, node: Node, ctype: CType, place: tuple[int, ...]) -> Iterator[ast.expr]:
+        if not ctype.extents:
             yield ast.Tuple([self.constant(n, INT.dtype).node for n in place], ast.Load())
-            yield self.converted(self.number(node), kind).node
+            yield self.converted(self.number(node), ctype).node
         elif isinstance(node, c_ast.InitList):
             for position, item in enumerate(node.exprs):
-                yield from self._initialisers(item, kind.pointee, (*place, position))
+                yield from self._initialisers(item, ctype.pointee, (*place, position))
         elif getattr(node, "value", None) != "0" or any(place):
             raise self.refuse("this initialiser is not supported", "Put braces around every row")
 
@@ -220,7 +220,7 @@ class Statements(Expressions):
         self._new_array(
             variable, [count.node, *inner], c_ast.InitList([]) if name == "calloc" else None
         )
-        self.separate.discard(variable)
+        self.distinct_arrays.discard(variable)
         return True
 
     def _leave_unless(self, condition: Node) -> None:
@@ -243,7 +243,7 @@ class Statements(Expressions):
             continuation()
         return statements + last
 
-    def _repeated(
+    def _while_loop(
         self, condition: Node | None, body: Node, continuation: Callable[[], None]
     ) -> None:
         always = self.constant(1, INT.dtype).node
@@ -254,7 +254,7 @@ class Statements(Expressions):
                 self._leave_unless(condition)
         self.emit(ast.While(always if first else test, first + self._body(body, continuation), []))
 
-    def _counted(self, loop: Node) -> bool:
+    def _counted_loop(self, loop: Node) -> bool:
         counter, sign, step = self._step(loop.next)
         variable, condition = self.names.get(counter), loop.cond
         if not isinstance(variable, Variable) or getattr(condition, "op", "") not in _MIRRORED:
@@ -262,17 +262,17 @@ class Statements(Expressions):
         symbol, left, end = condition.op, condition.left, condition.right
         if getattr(left, "name", None) != counter:
             symbol, left, end = _MIRRORED[symbol], end, left
-        kind = variable.type
+        ctype = variable.type
         if (
             getattr(left, "name", None) != counter
-            or not (kind.is_number and kind.dtype in INTEGERS and itemsize(kind.dtype) >= 4)
+            or not (ctype.is_number and ctype.dtype in INTEGERS and itemsize(ctype.dtype) >= 4)
             or (isinstance(step, c_ast.Constant) and (sign == "+") != (symbol in _UPWARD))
             or counter in _identifiers(end) | _identifiers(step)
             or not all(self._is_invariant(node, loop.stmt) for node in (left, end, step))
         ):
             return False
         limit, stride = self.number(end), self.number(step)
-        common = usual(kind.dtype, limit.type.dtype)
+        common = common_type(ctype.dtype, limit.type.dtype)
         if common not in INTEGERS or stride.type.dtype not in INTEGERS:
             return False
         wide = CType("int64")
@@ -282,16 +282,16 @@ class Statements(Expressions):
             self.binary("+", self.converted(self.converted(limit, CType(common)), wide), past),
             self.binary(sign, self.constant(0, wide.dtype), self.converted(stride, wide)),
         )
-        counting = partial(_counting, symbol, {common, kind.dtype})
+        counting = partial(_checked_range, symbol, {common, ctype.dtype})
         items = self.saved(self.apply(counting, *(bound.node for bound in bounds)))
         body = self._body(loop.stmt, lambda: None)
         with self.nested() as afterwards:
-            self.bind(variable.name, self.apply(_after, items))
+            self.bind(variable.name, self.apply(_final_counter, items))
         self.emit(ast.For(ast.Name(variable.name, ast.Store()), items, body, afterwards))
         return True
 
     def _step(self, node: Node) -> tuple[str, str, Node]:
-        """The variable that a loop's last clause moves, which way and how far."""
+        """Return the variable that a loop's last clause changes, the direction and the amount."""
         match node:
             case c_ast.UnaryOp(expr=c_ast.ID(name=name)) if node.op in _STEPS:
                 return name, node.op[-1], c_ast.Constant("int", "1")
@@ -304,7 +304,7 @@ class Statements(Expressions):
                     return name, total.op, total.right
         return "", "", None
 
-    def mingled_in(self, function: Node) -> set[str]:
+    def aliased_in(self, function: Node) -> set[str]:
         parts = list(_walk(function))
         declared = [part for part in parts if isinstance(part, c_ast.Decl)]
         pointers = {part.name for part in declared if not self._is_number(part)}
@@ -359,7 +359,7 @@ class Statements(Expressions):
         read_through = {name for name in _identifiers(node) if self.names.get(name) in read_arrays}
         return (
             not passed
-            and not (stored_through & self.mingled and read_through & self.mingled)
+            and not (stored_through & self.aliased and read_through & self.aliased)
             and written.isdisjoint(read_arrays)
-            and written | read_arrays <= self.separate
+            and written | read_arrays <= self.distinct_arrays
         )

@@ -52,19 +52,19 @@ def promoted(dtype: str) -> str:
     return INT.dtype if itemsize(dtype) < 4 else dtype
 
 
-def usual(first: str, second: str) -> str:
-    """The type in which a binary operator works."""
+def common_type(first: str, second: str) -> str:
+    """Return the type in which a binary operator works, by C's usual arithmetic conversions."""
     return max(
         map(promoted, (first, second)), key=lambda d: (d in FLOATS, itemsize(d), d in UNSIGNED)
     )
 
 
-def literal(kind: str, text: str) -> tuple[Number, str]:
-    """The value and dtype of a constant. Raises ValueError if it has none."""
+def literal(type_name: str, text: str) -> tuple[Number, str]:
+    """Return the value and dtype of a constant. Raise ValueError if it has none."""
     if text.startswith("'"):
         (byte,) = text[1:-1].encode().decode("unicode_escape").encode("latin-1")
         return int(np.uint8(byte).view(np.int8)), INT.dtype
-    if kind.endswith(("float", "double")):
+    if type_name.endswith(("float", "double")):
         digits = text[:-1] if text[-1] in "fFlL" else text
         value = float.fromhex(digits) if digits[:2] in ("0x", "0X") else float(digits)
         return value, "float32" if text[-1] in "fF" else "float64"

@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 
 from autotune.frontends.core.builder import Builder
-from autotune.frontends.core.conversions import narrowed, truth
-from autotune.frontends.core.values import Kind, Scalar, storage
+from autotune.frontends.core.conversions import checked_cast, truth
+from autotune.frontends.core.values import NumberType, Scalar, storage_dtype
 from autotune.ir.dtypes import BOOL, DTYPES, FLOATS, INDEX, INTEGERS, SIGNED, integer_range
 from autotune.ir.expr import MATH_FUNCTIONS, Const, Expr, Op, cast, const, op
 
@@ -107,71 +107,78 @@ _COMPOSED: dict[str, Callable[..., Expr]] = {
 UFUNCS = frozenset([*_DIRECT, *_COMPOSED, *_COMPARISONS, *_MIRRORED])
 
 
-def operate(builder: Builder, name: str, operands: Sequence[Scalar], python: bool = True) -> Scalar:
-    """Apply the ufunc `name`; with `python`, the operator, which keeps Python's numbers Python's."""
+def apply_to_reals(
+    builder: Builder, name: str, operands: Sequence[Scalar], python: bool = True
+) -> Scalar:
+    """Apply the ufunc `name`, or with `python` its operator, which keeps Python numbers weak."""
     if name in _MIRRORED:
-        return operate(builder, _MIRRORED[name], operands[::-1], python)
-    cases = list(itertools.product(*(sorted(o.kinds, key=repr) for o in operands)))
-    folded = {case: _folded(name, case) if python else None for case in cases}
+        return apply_to_reals(builder, _MIRRORED[name], operands[::-1], python)
+    # An operand may have several types, so consider every combination of them.
+    cases = list(itertools.product(*(sorted(o.types, key=repr) for o in operands)))
+    folded = {case: _constant_folded(name, case) if python else None for case in cases}
     if len(cases) == 1 and (known := folded[cases[0]]) and known.literal is not None:
         return Scalar.of(known.literal)
-    loops = {case: _types(builder, name, case, python) for case in cases}
-    kinds = frozenset(folded[case] or loops[case][1] for case in cases)
-    result = storage(kinds)
-    # Where a starting literal such as the 0 of a sum fits the other types, they alone decide.
+    signatures = {case: _signature(builder, name, case, python) for case in cases}
+    types = frozenset(folded[case] or signatures[case][1] for case in cases)
+    result = storage_dtype(types)
+    # Ignore an initial literal, such as the 0 of a sum, if the other types can hold it.
     deciding = [case for case in cases if not folded[case]] or cases
-    if storage(loops[case][1] for case in deciding) != result:
+    if storage_dtype(signatures[case][1] for case in deciding) != result:
         deciding = cases
     inputs = [
         np.result_type(*dtypes).name
-        for dtypes in zip(*(loops[c][0] for c in deciding), strict=True)
+        for dtypes in zip(*(signatures[c][0] for c in deciding), strict=True)
     ]
     if name in _COMPARISONS and not set(inputs) & set(FLOATS):
-        return Scalar(builder.simplify(_compare_integers(name, *(o.expr for o in operands))), kinds)
-    args = [narrowed(builder, o.expr, dtype) for o, dtype in zip(operands, inputs, strict=True)]
-    if python and all(kind.weak for case in deciding for kind in case):
+        return Scalar(builder.simplify(_compare_integers(name, *(o.expr for o in operands))), types)
+    args = [checked_cast(builder, o.expr, dtype) for o, dtype in zip(operands, inputs, strict=True)]
+    if python and all(t.weak for case in deciding for t in case):
         value = _as_python(builder, name, args, operands)
     else:
         value = _as_numpy(builder, name, args)
-    for kind in sorted(kinds, key=repr):
-        if name in _MAY_OVERFLOW and not kind.weak and kind.dtype not in (result, *FLOATS):
-            problem = f"a variable here is {kind.dtype} only at times, and would overflow as that: use int()"
-            value = builder.bounded("within", value, *integer_range(kind.dtype), problem)
-    return Scalar(builder.simplify(cast(value, result)), kinds)
+    for result_type in sorted(types, key=repr):
+        if (
+            name in _MAY_OVERFLOW
+            and not result_type.weak
+            and result_type.dtype not in (result, *FLOATS)
+        ):
+            problem = f"a variable here is {result_type.dtype} only at times, and would overflow as that: use int()"
+            value = builder.check_range("within", value, *integer_range(result_type.dtype), problem)
+    return Scalar(builder.simplify(cast(value, result)), types)
 
 
-def _folded(name: str, case: Sequence[Kind]) -> Kind | None:
-    if any(kind.literal is None for kind in case):
+def _constant_folded(name: str, case: Sequence[NumberType]) -> NumberType | None:
+    if any(t.literal is None for t in case):
         return None
     try:
-        value = _OPERATORS[name](*(kind.literal for kind in case))
+        value = _OPERATORS[name](*(t.literal for t in case))
     except (ArithmeticError, TypeError, ValueError):
         return None  # the operation then fails where it is reached
     fits = isinstance(value, float) or (isinstance(value, int) and -(2**63) <= value < 2**64)
-    return Kind.of(value) if fits else None
+    return NumberType.of(value) if fits else None
 
 
-def _types(
-    builder: Builder, name: str, case: Sequence[Kind], python: bool
-) -> tuple[list[str], Kind]:
-    """The operand dtypes and the result of one combination of kinds."""
-    weak = python and all(kind.weak for kind in case)
-    dtypes: list[Any] = [np.dtype(kind.dtype) for kind in case]
+def _signature(
+    builder: Builder, name: str, case: Sequence[NumberType], python: bool
+) -> tuple[list[str], NumberType]:
+    """Return the operand dtypes and the result type for one combination of operand types."""
+    weak = python and all(t.weak for t in case)
+    dtypes: list[Any] = [np.dtype(t.dtype) for t in case]
     if weak and not name.startswith("bitwise_"):
         dtypes = [np.dtype(INDEX) if dtype == BOOL else dtype for dtype in dtypes]
         if name == "power" and (case[1].literal or 0) < 0:
             dtypes[0] = np.dtype("float64")
-    elif not all(kind.weak for kind in case):
+    elif not all(t.weak for t in case):
         stand_ins = {INDEX: int, "float64": float, BOOL: np.dtype(BOOL)}
         dtypes = [stand_ins[k.dtype] if k.weak else np.dtype(k.dtype) for k in case]
-    given = " and ".join(kind.dtype for kind in case)
+    given = " and ".join(t.dtype for t in case)
     try:
         *inputs, output = (d.name for d in getattr(np, name).resolve_dtypes((*dtypes, None)))
     except TypeError:
         raise builder.refuse(f"`{name}` is not defined for {given}", "Convert first") from None
     if output not in DTYPES:
         raise builder.refuse(f"`{name}` of {given} gives {output}", "Convert to float32 first")
-    return inputs, Kind(output, weak)
+    return inputs, NumberType(output, weak)
 
 
 def _compare_integers(name: str, left: Expr, right: Expr) -> Expr:
@@ -210,7 +217,9 @@ def _as_numpy(builder: Builder, name: str, args: Sequence[Expr]) -> Expr:
 
 
 def _non_negative(builder: Builder, value: Expr, what: str) -> Expr:
-    return builder.bounded("within", value, 0, integer_range(value.dtype)[1], f"negative {what}")
+    return builder.check_range(
+        "within", value, 0, integer_range(value.dtype)[1], f"negative {what}"
+    )
 
 
 def _as_python(
@@ -222,9 +231,9 @@ def _as_python(
     divides_by_known = name == "floor_divide" and isinstance(args[1], Const) and args[1].value > 0
     if args[0].dtype == INDEX and name in ("absolute", "floor_divide") and not divides_by_known:
         lowest = integer_range(INDEX)[0]
-        args = [builder.bounded("outside", args[0], lowest, lowest, too_large), *args[1:]]
+        args = [builder.check_range("outside", args[0], lowest, lowest, too_large), *args[1:]]
     if name in ("divide", "floor_divide", "remainder"):
-        divisor = builder.bounded("outside", operands[1].expr, 0, 0, "division by zero")
+        divisor = builder.check_range("outside", operands[1].expr, 0, 0, "division by zero")
         return op(_DIRECT[name], args[0], cast(divisor, args[1].dtype))
     if name == "power" and not integers:
         base, exponent = args
@@ -232,7 +241,7 @@ def _as_python(
         builder.require(op("not", pole), "division by zero")
         whole = isinstance(exponent, Const) and float(exponent.value).is_integer()
         if operands[1].expr.dtype in FLOATS and not whole:
-            base = builder.bounded("within", base, 0, math.inf, "the power would be complex")
+            base = builder.check_range("within", base, 0, math.inf, "the power would be complex")
         return _as_numpy(builder, name, (base, exponent))
     if integers:
         match name, args:
@@ -244,7 +253,7 @@ def _as_python(
                 exponent = _non_negative(builder, exponent, "exponent of an integer")
                 return builder.check("pow", (base, exponent), too_large)
             case "left_shift", [value, count]:
-                count = builder.bounded("within", count, 0, 62, "shift count outside 0 to 62")
+                count = builder.check_range("within", count, 0, 62, "shift count outside 0 to 62")
                 return builder.check("mul", (value, op("shl", 1, count)), too_large)
             case "right_shift", [value, count]:
                 return op("shr", value, _non_negative(builder, count, "shift count"))

@@ -47,37 +47,38 @@ class Builder:
         self.site = site
         self.strict_fp = strict_fp
         self.ranges: dict[str, Interval] = {}
-        # Shapes are settled for the sizes at hand, and a call with others may be lifted anew.
+        # Shapes are decided for the sizes of this call. Other sizes may need another lifting.
         self.assumptions = Assumptions(sizes, self.ranges)
         self.path: Path = ()
         self.statements: list[Statement] = []
         self.locals: list[Container] = []
         self.containers: dict[str, Container] = {}
         # Scalars that are assigned once, so that reading them later gives the same value.
-        self.settled: set[str] = set()
-        # Every store that the user wrote, and the arrays that must take none: see `edges`.
+        self.assigned_once: set[str] = set()
+        # The user's stores, and the arrays that must not be written because NumPy might share their
+        # memory where we copy. Each such array maps to the variable that the error names.
         self.stores: list[tuple[str, Site]] = []
-        self.frozen: dict[str, str] = {}
-        # The sums that the current statement has computed, with their terms.
-        self.sums: dict[Expr, Any] = {}
+        self.read_only: dict[str, str] = {}
+        # The terms of each sum in the current statement, keyed by the load of its result.
+        self.sum_terms: dict[Expr, Any] = {}
         # The arrays that NumPy would surely lay out in C order.
         self.contiguous: set[str] = set()
-        # What a new array should be called: the variable that it is being assigned to.
-        self.naming = "array"
-        # How many of the user's loops are open, and the iterators that one has run over.
-        self.repeats = 0
-        self.spent: frozenset[object] = frozenset()
+        # A new array is named after the variable that is being assigned.
+        self.name_hint = "array"
+        # How many of the user's loops enclose this point. Unrolled loops do not count.
+        self.loop_depth = 0
+        self.consumed_iterators: frozenset[object] = frozenset()
         self._emitted = 0
         self._names: set[str] = set()
-        self._lasting: set[str] = set()
+        self._permanent: set[str] = set()
 
     def refuse(self, problem: str, advice: str) -> UnsupportedError:
         return UnsupportedError(f"{self.site}: {problem}. {advice}.")
 
-    def name(self, wanted: str, lasting: bool = False) -> str:
-        """An unused name. A `lasting` one stays taken after a roll-back."""
-        name = fresh_name(wanted, self._names | self._lasting)
-        (self._lasting if lasting else self._names).add(name)
+    def name(self, wanted: str, permanent: bool = False) -> str:
+        """Reserve an unused name. A `permanent` one stays reserved after a roll-back."""
+        name = fresh_name(wanted, self._names | self._permanent)
+        (self._permanent if permanent else self._names).add(name)
         return name
 
     def declare(self, wanted: str, dtype: str, shape: tuple[Expr, ...] = ()) -> Container:
@@ -106,44 +107,45 @@ class Builder:
     def check(self, op: str, args: tuple[Expr, ...], problem: str) -> Expr:
         return self.simplify(Check(op, args, args[0].dtype, problem, self.site))
 
-    def bounded(self, op: str, value: Expr, low: Number, high: Number, problem: str) -> Expr:
+    def check_range(self, op: str, value: Expr, low: Number, high: Number, problem: str) -> Expr:
         return self.check(op, (value, const(low, value.dtype), const(high, value.dtype)), problem)
 
-    def hold(self, wanted: str, value: Expr) -> Expr:
-        """An expression for the value as it is now, whatever is stored later."""
+    def snapshot(self, wanted: str, value: Expr) -> Expr:
+        """Return an expression that keeps the current value, whatever is stored later."""
         value = self.simplify(value)
         read = loads(value)
-        stable = not read or (read == [value] and read[0].array in self.settled)
+        stable = not read or (read == [value] and read[0].array in self.assigned_once)
         if stable and not can_fail(value):
             return value
         variable = self.declare(wanted, value.dtype)
-        self.settled.add(variable.name)
+        self.assigned_once.add(variable.name)
         self.assign(variable.at(), value)
-        # Arithmetic on indices stays in the open for the analyses; the store keeps its checks.
+        # Index arithmetic stays inline so that analyses can read it. The store runs its checks.
         return value if stable else variable.at()
 
     def decide(self, condition: Expr) -> bool | None:
-        """What a condition is at this point for these sizes; None if that varies."""
+        """Return whether a condition holds here for this call's sizes, or None if that varies."""
         return self.assumptions.decide(self.simplify(condition), self.path)
 
     def require(self, condition: Expr, problem: str) -> None:
+        """Emit a check that makes the call raise unless the condition holds."""
         if (condition := self.simplify(op("not", condition))) != FALSE:
-            # As a branch, a condition on sizes alone is decided before the call runs.
+            # Emit a branch, so that a condition on sizes alone is decided before the call runs.
             with self.nested() as failing:
-                self.hold("failed", self.bounded("outside", Const(0), 0, 0, problem))
+                self.snapshot("failed", self.check_range("outside", Const(0), 0, 0, problem))
             self.statements.append(If(condition, tuple(failing)))
 
-    def note_store(self, array: str) -> None:
+    def record_store(self, array: str) -> None:
         self.stores.append((array, self.site))
         self.require_unwritten(len(self.stores) - 1)
 
     def require_unwritten(self, since: int) -> None:
         for array, site in self.stores[since:]:
-            if array in self.frozen:
+            if array in self.read_only:
                 self.site = site
                 raise self.refuse(
-                    f"this changes an array that may share memory with `{self.frozen[array]}`",
-                    f"Give `{self.frozen[array]}` a `.copy()` of its own; swap arrays only in `for` loops",
+                    f"this changes an array that may share memory with `{self.read_only[array]}`",
+                    f"Give `{self.read_only[array]}` a `.copy()` of its own; swap arrays only in `for` loops",
                 )
 
     @contextmanager
@@ -172,26 +174,31 @@ class Builder:
             self.locals = outer
 
     @contextmanager
-    def repeating(self) -> Iterator[None]:
-        self.repeats += 1
+    def user_loop(self) -> Iterator[None]:
+        self.loop_depth += 1
         try:
             yield
         finally:
-            self.repeats -= 1
+            self.loop_depth -= 1
 
     def checkpoint(self) -> Callable[[], None]:
-        """A function that takes back everything emitted from now on."""
+        """Return a function that undoes everything emitted from now on."""
         statements, declared, stores = len(self.statements), len(self.locals), len(self.stores)
-        names, frozen, site, emitted = set(self._names), dict(self.frozen), self.site, self._emitted
-        spent = self.spent
+        names, read_only, site, emitted = (
+            set(self._names),
+            dict(self.read_only),
+            self.site,
+            self._emitted,
+        )
+        consumed_iterators = self.consumed_iterators
 
         def roll_back() -> None:
             del self.statements[statements:], self.locals[declared:], self.stores[stores:]
             self._names &= names
-            self.settled &= names
-            self.contiguous &= names | self._lasting
-            self.frozen, self.site, self._emitted = dict(frozen), site, emitted
-            self.spent = spent
+            self.assigned_once &= names
+            self.contiguous &= names | self._permanent
+            self.read_only, self.site, self._emitted = dict(read_only), site, emitted
+            self.consumed_iterators = consumed_iterators
 
         return roll_back
 
@@ -216,7 +223,7 @@ class Builder:
 
 
 def _with_sizes_merged(program: Program, equalities: Iterable[Linear]) -> Program:
-    """Spell sizes that must be equal alike, so that loops over them have the same bounds."""
+    """Use one symbol for sizes that must be equal, so that their loops get the same bounds."""
     extents = size_ranges(program)
     order = sorted(program.symbols, key=lambda name: name not in extents)
     merged: dict[str, Expr] = {}

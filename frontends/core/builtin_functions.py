@@ -7,29 +7,29 @@ import sys
 from dataclasses import replace
 from functools import partial
 
-from autotune.frontends.core.arithmetic import operate
+from autotune.frontends.core.arithmetic import apply_to_reals
 from autotune.frontends.core.arrays import elementwise, memory, reductions
 from autotune.frontends.core.builder import Builder
 from autotune.frontends.core.conversions import (
+    checked_cast,
     converted,
     index,
-    narrowed,
     numeric,
-    parsed,
+    parse_float,
     scalar,
     truth,
-    united,
+    unify,
 )
 from autotune.frontends.core.table import FUNCTIONS
 from autotune.frontends.core.values import (
     NONE,
     Array,
     Complex,
-    Once,
     Scalar,
-    Sequenced,
+    SymbolicIterator,
+    SymbolicSequence,
     Value,
-    axes,
+    axis_symbols,
     describe,
 )
 from autotune.ir.dtypes import FLOATS, INDEX
@@ -42,7 +42,7 @@ _LARGEST = sys.float_info.max
 _POSITIVE = ("within", math.ulp(0), math.inf)
 _FINITE = ("within", -_LARGEST, _LARGEST)
 _SINH_LIMIT = 710.475860073944
-# Where `math` raises and NumPy would give NaN or infinity.
+# Outside these ranges `math` raises, whereas NumPy would give NaN or infinity.
 _DOMAINS = {
     "sqrt": [("within", 0.0, math.inf)],
     "log": [_POSITIVE],
@@ -67,24 +67,26 @@ _DOMAINS = {
 
 
 def _float(builder: Builder, x: Value, /) -> Scalar:
-    value = builder.simplify(cast(scalar(builder, parsed(builder, x)).expr, "float64"))
+    value = builder.simplify(cast(scalar(builder, parse_float(builder, x)).expr, "float64"))
     return Scalar.of(value.value) if isinstance(value, Const) else Scalar.typed(value, weak=True)
 
 
 def _int(builder: Builder, x: Value, /) -> Scalar:
-    return Scalar.typed(narrowed(builder, scalar(builder, x).expr, INDEX), weak=True)
+    return Scalar.typed(checked_cast(builder, scalar(builder, x).expr, INDEX), weak=True)
 
 
 def _math(name: str, builder: Builder, *values: Value) -> Scalar:
     args = [_float(builder, value).expr for value in values]
     if name == "log" and len(args) == 2:
-        return operate(builder, "divide", [_math(name, builder, value) for value in values])
+        return apply_to_reals(builder, "divide", [_math(name, builder, value) for value in values])
     if len(args) != (2 if name in ("atan2", "hypot", "copysign", "fmod", "pow") else 1):
         raise builder.refuse(f"`{name}` with {len(args)} arguments is not supported", "Nest calls")
     for test, low, high in _DOMAINS.get(name, ()):
-        args[0] = builder.bounded(test, args[0], low, high, f"outside the domain of `math.{name}`")
+        args[0] = builder.check_range(
+            test, args[0], low, high, f"outside the domain of `math.{name}`"
+        )
     if name == "fmod":
-        args[1] = builder.bounded("outside", args[1], 0, 0, "division by zero")
+        args[1] = builder.check_range("outside", args[1], 0, 0, "division by zero")
     return Scalar.typed(op(name, *args), weak=True)
 
 
@@ -94,7 +96,9 @@ def _rounded(name: str, builder: Builder, x: Value, /) -> Scalar:
 
 
 def _predicate(name: str, builder: Builder, x: Value, /) -> Scalar:
-    return Scalar.typed(operate(builder, name, [_float(builder, x)], python=False).expr, weak=True)
+    return Scalar.typed(
+        apply_to_reals(builder, name, [_float(builder, x)], python=False).expr, weak=True
+    )
 
 
 def _operator(name: str, builder: Builder, *values: Value) -> Value:
@@ -113,9 +117,9 @@ def _angle(name: str, builder: Builder, x: Value, /) -> Scalar:
 
 
 def _sum(builder: Builder, iterable: Value, /, start: Value = ZERO_VALUE) -> Value:
-    if isinstance(iterable := opened(builder, iterable), Array) and iterable.shape:
+    if isinstance(iterable := consume(builder, iterable), Array) and iterable.shape:
         rows = memory.as_array(builder, _operator("add", builder, iterable, ZERO_VALUE))
-        iterable = (memory.result_of(reductions.folded(builder, "add", rows, [0])),)
+        iterable = (memory.array_or_number(reductions.reduce_axes(builder, "add", rows, [0])),)
     if not isinstance(iterable, tuple):
         raise builder.refuse(f"cannot sum {describe(iterable)}", "Write it as a loop")
     for item in iterable:
@@ -124,95 +128,103 @@ def _sum(builder: Builder, iterable: Value, /, start: Value = ZERO_VALUE) -> Val
 
 
 def _extreme(name: str, builder: Builder, first: Value, *rest: Value) -> Scalar:
-    first = opened(builder, first)
+    first = consume(builder, first)
     items = first if isinstance(first, tuple) and first and not rest else (first, *rest)
-    exprs, kinds = united(builder, *(scalar(builder, item) for item in items))
-    return Scalar(builder.simplify(fold(name, exprs)), kinds)
+    exprs, types = unify(builder, *(scalar(builder, item) for item in items))
+    return Scalar(builder.simplify(fold(name, exprs)), types)
 
 
 def _range(builder: Builder, first: Value, second: Value = NONE, third: Value = NONE, /) -> Value:
     start, stop = (ZERO_VALUE, first) if second == NONE else (first, second)
-    low, high = (builder.hold(n, index(builder, v)) for n, v in (("start", start), ("stop", stop)))
+    low, high = (
+        builder.snapshot(n, index(builder, v)) for n, v in (("start", start), ("stop", stop))
+    )
     step = ONE if third == NONE else index(builder, third)
-    step = builder.hold("step", builder.bounded("outside", step, 0, 0, "the step is zero"))
+    step = builder.snapshot("step", builder.check_range("outside", step, 0, 0, "the step is zero"))
     if step == ONE and max(map(abs, interval(low, builder.ranges))) <= 4 * SIZE_LIMIT:
-        return Sequenced(low, high, lambda n: Scalar.typed(n, weak=True))
+        return SymbolicSequence(low, high, lambda n: Scalar.typed(n, weak=True))
     upward = op("floordiv", op("add", op("sub", high, low), op("sub", step, 1)), step)
     downward = op("floordiv", op("sub", op("sub", low, high), op("add", step, 1)), op("neg", step))
     count = op("select", op("lt", 0, step), upward, downward)
-    return Sequenced(
+    return SymbolicSequence(
         ZERO,
         builder.simplify(count),
         lambda n: Scalar.typed(builder.simplify(op("add", low, op("mul", step, n))), weak=True),
     )
 
 
-def opened(builder: Builder, value: Value) -> Value:
-    """The items of an iterator, which is then spent. Any other value as it is."""
-    if not isinstance(value, Once):
+def consume(builder: Builder, value: Value) -> Value:
+    """Return an iterator's items and mark it as consumed. Return any other value unchanged."""
+    if not isinstance(value, SymbolicIterator):
         return value
-    if value.identity in builder.spent or value.repeats != builder.repeats:
+    if value.identity in builder.consumed_iterators or value.loop_depth != builder.loop_depth:
         raise builder.refuse(
             "an iterator can be run over only once", "Write `zip` or its like in the `for` itself"
         )
-    builder.spent |= {value.identity}
+    builder.consumed_iterators |= {value.identity}
     return value.items
 
 
-def sequenced(builder: Builder, value: Value) -> Sequenced:
-    value = opened(builder, value)
+def as_sequence(builder: Builder, value: Value) -> SymbolicSequence:
+    value = consume(builder, value)
     if isinstance(value, Array) and value.shape:
-        array = memory.kept(builder, memory.as_array(builder, value))
+        array = memory.materialize(builder, memory.as_array(builder, value))
 
         def row(n: Expr) -> Value:
-            return memory.result_of(array.remapped(array.shape[1:], [n, *axes(array.rank - 1)]))
+            return memory.array_or_number(
+                array.reindexed(array.shape[1:], [n, *axis_symbols(array.rank - 1)])
+            )
 
-        return Sequenced(ZERO, value.shape[0], row, (array,))
-    if not isinstance(value, Sequenced):
+        return SymbolicSequence(ZERO, value.shape[0], row, (array,))
+    if not isinstance(value, SymbolicSequence):
         raise builder.refuse(f"cannot loop over {describe(value)}", "Loop over a range or an array")
     return value
 
 
 def _zip(builder: Builder, first: Value, *rest: Value, strict: Value = NONE) -> Value:
-    parts = [sequenced(builder, value) for value in (first, *rest)]
+    parts = [as_sequence(builder, value) for value in (first, *rest)]
     counts = [op("max", op("sub", part.stop, part.start), 0) for part in parts]
     if strict not in (NONE, Scalar.of(False)):
         for count in counts[1:]:
             gap = op("sub", count, counts[0])
-            builder.hold("gap", builder.bounded("within", gap, 0, 0, "the lengths differ"))
+            builder.snapshot("gap", builder.check_range("within", gap, 0, 0, "the lengths differ"))
 
     def item(n: Expr) -> Value:
         return tuple(part.item(builder.simplify(op("add", part.start, n))) for part in parts)
 
     shortest = builder.simplify(fold("min", counts))
-    return Once(Sequenced(ZERO, shortest, item, tuple(parts)), builder.repeats)
+    return SymbolicIterator(
+        SymbolicSequence(ZERO, shortest, item, tuple(parts)), builder.loop_depth
+    )
 
 
 def _enumerate(builder: Builder, iterable: Value, start: Value = ZERO_VALUE) -> Value:
     first = _int(builder, start)
-    first = Scalar(builder.hold("first", first.expr), first.kinds)
-    if isinstance(iterable := opened(builder, iterable), tuple):
-        numbers = (operate(builder, "add", [first, Scalar.of(n)]) for n in range(len(iterable)))
-        return Once(tuple(zip(numbers, iterable, strict=True)), builder.repeats)
-    items = sequenced(builder, iterable)
+    first = Scalar(builder.snapshot("first", first.expr), first.types)
+    if isinstance(iterable := consume(builder, iterable), tuple):
+        numbers = (
+            apply_to_reals(builder, "add", [first, Scalar.of(n)]) for n in range(len(iterable))
+        )
+        return SymbolicIterator(tuple(zip(numbers, iterable, strict=True)), builder.loop_depth)
+    items = as_sequence(builder, iterable)
 
     def item(n: Expr) -> Value:
         position = Scalar.typed(op("sub", n, items.start), weak=True)
-        return operate(builder, "add", [first, position]), items.item(n)
+        return apply_to_reals(builder, "add", [first, position]), items.item(n)
 
-    return Once(replace(items, item=item), builder.repeats)
+    return SymbolicIterator(replace(items, item=item), builder.loop_depth)
 
 
 def _reversed(builder: Builder, iterable: Value, /) -> Value:
     if isinstance(iterable, tuple):
-        return Once(iterable[::-1], builder.repeats)
-    items = sequenced(builder, iterable)
+        return SymbolicIterator(iterable[::-1], builder.loop_depth)
+    items = as_sequence(builder, iterable)
     count, last = op("sub", items.stop, items.start), op("sub", items.stop, 1)
 
     def item(n: Expr) -> Value:
         return items.item(builder.simplify(op("sub", last, n)))
 
-    return Once(Sequenced(ZERO, count, item, items.arrays), builder.repeats)
+    return SymbolicIterator(SymbolicSequence(ZERO, count, item, items.arrays), builder.loop_depth)
 
 
 def _len(builder: Builder, value: Value, /) -> Scalar:
@@ -220,7 +232,7 @@ def _len(builder: Builder, value: Value, /) -> Scalar:
         return Scalar.of(len(value))
     if isinstance(value, Array) and value.shape:
         return Scalar.typed(memory.as_array(builder, value).shape[0], weak=True)
-    items = sequenced(builder, value)
+    items = as_sequence(builder, value)
     count = builder.simplify(op("max", op("sub", items.stop, items.start), 0))
     return Scalar.typed(count, weak=True)
 

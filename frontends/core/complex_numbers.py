@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from autotune.frontends.core.arithmetic import operate
+from autotune.frontends.core.arithmetic import apply_to_reals
 from autotune.frontends.core.builder import Builder
 from autotune.frontends.core.conversions import converted
 from autotune.frontends.core.values import Complex, Numeric, Scalar, dtype_of_parts, parts_of
@@ -37,7 +37,7 @@ def _multiply(z: Pair, w: Pair) -> Pair:
 
 
 def _divide(z: Pair, w: Pair) -> Pair:
-    """Smith's method, which does not overflow in squaring the divisor."""
+    """Divide by Smith's method, which avoids the overflow of squaring the divisor."""
 
     def scaled(a: Expr, b: Expr, large: Expr, small: Expr) -> Pair:
         ratio = op("div", small, large)
@@ -109,7 +109,7 @@ _OPERATIONS: dict[str, Callable[..., Pair | Expr]] = {
 
 
 def common_dtype(numbers: Sequence[Numeric]) -> str:
-    """NumPy's promotion, in which Python's own numbers only decide the kind."""
+    """Promote as NumPy does: a Python number can make the result float or complex, but no wider."""
     dtypes = [dtype_of_parts(parts_of(number)) for number in numbers]
     stand_ins: list[Any] = [
         np.dtype(dtype).type(0).item() if number.weak else dtype
@@ -118,11 +118,13 @@ def common_dtype(numbers: Sequence[Numeric]) -> str:
     return str(np.result_type(*stand_ins).name)
 
 
-def calculate(builder: Builder, name: str, operands: Sequence[Numeric], python: bool) -> Numeric:
-    """`operate`, for complex operands too."""
+def apply_to_numbers(
+    builder: Builder, name: str, operands: Sequence[Numeric], python: bool
+) -> Numeric:
+    """Apply a ufunc or operator as `apply_to_reals` does, but accept complex operands too."""
     reals = [operand for operand in operands if isinstance(operand, Scalar)]
     if len(reals) == len(operands):
-        return operate(builder, name, reals, python)
+        return apply_to_reals(builder, name, reals, python)
     if name not in _OPERATIONS:
         raise builder.refuse(
             f"`{name}` of complex numbers is not supported", "Work on `.real` and `.imag`"
@@ -130,7 +132,7 @@ def calculate(builder: Builder, name: str, operands: Sequence[Numeric], python: 
     dtype = common_dtype(operands)
     assert dtype in COMPLEX_PARTS
     pairs = [converted(builder, operand, dtype) for operand in operands]
-    # NumPy's float64 is a Python float too, so a Python complex on its left takes it as one.
+    # np.float64 is a subclass of float, so `python_complex + np.float64` gives a Python complex.
     takes_float = isinstance(operands[0], Complex) and [r.expr.dtype for r in reals] == ["float64"]
     weak = python and all(operand.weak for operand in (operands[:1] if takes_float else operands))
     if weak and name == "divide":

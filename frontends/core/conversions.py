@@ -1,4 +1,4 @@
-"""Conversions between numbers, failing where Python or NumPy would."""
+"""Conversions between numbers, which fail where Python or NumPy would."""
 
 from __future__ import annotations
 
@@ -11,14 +11,14 @@ from autotune.frontends.core.values import (
     NONE,
     Array,
     Complex,
-    Kinds,
+    NumberTypes,
     Numeric,
     Scalar,
     Static,
     Value,
     describe,
     parts_of,
-    storage,
+    storage_dtype,
 )
 from autotune.ir.dtypes import (
     ARGUMENT_DTYPES,
@@ -53,8 +53,8 @@ def scalar(builder: Builder, value: Value) -> Scalar:
     return number
 
 
-def parsed(builder: Builder, value: Value) -> Value:
-    """A string as the float that it spells, such as "inf". Any other value as it is."""
+def parse_float(builder: Builder, value: Value) -> Value:
+    """Convert a string such as "inf" to a float. Return any other value unchanged."""
     if not isinstance(value, Static) or not isinstance(value.value, str):
         return value
     try:
@@ -68,53 +68,53 @@ def truth(value: Scalar) -> Expr:
     return expr if expr.dtype == BOOL else op("ne", expr, const(0, expr.dtype))
 
 
-def narrowed(builder: Builder, value: Expr, dtype: str) -> Expr:
-    """`value` as `dtype`. A number that an integer type cannot hold is an error."""
+def checked_cast(builder: Builder, value: Expr, dtype: str) -> Expr:
+    """Cast to `dtype`. The call raises if that is an integer type which cannot hold the value."""
     if dtype in INTEGERS and value.dtype != dtype:
         low, high = integer_range(dtype)
         problem = f"the value does not fit in {dtype}"
         if value.dtype in FLOATS:
             limits = math.nextafter(low - 1, 0), math.nextafter(high + 1, 0)
-            value = builder.bounded("strictly", cast(value, "float64"), *limits, problem)
+            value = builder.check_range("strictly", cast(value, "float64"), *limits, problem)
         else:
             least, most = integer_range(value.dtype)
-            value = builder.bounded("within", value, max(low, least), min(high, most), problem)
+            value = builder.check_range("within", value, max(low, least), min(high, most), problem)
     return builder.simplify(cast(value, dtype))
 
 
-def stored(builder: Builder, value: Scalar, dtype: str) -> Expr:
-    """What `array[i] = value` stores: only NumPy's integers wrap, and only into unsigned arrays."""
+def cast_for_store(builder: Builder, value: Scalar, dtype: str) -> Expr:
+    """Cast as `array[i] = value` does. Only NumPy integers wrap, and only into unsigned arrays."""
     wraps = dtype in UNSIGNED and value.expr.dtype in INTEGERS
-    if wraps and not all(kind.weak for kind in value.kinds):
+    if wraps and not all(t.weak for t in value.types):
         return cast(value.expr, dtype)
-    return narrowed(builder, value.expr, dtype)
+    return checked_cast(builder, value.expr, dtype)
 
 
-def preserved(builder: Builder, value: Expr, dtype: str) -> Expr:
-    """`value` in the storage of a variable that also holds other types."""
+def exact_cast(builder: Builder, value: Expr, dtype: str) -> Expr:
+    """Cast for a variable that holds several types. The call raises if an integer is too large."""
     if dtype in FLOATS and value.dtype in ("int64", "uint64") and not isinstance(value, Const):
         low = max(-_EXACT_IN_FLOAT64, integer_range(value.dtype)[0])
         problem = "an integer this large cannot share a variable with other types"
-        value = builder.bounded("within", value, low, _EXACT_IN_FLOAT64, problem)
+        value = builder.check_range("within", value, low, _EXACT_IN_FLOAT64, problem)
     return builder.simplify(cast(value, dtype))
 
 
-def united(builder: Builder, *values: Scalar) -> tuple[list[Expr], Kinds]:
-    """Values of which one will be picked, in one storage."""
-    kinds = frozenset(kind for value in values for kind in value.kinds)
-    return [preserved(builder, value.expr, storage(kinds)) for value in values], kinds
+def unify(builder: Builder, *values: Scalar) -> tuple[list[Expr], NumberTypes]:
+    """Cast alternative values to one dtype. Also return all the types that they may have."""
+    types = frozenset(t for value in values for t in value.types)
+    return [exact_cast(builder, value.expr, storage_dtype(types)) for value in values], types
 
 
 def index(builder: Builder, value: Value) -> Expr:
-    """A subscript, extent or loop bound."""
+    """Convert a value to an integer for use as a subscript, an extent or a loop bound."""
     number = scalar(builder, value)
     if number.expr.dtype in FLOATS:
         raise builder.refuse("an integer is needed here, not a float", "Use `//` or `int()`")
-    return narrowed(builder, number.expr, INDEX)
+    return checked_cast(builder, number.expr, INDEX)
 
 
 def fixed_integer(builder: Builder, value: Value, what: str) -> int:
-    """An integer that the program's structure depends on, such as an axis."""
+    """Return an integer that must be known while lifting, such as an axis."""
     number = index(builder, value)
     if not builder.assumptions.knows(number):
         raise builder.refuse(f"{what} must be a constant or an argument", "Use a branch for each")
@@ -129,13 +129,13 @@ def fixed_flag(builder: Builder, value: Value, what: str) -> bool:
 
 
 def converted(builder: Builder, number: Numeric, dtype: str) -> tuple[Expr, ...]:
-    """The parts of a number after `astype`: NumPy's integers wrap, and all else must fit."""
+    """Convert as `astype` does, and return the parts. Only NumPy's integers may wrap around."""
     if dtype in COMPLEX_PARTS:
         real, imag = (*parts_of(number), ZERO)[:2]
         return tuple(builder.simplify(cast(part, COMPLEX_PARTS[dtype])) for part in (real, imag))
     value = scalar(builder, number)
     if value.weak or value.expr.dtype in FLOATS:
-        return (narrowed(builder, value.expr, dtype),)
+        return (checked_cast(builder, value.expr, dtype),)
     return (builder.simplify(cast(value.expr, dtype)),)
 
 

@@ -1,4 +1,4 @@
-"""What a function takes from outside: its arguments, and the constants of its module."""
+"""A program's inputs: its arguments, and the outside values that it reads, such as globals."""
 
 from __future__ import annotations
 
@@ -19,14 +19,22 @@ from autotune.frontends.core.signature import (
     extent_name,
     item_name,
 )
-from autotune.frontends.core.values import Array, Complex, Kind, Listed, Scalar, Static, Value
+from autotune.frontends.core.values import (
+    Array,
+    Complex,
+    ListValue,
+    NumberType,
+    Scalar,
+    Static,
+    Value,
+)
 from autotune.ir.dtypes import ARGUMENT_DTYPES, COMPLEX_PARTS
 from autotune.ir.expr import Const, Expr, Sym, cast, const
 from autotune.ir.linear import SIZE_LIMIT
 from autotune.ir.nodes import Container, Storage
 
 
-class Surroundings:
+class Inputs:
     def __init__(self, builder: Builder) -> None:
         self.builder = builder
         self.arguments: list[Container] = []
@@ -36,6 +44,7 @@ class Surroundings:
         self._arrays: dict[str, Array] = {}
 
     def argument(self, name: str, given: ArgumentType) -> Value:
+        """Declare the program's next argument, and return its symbolic value."""
         match given:
             case Fixed(value):
                 return Static(value)
@@ -45,13 +54,13 @@ class Surroundings:
                 return self._array(self.builder.name(name), given)
             case ScalarType(dtype, weak, True):
                 self.symbols.append(self.builder.name(name))
-                return Scalar(cast(Sym(name), dtype), frozenset([Kind(dtype, weak)]))
+                return Scalar(cast(Sym(name), dtype), frozenset([NumberType(dtype, weak)]))
             case ScalarType(dtype, weak) if dtype in COMPLEX_PARTS:
                 pair = self._array(self.builder.name(name), ArrayType(dtype, 0))
                 return Complex(pair.parts[0], pair.parts[1], weak)
             case ScalarType(dtype, weak):
                 self.arguments.append(Container(self.builder.name(name), dtype))
-                self.builder.settled.add(name)
+                self.builder.assigned_once.add(name)
                 return Scalar.typed(self.arguments[-1].at(), weak)
         return tuple(self.argument(item_name(name, n), item) for n, item in enumerate(given.items))
 
@@ -59,12 +68,12 @@ class Surroundings:
         extents = [extent_name(name, axis) for axis in range(given.rank)]
         self.symbols += extents
         self.builder.ranges.update(dict.fromkeys(extents, (0, SIZE_LIMIT)))
-        home = Storage.DEVICE if given.on_device else Storage.HOST
+        storage = Storage.DEVICE if given.on_device else Storage.HOST
         part = COMPLEX_PARTS.get(given.dtype)
         shape: tuple[Expr, ...] = tuple(map(Sym, extents))
         shape += (Const(2),) if part else ()
         self.builder.containers[name] = container = Container(
-            name, part or given.dtype, shape, home
+            name, part or given.dtype, shape, storage
         )
         self.arguments.append(container)
         if given.contiguous:
@@ -73,25 +82,26 @@ class Surroundings:
         return self._arrays[name]
 
     def watched(self, name: str, read: Callable[[], Any]) -> Value:
-        """A value from outside. A later call lifts the function anew if it has changed."""
+        """Read an outside value. If a later call finds it changed, the function is lifted anew."""
         try:
             value = read()
         except (LookupError, AttributeError, ValueError):
             raise self.builder.refuse(f"`{name}` is not defined", "Check its spelling") from None
-        self._note(read, value)
+        self._add_watch(read, value)
         return self.constant(name, value)
 
-    def rely_on(self, function: Callable[..., Any], *things: Any) -> Any:
-        """`function(*things)`, for objects that can change in place."""
-        self._note(partial(function, *things), value := function(*things))
+    def depend_on(self, function: Callable[..., Any], *things: Any) -> Any:
+        """Return `function(*things)` and watch the result, since objects can change in place."""
+        self._add_watch(partial(function, *things), value := function(*things))
         return value
 
-    def _note(self, read: Callable[[], Any], value: Any) -> None:
-        # Every call looks at each watch, so a name that is used often gets only one.
+    def _add_watch(self, read: Callable[[], Any], value: Any) -> None:
+        # Every call checks every watch, so do not add the same one twice.
         if not any(_same_place(read, watch.read) for watch in self.watches):
             self.watches.append(Watch(read, value))
 
     def constant(self, name: str, value: Any) -> Value:
+        """Convert a Python object to a symbolic value. An array becomes a hidden argument."""
         if isinstance(value, np.generic | np.ndarray) and value.dtype.name not in ARGUMENT_DTYPES:
             raise self.builder.refuse(
                 f"`{name}` is {value.dtype}", f"Use {', '.join(ARGUMENT_DTYPES)}"
@@ -114,7 +124,7 @@ class Surroundings:
             case list():
                 self.watches.append(Watch(value.__len__, len(value)))
                 reads = (partial(value.__getitem__, n) for n in range(len(value)))
-                return Listed(self.watched(name, read) for read in reads)
+                return ListValue(self.watched(name, read) for read in reads)
             case np.ndarray():
                 return self._capture(name, value)
         return Static(value)
@@ -123,10 +133,10 @@ class Surroundings:
         for known, other in self.captured.items():
             if other is array:
                 return self._arrays[known]
-        unique = self.builder.name(name, lasting=True)
+        unique = self.builder.name(name, permanent=True)
         self.captured[unique] = array
-        self.rely_on(getattr, array, "dtype")
-        self.rely_on(getattr, array, "ndim")
+        self.depend_on(getattr, array, "dtype")
+        self.depend_on(getattr, array, "ndim")
         for axis, extent in enumerate(array.shape):
             self.builder.assumptions.sizes[extent_name(unique, axis)] = extent
         return self._array(

@@ -4,24 +4,24 @@ from __future__ import annotations
 
 from autotune.frontends.core.arrays.memory import as_array, fill
 from autotune.frontends.core.builder import Builder
-from autotune.frontends.core.inputs import Surroundings
+from autotune.frontends.core.inputs import Inputs
 from autotune.frontends.core.signature import Fixed, Lifted, Returned, ReturnShape
 from autotune.frontends.core.values import Array, Complex, Scalar, Static, Value, describe
 from autotune.ir.expr import Const
 
 
-def finish(outside: Surroundings, name: str, value: Value) -> Lifted:
+def finish(inputs: Inputs, name: str, value: Value) -> Lifted:
     """Make a program of everything that has been emitted so far. The program returns `value`."""
-    builder = outside.builder
+    builder = inputs.builder
     results: dict[str, None] = {}
     returns = _returned(builder, value, results)
-    program = builder.program(name, outside.arguments, outside.symbols, results)
+    program = builder.program(name, inputs.arguments, inputs.symbols, results)
     guards = tuple(builder.assumptions.conditions)
-    return Lifted(program, returns, outside.captured, tuple(outside.watches), guards)
+    return Lifted(program, returns, inputs.captured, tuple(inputs.watches), guards)
 
 
 def _returned(builder: Builder, value: Value, results: dict[str, None]) -> ReturnShape:
-    """Whole arrays are returned as they are. Numbers and views get a container of their own."""
+    """Return whole arrays as they are, and copy numbers and views into new containers."""
     if isinstance(value, Static):
         return Fixed(value.value)
     if isinstance(value, tuple):
@@ -30,7 +30,7 @@ def _returned(builder: Builder, value: Value, results: dict[str, None]) -> Retur
         raise builder.refuse(f"cannot return {describe(value)}", "Return numbers and arrays")
     array = as_array(builder, value)
     is_complex = len(array.parts) == 2
-    container = builder.containers[array.home] if array.stored else None
+    container = builder.containers[array.base] if array.in_memory else None
     if container is None or array != Array.whole(container, is_complex):
         if not all(map(builder.assumptions.knows, array.shape)):
             raise builder.refuse(

@@ -20,7 +20,7 @@ class ArrayType(NamedTuple):
 
 
 class ScalarType(NamedTuple):
-    """`weak` marks Python's own numbers. A `symbolic` integer is small enough to be a size."""
+    """`weak` marks a Python number. A `symbolic` integer is small enough to be used as a size."""
 
     dtype: str
     weak: bool
@@ -28,7 +28,7 @@ class ScalarType(NamedTuple):
 
 
 class SameAs(NamedTuple):
-    """The very array that an earlier parameter got."""
+    """The argument is the same array object as that of an earlier parameter."""
 
     parameter: str
 
@@ -66,7 +66,7 @@ def returned_items(shape: ReturnShape) -> list[Returned]:
 
 @dataclass(frozen=True)
 class Watch:
-    """Something outside the function that its program was built from."""
+    """An outside value, such as a global, that must stay the same for a program to be valid."""
 
     read: Callable[[], Any]
     value: Any
@@ -80,7 +80,10 @@ class Watch:
 
 
 def _same_constant(first: object, second: object) -> bool:
-    """A property makes its number anew each time. As text, -0.0 is not 0.0 and NaN is NaN."""
+    """Compare by value, since a property may return a new object each time.
+
+    Numbers are compared as text, so that -0.0 differs from 0.0 and NaN equals NaN.
+    """
     if type(first) is not type(second):
         return False
     if isinstance(first, tuple) and isinstance(second, tuple):
@@ -94,9 +97,11 @@ def _same_constant(first: object, second: object) -> bool:
 
 @dataclass(frozen=True)
 class Lifted:
-    """A program, with the module-level arrays that it takes after the call's own arguments.
+    """A program, with what a caller needs to run it and to tell whether it is still valid.
 
-    It holds for the sizes that meet the `guards`. C's arrays are seen with the `row_shapes`.
+    The program takes the `captured` arrays (globals, for example) after the call's own arguments.
+    It is valid for sizes that meet the `guards`. For each array of a C function, `row_shapes` has
+    the extents after the first, and `declared_rows` has the first if it is declared.
     """
 
     program: Program

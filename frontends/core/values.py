@@ -15,8 +15,11 @@ from autotune.ir.simplify import substitute
 
 
 @dataclass(frozen=True)
-class Kind:
-    """A run-time type. Python's own numbers are `weak`: NumPy's types decide over them."""
+class NumberType:
+    """A type that a number may have at run time, and its value if that is a known `literal`.
+
+    Python's own numbers are `weak`, as in NumPy 2: they adopt the dtype of the other operand.
+    """
 
     dtype: str
     weak: bool = False
@@ -24,9 +27,9 @@ class Kind:
     text: str = ""
 
     @staticmethod
-    def of(value: Number) -> Kind:
+    def of(value: Number) -> NumberType:
         dtype = BOOL if isinstance(value, bool) else INDEX if isinstance(value, int) else "float64"
-        return Kind(dtype, True, value, repr(value))
+        return NumberType(dtype, True, value, repr(value))
 
     def fits(self, dtype: str) -> bool:
         """Whether this is a known number that `dtype` holds exactly."""
@@ -38,49 +41,51 @@ class Kind:
         return value != value or convert(value, dtype) == value
 
 
-Kinds: TypeAlias = frozenset[Kind]
+NumberTypes: TypeAlias = frozenset[NumberType]
 
 
-def storage(kinds: Iterable[Kind]) -> str:
-    """A dtype that keeps the value of each of these kinds."""
-    listed = list(kinds)
-    dtypes = [kind.dtype for kind in listed if kind.literal is None]
+def storage_dtype(types: Iterable[NumberType]) -> str:
+    """Return a dtype that can hold a value of any of these types."""
+    listed = list(types)
+    dtypes = [t.dtype for t in listed if t.literal is None]
     narrow = np.result_type(*dtypes).name if dtypes else None
-    dtypes += [kind.dtype for kind in listed if narrow is None or not kind.fits(narrow)]
+    dtypes += [t.dtype for t in listed if narrow is None or not t.fits(narrow)]
     return np.result_type(*dtypes).name
 
 
-def widened(kinds: Kinds) -> Kinds:
-    """Forget literals once there are several, so that a counter's type settles."""
-    if sum(kind.literal is not None for kind in kinds) <= 1:
-        return kinds - {k for k in kinds if k.literal is not None and Kind(k.dtype, True) in kinds}
-    return frozenset(Kind(kind.dtype, kind.weak) for kind in kinds)
+def widened(types: NumberTypes) -> NumberTypes:
+    """Forget literal values once there are several, so that a loop counter's type converges."""
+    if sum(t.literal is not None for t in types) <= 1:
+        return types - {
+            t for t in types if t.literal is not None and NumberType(t.dtype, True) in types
+        }
+    return frozenset(NumberType(t.dtype, t.weak) for t in types)
 
 
 @dataclass(frozen=True)
 class Scalar:
-    """A number. After `s = 0; s += A[i]` a variable has several kinds, and `expr` holds any.
+    """A real number. After `s = 0; s += A[i]` it has several `types`, and `expr` can hold any.
 
-    `bound` is the flag of a variable that may never have been assigned.
+    If a variable may be unassigned, `assigned_flag` says at run time whether it has a value.
     """
 
     expr: Expr
-    kinds: Kinds
-    bound: Load | None = None
+    types: NumberTypes
+    assigned_flag: Load | None = None
 
     @staticmethod
     def of(value: Number) -> Scalar:
-        kind = Kind.of(value)
-        huge = kind.dtype == INDEX and value > integer_range(INDEX)[1]
-        return Scalar(Const(value, "uint64" if huge else kind.dtype), frozenset([kind]))
+        t = NumberType.of(value)
+        huge = t.dtype == INDEX and value > integer_range(INDEX)[1]
+        return Scalar(Const(value, "uint64" if huge else t.dtype), frozenset([t]))
 
     @staticmethod
     def typed(expr: Expr, weak: bool = False) -> Scalar:
-        return Scalar(expr, frozenset([Kind(expr.dtype, weak)]))
+        return Scalar(expr, frozenset([NumberType(expr.dtype, weak)]))
 
     @property
     def weak(self) -> bool:
-        return all(kind.weak for kind in self.kinds)
+        return all(t.weak for t in self.types)
 
 
 @dataclass(frozen=True)
@@ -94,6 +99,7 @@ Numeric: TypeAlias = Scalar | Complex
 
 
 def parts_of(number: Numeric) -> tuple[Expr, ...]:
+    """Return the real part, followed by the imaginary part if the number is complex."""
     return (number.expr,) if isinstance(number, Scalar) else (number.real, number.imag)
 
 
@@ -106,31 +112,34 @@ def dtype_of_parts(parts: Sequence[Expr]) -> str:
     return parts[0].dtype if len(parts) == 1 else pairs[parts[0].dtype]
 
 
-def axes(rank: int) -> list[Expr]:
-    """The stand-ins for an array's subscripts."""
+def axis_symbols(rank: int) -> list[Expr]:
+    """Return the placeholders that stand for the subscripts in an array's formula."""
     return [Sym(f"?{axis}") for axis in range(rank)]
 
 
 @dataclass(frozen=True)
 class Array:
-    """An array as the formula for one element, in terms of `axes`. Complex ones have two `parts`.
+    """An array as the formula for one element, in terms of `axis_symbols`.
 
-    A `stored` array is a view of memory. Any other is computed where it is used, so it must be
-    put in memory before anything else is stored. With a `mask` it stands for `array[mask]`.
+    `parts` holds that formula, or one each for the real and imaginary parts. An array that is
+    `in_memory` is a view of a container. Any other is computed where it is used, so it must be
+    materialized before anything else is stored. With a `mask` it stands for `array[mask]`.
     """
 
     shape: tuple[Expr, ...]
     parts: tuple[Expr, ...]
-    stored: bool = False
+    in_memory: bool = False
     mask: Expr | None = None
-    # A container whose memory NumPy might share with this array, though it is not stored here.
-    twin: str = ""
+    # In NumPy this array might be a view of the named container, though here it is a copy.
+    may_alias: str = ""
 
     @staticmethod
     def whole(container: Container, is_complex: bool = False) -> Array:
         shape = container.shape[: len(container.shape) - is_complex]
         ends = [(ZERO,), (ONE,)] if is_complex else [()]
-        return Array(shape, tuple(container.at(*axes(len(shape)), *end) for end in ends), True)
+        return Array(
+            shape, tuple(container.at(*axis_symbols(len(shape)), *end) for end in ends), True
+        )
 
     @property
     def rank(self) -> int:
@@ -141,8 +150,8 @@ class Array:
         return dtype_of_parts(self.parts)
 
     @property
-    def selection(self) -> tuple[Expr, int] | None:
-        """Masked arrays line up element by element only where this is the same."""
+    def mask_key(self) -> tuple[Expr, int] | None:
+        """Two masked arrays line up element by element only if their keys are equal."""
         return None if self.mask is None else (self.mask, self.rank)
 
     @property
@@ -150,26 +159,30 @@ class Array:
         return number_from(self.parts)
 
     @property
-    def home(self) -> str:
-        """The container of a stored array."""
+    def base(self) -> str:
+        """The name of the container that an array in memory is a view of."""
         assert isinstance(self.parts[0], Load)
         return self.parts[0].array
 
-    def remapped(self, shape: Iterable[Expr], subscripts: Sequence[Expr]) -> Array:
-        """The array whose element, at the new axes, is this one's at the `subscripts`."""
+    def reindexed(self, shape: Iterable[Expr], subscripts: Sequence[Expr]) -> Array:
+        """Return an array of a new shape, whose formula is this one's at the `subscripts`."""
         table = {f"?{axis}": subscript for axis, subscript in enumerate(subscripts)}
         parts = tuple(substitute(part, table) for part in self.parts)
         return Array(
-            tuple(shape), parts, self.stored, self.mask and substitute(self.mask, table), self.twin
+            tuple(shape),
+            parts,
+            self.in_memory,
+            self.mask and substitute(self.mask, table),
+            self.may_alias,
         )
 
-    def detached(self, may_share: bool = False) -> Array:
-        """As a copy in NumPy; or as what `may_share` its memory there, so that no store is safe."""
-        twin = (self.home if self.stored else self.twin) if may_share else ""
-        return replace(self, stored=False, twin=twin)
+    def as_copy(self, may_share: bool = False) -> Array:
+        """Treat the array as a copy. With `may_share`, NumPy might have made a view instead."""
+        may_alias = (self.base if self.in_memory else self.may_alias) if may_share else ""
+        return replace(self, in_memory=False, may_alias=may_alias)
 
     def at(self, subscripts: Sequence[Expr]) -> Array:
-        return self.remapped((), subscripts)
+        return self.reindexed((), subscripts)
 
 
 @dataclass(frozen=True)
@@ -180,7 +193,7 @@ class Static:
 
 
 @dataclass(frozen=True)
-class Sequenced:
+class SymbolicSequence:
     """What a `for` loop runs over: `item(n)` for each n from `start` up to `stop`."""
 
     start: Expr
@@ -190,11 +203,11 @@ class Sequenced:
 
 
 @dataclass(frozen=True)
-class Once:
-    """An iterator, such as a `zip`, made inside so many `repeats`. It gives its items only once."""
+class SymbolicIterator:
+    """An iterator, such as a `zip`. It can be consumed once, at the `loop_depth` that made it."""
 
-    items: Sequenced | tuple[Value, ...]
-    repeats: int
+    items: SymbolicSequence | tuple[Value, ...]
+    loop_depth: int
     identity: object = field(default_factory=object)
 
 
@@ -207,18 +220,19 @@ class Slice:
 
 @dataclass(frozen=True)
 class Method:
-    """A function with its first argument."""
+    """A bound method: a function together with its first argument."""
 
     function: Any
     owner: Value
 
 
-class Listed(tuple["Value", ...]):
+class ListValue(tuple["Value", ...]):
     """A list. It acts like a tuple, except as a subscript."""
 
 
 Value: TypeAlias = (
-    "Numeric | Array | Static | Sequenced | Once | Slice | Method | tuple[Value, ...]"
+    "Numeric | Array | Static | SymbolicSequence | SymbolicIterator | Slice | Method"
+    " | tuple[Value, ...]"
 )
 NONE = Static(None)
 
@@ -233,7 +247,7 @@ def describe(value: Value) -> str:
             return "an array"
         case Method():
             return "a method"
-        case Once():
+        case SymbolicIterator():
             return "an iterator"
         case Static(None):
             return "None"
@@ -243,13 +257,13 @@ def describe(value: Value) -> str:
 
 
 def containers_in(value: Value) -> set[str]:
-    """The containers that a value reads when it is used."""
+    """Return the names of the containers that a value reads when it is used."""
     match value:
         case Scalar() | Complex():
             return {load.array for part in parts_of(value) for load in loads(part)}
         case Array(_, parts, _, mask):
             return {load.array for part in (*parts, mask or ZERO) for load in loads(part)}
-        case Method(_, owner) | Once(owner) | Sequenced(arrays=owner):
+        case Method(_, owner) | SymbolicIterator(owner) | SymbolicSequence(arrays=owner):
             return containers_in(owner)
         case Slice(start, stop, step):
             return containers_in((start, stop, step))

@@ -1,4 +1,4 @@
-"""A Python function and the types of its arguments to a program."""
+"""Lifts a Python function to a program, given the types and sizes of its arguments."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from functools import partial
 from types import FunctionType
 
 from autotune.frontends.core.builder import Builder
-from autotune.frontends.core.inputs import Surroundings
+from autotune.frontends.core.inputs import Inputs
 from autotune.frontends.core.results import finish
 from autotune.frontends.core.signature import ArgumentType, Lifted
 from autotune.frontends.core.syntax.statements import Frame
@@ -22,13 +22,13 @@ from autotune.ir.expr import Site
 
 class PythonFrame(Frame):
     def __init__(
-        self, function: FunctionType, outside: Surroundings, callers: tuple[FunctionType, ...] = ()
+        self, function: FunctionType, inputs: Inputs, callers: tuple[FunctionType, ...] = ()
     ) -> None:
-        super().__init__(outside)
+        super().__init__(inputs)
         self.function = function
         self.callers = callers
         # A notebook's autoreload changes functions in place.
-        outside.rely_on(getattr, function, "__code__")
+        inputs.depend_on(getattr, function, "__code__")
 
     def site_of(self, node: ast.expr | ast.stmt) -> Site:
         # Inside one of our own definitions, the site remains that of the user's call.
@@ -44,11 +44,11 @@ class PythonFrame(Frame):
             return super().outer_variable(name)
         cells = dict(zip(code.co_freevars, self.function.__closure__ or (), strict=True))
         if name in cells:
-            return self.outside.watched(name, partial(getattr, cells[name], "cell_contents"))
+            return self.inputs.watched(name, partial(getattr, cells[name], "cell_contents"))
         if name in namespace:
-            return self.outside.watched(name, partial(namespace.__getitem__, name))
+            return self.inputs.watched(name, partial(namespace.__getitem__, name))
         if name in vars(builtins):
-            return self.outside.watched(name, partial(namespace.get, name, vars(builtins)[name]))
+            return self.inputs.watched(name, partial(namespace.get, name, vars(builtins)[name]))
         raise self.builder.refuse(f"`{name}` is not defined", "Define it before the first call")
 
     def call_without_handler(
@@ -62,6 +62,7 @@ class PythonFrame(Frame):
         return super().call_without_handler(function, args, named)
 
     def inline(self, helper: FunctionType, args: Sequence[Value], named: dict[str, Value]) -> Value:
+        """Lift a call of a Python function by lifting its body in place."""
         callers = (*self.callers, self.function)
         if helper in callers:
             raise self.builder.refuse("recursion is not supported", "Use a loop")
@@ -73,16 +74,16 @@ class PythonFrame(Frame):
                 f"this form of the call is not supported ({error})", "Mend the call"
             ) from None
         if len(given) < len(signature.parameters):
-            self.outside.rely_on(_defaults, helper)
+            self.inputs.depend_on(_defaults, helper)
         parameters = {
-            name: self.held(name, given[name])
+            name: self.snapshot(name, given[name])
             if name in given
-            else self.outside.constant(name, parameter.default)
+            else self.inputs.constant(name, parameter.default)
             for name, parameter in signature.parameters.items()
         }
-        naming = self.builder.naming
-        result = PythonFrame(helper, self.outside, callers).run(body_of(helper), parameters)
-        self.builder.naming = naming
+        name_hint = self.builder.name_hint
+        result = PythonFrame(helper, self.inputs, callers).run(body_of(helper), parameters)
+        self.builder.name_hint = name_hint
         return result
 
 
@@ -100,9 +101,9 @@ def lift(
     builder = Builder(
         Site(code.co_filename, code.co_firstlineno, f"def {code.co_name}"), sizes, strict_fp
     )
-    outside = Surroundings(builder)
-    parameters = {name: outside.argument(name, given) for name, given in types.items()}
-    frame, body = PythonFrame(function, outside), body_of(function)
+    inputs = Inputs(builder)
+    parameters = {name: inputs.argument(name, given) for name, given in types.items()}
+    frame, body = PythonFrame(function, inputs), body_of(function)
     value = frame.run(body, parameters)
     builder.site = frame.site_of(body[-1])
-    return finish(outside, function.__name__, value)
+    return finish(inputs, function.__name__, value)

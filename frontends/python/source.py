@@ -18,7 +18,7 @@ _found: WeakKeyDictionary[FunctionType, tuple[CodeType, list[ast.stmt]]] = WeakK
 
 
 def body_of(function: FunctionType) -> list[ast.stmt]:
-    """The statements of a function. Asking early keeps them safe from later edits of the file."""
+    """Return a function's statements. They are cached, so later edits of the file do no harm."""
     code = function.__code__
     if function not in _found or _found[function][0] is not code:
         _found[function] = code, _read(function)
@@ -48,7 +48,9 @@ def _read(function: FunctionType) -> list[ast.stmt]:
         raise changed from None
     # pytest rewrites the assertions of test modules, so their bytecode never matches.
     rewritten = "@pytest_ar" in code.co_names
-    if not rewritten and all(_essence(code) != _essence(c) for c in _twins(module, code)):
+    if not rewritten and all(
+        _fingerprint(code) != _fingerprint(c) for c in _code_at_same_place(module, code)
+    ):
         raise changed
     matches = [body for node in ast.walk(tree) if (body := _body_if_defines(node, code))]
     if len(matches) != 1:
@@ -64,16 +66,16 @@ def _parse(text: str) -> tuple[ast.Module, CodeType]:
         return tree, compile(tree, "<source>", "exec", flags, dont_inherit=True)
 
 
-def _twins(parent: CodeType, code: CodeType) -> Iterator[CodeType]:
+def _code_at_same_place(parent: CodeType, code: CodeType) -> Iterator[CodeType]:
     for child in parent.co_consts:
         if isinstance(child, CodeType):
             if (child.co_name, child.co_firstlineno) == (code.co_name, code.co_firstlineno):
                 yield child
-            yield from _twins(child, code)
+            yield from _code_at_same_place(child, code)
 
 
-def _essence(code: CodeType) -> list[str]:
-    """Operators, constants and names: how calls are compiled varies between files and cells."""
+def _fingerprint(code: CodeType) -> list[str]:
+    """List the operators, constants and names. Calls compile differently in files and cells."""
     return [
         str(step.argval)
         for step in dis.get_instructions(code)

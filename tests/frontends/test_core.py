@@ -8,7 +8,7 @@ import pytest
 import autotune
 from autotune.frontends.core import arrays
 from autotune.frontends.core.builder import Builder
-from autotune.frontends.core.inputs import Surroundings
+from autotune.frontends.core.inputs import Inputs
 from autotune.frontends.core.results import finish
 from autotune.frontends.core.table import FUNCTIONS, import_modules
 from autotune.frontends.core.values import Scalar
@@ -24,7 +24,7 @@ def test_a_program_needs_no_syntax_tree():
     A, B = random(5, 7), random(7, 3) - 1
     arguments = Arguments({"A": A, "B": B})
     builder = Builder(Site("graph", 1, "layer"), arguments.sizes, strict_fp=False)
-    inputs = Surroundings(builder)
+    inputs = Inputs(builder)
     left, right = (inputs.argument(name, given) for name, given in arguments.types.items())
     product = FUNCTIONS[np.matmul](builder, left, right)
     positive = FUNCTIONS[np.maximum](builder, product, Scalar.of(0))

@@ -1,4 +1,4 @@
-"""New arrays: filled, counted, joined or cut to a triangle."""
+"""Functions that create arrays, such as `zeros`, `arange`, `concatenate` and `triu`."""
 
 from __future__ import annotations
 
@@ -15,9 +15,9 @@ from autotune.frontends.core.arrays.memory import (
     assign,
     fill,
     has_c_order,
-    kept,
+    materialize,
 )
-from autotune.frontends.core.arrays.shapes import axis_numbers, larger, matched, shape_from
+from autotune.frontends.core.arrays.shapes import axis_numbers, larger, matching_extent, shape_from
 from autotune.frontends.core.arrays.views import with_unit_axes
 from autotune.frontends.core.builder import Builder
 from autotune.frontends.core.complex_numbers import common_dtype
@@ -30,7 +30,7 @@ from autotune.frontends.core.conversions import (
     scalar,
 )
 from autotune.frontends.core.table import handles
-from autotune.frontends.core.values import NONE, Array, Scalar, Static, Value, axes
+from autotune.frontends.core.values import NONE, Array, Scalar, Static, Value, axis_symbols
 from autotune.ir.dtypes import FLOATS, INDEX
 from autotune.ir.expr import ZERO, Const, Expr, cast, const, op
 from autotune.ir.linear import SIZE_LIMIT
@@ -48,7 +48,7 @@ def _extents(builder: Builder, shape: Value) -> list[Expr]:
 
 def _new(content: Value, builder: Builder, shape: Value, dtype: Value = NONE) -> Array:
     array = allocate(builder, _extents(builder, shape), dtype_named(builder, dtype))
-    builder.contiguous.add(array.home)
+    builder.contiguous.add(array.base)
     if content != NONE:
         assign(builder, array, content)
     return array
@@ -61,7 +61,7 @@ def _new_like(
     extents = model.shape if shape == NONE else _extents(builder, shape)
     array = allocate(builder, extents, dtype_named(builder, dtype, model.dtype))
     if has_c_order(builder, model):
-        builder.contiguous.add(array.home)
+        builder.contiguous.add(array.base)
     if content != NONE:
         assign(builder, array, content)
     return array
@@ -103,7 +103,7 @@ def _copyto(builder: Builder, dst: Value, src: Value) -> Value:
 @handles(np.array, np.copy)
 def _array(builder: Builder, object: Value, dtype: Value = NONE) -> Array:
     array = as_array(builder, object, masked=True)
-    # Python's integers must fit, where NumPy's wrap.
+    # Python's integers must fit in the dtype, whereas NumPy's wrap around.
     element = Scalar.typed(array.parts[0], weak=True) if _is_python(object) else array.element
     parts = converted(builder, element, dtype_named(builder, dtype, array.dtype))
     return Array(array.shape, parts, mask=array.mask)
@@ -119,8 +119,8 @@ def _is_python(value: Value) -> bool:
 def _copy(builder: Builder, a: Value) -> Value:
     if not isinstance(a, Array) or a.mask is not None:
         return _array(builder, a) if isinstance(a, Array) else a
-    copy = kept(builder, a.detached())
-    builder.contiguous.add(copy.home)
+    copy = materialize(builder, a.as_copy())
+    builder.contiguous.add(copy.base)
     return copy
 
 
@@ -135,7 +135,7 @@ def _asarray(builder: Builder, a: Value, dtype: Value = NONE) -> Array:
 def _eye(
     builder: Builder, N: Value, M: Value = NONE, k: Value = _ZERO, dtype: Value = NONE
 ) -> Value:
-    row, column = axes(2)
+    row, column = axis_symbols(2)
     on_diagonal = op("eq", op("add", row, shape_from(builder, k)[0]), column)
     flags = Array(tuple(_extents(builder, (N, N if M == NONE else M))), (on_diagonal,))
     return as_dtype(builder, flags, dtype_named(builder, dtype))
@@ -148,7 +148,7 @@ def _triangle(upper: bool, builder: Builder, m: Value, k: Value = _ZERO) -> Valu
     array = as_array(builder, m)
     if array.rank < 2:
         raise builder.refuse("a triangle needs a matrix", "Broadcast it to one first")
-    row, column = axes(array.rank)[-2:]
+    row, column = axis_symbols(array.rank)[-2:]
     ends = op("add", row, shape_from(builder, k)[0]), column
     inside = op("le", *(ends if upper else ends[::-1]))
     parts = (op("select", inside, part, const(0, part.dtype)) for part in array.parts)
@@ -173,7 +173,9 @@ def _arange(
             raise builder.refuse("the step is zero", "Give another")
         span = op("sub", high, low) if stride > 0 else op("sub", low, high)
         count = op("floordiv", op("add", larger(builder, span, ZERO), abs(stride) - 1), abs(stride))
-        values = Array((builder.simplify(count),), (op("add", low, op("mul", stride, axes(1)[0])),))
+        values = Array(
+            (builder.simplify(count),), (op("add", low, op("mul", stride, axis_symbols(1)[0])),)
+        )
         return as_dtype(builder, values, dtype_named(builder, dtype, INDEX))
     known = [number.expr.value for number in given if isinstance(number.expr, Const)]
     if len(known) < 3 or not known[2] or not abs((known[1] - known[0]) / known[2]) < SIZE_LIMIT:
@@ -184,7 +186,9 @@ def _arange(
         raise builder.refuse("`arange` of fractions gives floats here", "Convert with astype")
     length = Const(max(math.ceil((known[1] - known[0]) / known[2]), 0))
     gap = Scalar.of(float(known[0] + known[2]) - known[0])
-    values = as_array(builder, apply(builder, "multiply", [Array((length,), (axes(1)[0],)), gap]))
+    values = as_array(
+        builder, apply(builder, "multiply", [Array((length,), (axis_symbols(1)[0],)), gap])
+    )
     return as_dtype(builder, apply(builder, "add", [given[0], values]), dtype_named(builder, dtype))
 
 
@@ -200,11 +204,11 @@ def _linspace(
 ) -> Value:
     ends = [scalar(builder, start), scalar(builder, stop)]
     natural = "float32" if common_dtype(ends) == "float32" else "float64"
-    low, high = (builder.hold("end", cast(end.expr, natural)) for end in ends)
-    (count,), (position,) = _extents(builder, num), axes(1)
+    low, high = (builder.snapshot("end", cast(end.expr, natural)) for end in ends)
+    (count,), (position,) = _extents(builder, num), axis_symbols(1)
     closed = fixed_flag(builder, endpoint, "`endpoint`")
     gaps = op("max", op("sub", count, int(closed)), 1)
-    step = builder.hold("step", op("div", op("sub", high, low), cast(gaps, natural)))
+    step = builder.snapshot("step", op("div", op("sub", high, low), cast(gaps, natural)))
     value: Expr = op("add", op("mul", cast(position, natural), step), low)
     if closed:
         value = op("select", op("eq", position, gaps), high, value)
@@ -226,15 +230,17 @@ def _joined(builder: Builder, pieces: Sequence[Array], axis: int) -> Array:
     for piece in pieces[1:]:
         for n, extent in enumerate(piece.shape):
             shape[n] = (
-                op("add", shape[n], extent) if n == axis else matched(builder, shape[n], extent)
+                op("add", shape[n], extent)
+                if n == axis
+                else matching_extent(builder, shape[n], extent)
             )
     dtype = np.result_type(*(piece.dtype for piece in pieces)).name
     whole = allocate(builder, [builder.simplify(extent) for extent in shape], dtype)
-    subscripts = axes(whole.rank)
+    subscripts = axis_symbols(whole.rank)
     for piece in pieces:
         extents = (*shape[:axis], piece.shape[axis], *shape[axis + 1 :])
         parts = converted(builder, piece.element, dtype)
-        fill(builder, whole.remapped(extents, subscripts), Array(extents, parts))
+        fill(builder, whole.reindexed(extents, subscripts), Array(extents, parts))
         subscripts[axis] = op("add", subscripts[axis], piece.shape[axis])
     return whole
 

@@ -1,4 +1,4 @@
-"""Operators and ufuncs on whole arrays. They only build a formula: loops come with the store."""
+"""Operators and ufuncs on whole arrays. They build a formula, and storing it emits the loops."""
 
 from __future__ import annotations
 
@@ -12,22 +12,27 @@ from autotune.frontends.core.arrays.indexing import subscripted
 from autotune.frontends.core.arrays.memory import (
     as_array,
     assign,
-    held_number,
-    kept,
-    nest,
-    put,
-    reusable,
+    cheap_to_reuse,
+    loop_nest,
+    materialize,
+    snapshot_number,
+    store_element,
 )
-from autotune.frontends.core.arrays.shapes import common_shape, fitted, is_stretched, stretched
+from autotune.frontends.core.arrays.shapes import (
+    broadcast,
+    checked_broadcast,
+    common_shape,
+    is_broadcast,
+)
 from autotune.frontends.core.arrays.views import part_of, with_unit_axes
 from autotune.frontends.core.builder import Builder
-from autotune.frontends.core.complex_numbers import calculate, common_dtype
+from autotune.frontends.core.complex_numbers import apply_to_numbers, common_dtype
 from autotune.frontends.core.conversions import (
     converted,
     dtype_named,
     fixed_flag,
     fixed_integer,
-    parsed,
+    parse_float,
     scalar,
     truth,
 )
@@ -52,7 +57,9 @@ _ZERO, _YES = Scalar.of(0), Scalar.of(True)
 _POWERS = {0.5: "sqrt", -1: "reciprocal", 1: "positive"}
 
 
-def mapped(builder: Builder, function: Callable[..., Numeric], operands: Sequence[Value]) -> Value:
+def map_elements(
+    builder: Builder, function: Callable[..., Numeric], operands: Sequence[Value]
+) -> Value:
     """Apply a function of numbers to every element, with broadcasting."""
     given = [
         operand if isinstance(operand, Scalar | Complex) else as_array(builder, operand, True)
@@ -62,7 +69,7 @@ def mapped(builder: Builder, function: Callable[..., Numeric], operands: Sequenc
     arrays = [operand for operand in given if isinstance(operand, Array)]
     if not arrays:
         return function(*given)
-    if len({array.selection for array in arrays}) > 1:
+    if len({array.mask_key for array in arrays}) > 1:
         raise builder.refuse(
             "these operands do not go through the same mask",
             "Apply it to both right here, or use np.where",
@@ -71,17 +78,17 @@ def mapped(builder: Builder, function: Callable[..., Numeric], operands: Sequenc
 
     def element(operand: Numeric | Array) -> Numeric:
         if not isinstance(operand, Array):
-            return held_number(builder, "operand", operand)
+            return snapshot_number(builder, "operand", operand)
         pairs = zip(operand.shape[::-1], shape[::-1], strict=False)
-        if operand.rank < len(shape) or any(is_stretched(builder, *pair) for pair in pairs):
-            operand = reusable(builder, operand)
-        return stretched(builder, operand, shape).element
+        if operand.rank < len(shape) or any(is_broadcast(builder, *pair) for pair in pairs):
+            operand = cheap_to_reuse(builder, operand)
+        return broadcast(builder, operand, shape).element
 
     return Array(shape, parts_of(function(*map(element, given))), mask=arrays[0].mask)
 
 
 def apply(builder: Builder, name: str, operands: Sequence[Value], python: bool = False) -> Value:
-    """The ufunc `name`; with `python`, the operator."""
+    """Apply the ufunc `name` to arrays or numbers, or with `python` the matching operator."""
     on_arrays = any(isinstance(operand, Array) for operand in operands)
     if python and not on_arrays and any(isinstance(operand, tuple) for operand in operands):
         raise builder.refuse("this operator does not work on tuples", "Use np.array")
@@ -92,18 +99,20 @@ def apply(builder: Builder, name: str, operands: Sequence[Value], python: bool =
             elif python and dtype == BOOL and repr(exponent) == "2":
                 name, operands = "square", [base]
     python &= not on_arrays
-    return mapped(builder, lambda *numbers: calculate(builder, name, numbers, python), operands)
+    return map_elements(
+        builder, lambda *numbers: apply_to_numbers(builder, name, numbers, python), operands
+    )
 
 
 def _ufunc(ufunc: np.ufunc, builder: Builder, *values: Value) -> Value:
     if len(values) not in (ufunc.nin, ufunc.nin + 1):
         raise builder.refuse(f"`{ufunc.__name__}` takes {ufunc.nin} operands", "Mend the call")
     result = apply(builder, ufunc.__name__, values[: ufunc.nin])
-    return written_to(builder, values[-1], result) if len(values) > ufunc.nin else result
+    return write_to_out(builder, values[-1], result) if len(values) > ufunc.nin else result
 
 
-def written_to(builder: Builder, out: Value, result: Value) -> Value:
-    """What a function gives that has been told where its result goes."""
+def write_to_out(builder: Builder, out: Value, result: Value) -> Value:
+    """Store the result in `out` if that is given, and return what the NumPy call would."""
     if out == NONE:
         return result
     target = as_array(builder, out[0] if isinstance(out, tuple) and len(out) == 1 else out)
@@ -129,7 +138,7 @@ for _name in UFUNCS:
 @handles(method="conj")
 @handles(method="conjugate")
 def _conjugate(builder: Builder, a: Value) -> Value:
-    """Unlike the function, the method gives a real array itself."""
+    """For a real array the method returns the array itself, whereas the function copies it."""
     return (
         a if len(as_array(builder, a, masked=True).parts) == 1 else apply(builder, "conjugate", [a])
     )
@@ -151,23 +160,27 @@ def _outer(builder: Builder, ufunc: Value, a: Value, b: Value) -> Value:
 
 @handles(np.ufunc.at)
 def _at(builder: Builder, ufunc: Value, a: Value, indices: Value, b: Value) -> Value:
-    """Unlike `a[indices] += b`, an index that comes twice counts twice."""
-    target = as_array(builder, subscripted(builder, kept(builder, as_array(builder, a)), indices))
+    """An index that occurs twice is updated twice, which `a[indices] += b` does not do."""
+    target = as_array(
+        builder, subscripted(builder, materialize(builder, as_array(builder, a)), indices)
+    )
     source = as_array(builder, b)
-    if any(target.home in containers_in(value) for value in (indices, b)):
+    if any(target.base in containers_in(value) for value in (indices, b)):
         raise builder.refuse("the indices or values are part of the array", "Pass a copy of them")
-    source = fitted(builder, source, target.shape)
-    builder.note_store(target.home)
-    with nest(builder, target.home, source.shape) as places:
+    source = checked_broadcast(builder, source, target.shape)
+    builder.record_store(target.base)
+    with loop_nest(builder, target.base, source.shape) as places:
         cell = target.at(places)
         operand = b if isinstance(b, Scalar | Complex) else source.at(places).element
-        total = calculate(builder, ufunc_name(builder, ufunc), [cell.element, operand], False)
-        put(builder, cell, converted(builder, total, target.dtype))
+        total = apply_to_numbers(
+            builder, ufunc_name(builder, ufunc), [cell.element, operand], False
+        )
+        store_element(builder, cell, converted(builder, total, target.dtype))
     return NONE
 
 
 def as_dtype(builder: Builder, value: Value, dtype: str) -> Value:
-    return mapped(builder, lambda x: number_from(converted(builder, x, dtype)), [value])
+    return map_elements(builder, lambda x: number_from(converted(builder, x, dtype)), [value])
 
 
 @handles(np.astype, method="astype")
@@ -182,7 +195,7 @@ def _astype(builder: Builder, x: Value, dtype: Value, *, copy: Value = _YES) -> 
 def _scalar_type(dtype: str, builder: Builder, x: Value = _ZERO, /) -> Value:
     if isinstance(x, Array) and x.shape and x.dtype == dtype:
         return x
-    return as_dtype(builder, parsed(builder, x), dtype)
+    return as_dtype(builder, parse_float(builder, x), dtype)
 
 
 for _name in ARGUMENT_DTYPES:
@@ -201,7 +214,7 @@ def _clip(
 ) -> Value:
     for name, bound in (("maximum", a_min), ("maximum", min), ("minimum", a_max), ("minimum", max)):
         a = a if bound == NONE else apply(builder, name, [a, bound])
-    return a.detached() if isinstance(a, Array) else a
+    return a.as_copy() if isinstance(a, Array) else a
 
 
 @handles(np.where)
@@ -211,7 +224,7 @@ def where(builder: Builder, condition: Value, x: Value, y: Value, /) -> Value:
         holds = truth(scalar(builder, test))
         return number_from([op("select", holds, *pair) for pair in zip(yes, no, strict=True)])
 
-    return mapped(builder, pick, [condition, x, y])
+    return map_elements(builder, pick, [condition, x, y])
 
 
 @handles(np.round, np.around, method="round")
@@ -228,7 +241,7 @@ def _round(builder: Builder, a: Value, decimals: Value = _ZERO) -> Value:
         there, back = ("mul", "div") if digits > 0 else ("div", "mul")
         return Scalar.typed(op(back, op("rint", op(there, x, scale)), scale))
 
-    return mapped(builder, rounded, [a])
+    return map_elements(builder, rounded, [a])
 
 
 @handles(np.angle)

@@ -7,16 +7,25 @@ from dataclasses import replace
 
 from autotune.frontends.core.arrays.memory import as_array
 from autotune.frontends.core.arrays.shapes import (
+    broadcast,
     common_shape,
     larger,
-    limit,
-    matched,
+    matching_extent,
     smaller,
-    stretched,
+    upper_bound,
 )
 from autotune.frontends.core.builder import Builder
 from autotune.frontends.core.conversions import fixed_integer, index
-from autotune.frontends.core.values import NONE, Array, Listed, Scalar, Slice, Static, Value, axes
+from autotune.frontends.core.values import (
+    NONE,
+    Array,
+    ListValue,
+    Scalar,
+    Slice,
+    Static,
+    Value,
+    axis_symbols,
+)
 from autotune.ir.dtypes import BOOL
 from autotune.ir.expr import ONE, OUT_OF_RANGE, ZERO, Const, Expr, loads, op
 
@@ -25,25 +34,25 @@ _WHOLE = Slice(NONE, NONE, NONE)
 
 
 def selected(builder: Builder, array: Array, key: Value) -> Value:
-    """`array[key]` as a value: what masks and integer arrays select is a copy."""
+    """Return `array[key]`. As in NumPy, masks and integer arrays select a copy."""
     items = _items(builder, key)
     view = subscripted(builder, array, items)
     if not view.shape and _ELLIPSIS not in items:
         return view.element
     given = key if isinstance(key, tuple) else (key,)
     if any(isinstance(item, Array) for item in (*items, *given)):
-        return view.detached()
+        return view.as_copy()
     return view
 
 
 def _items(builder: Builder, key: Value) -> tuple[Value, ...]:
-    items = key if isinstance(key, tuple) and not isinstance(key, Listed) else (key,)
+    items = key if isinstance(key, tuple) and not isinstance(key, ListValue) else (key,)
     arrays = (as_array(builder, i) if isinstance(i, tuple | Array) else i for i in items)
     return tuple(i.element if isinstance(i, Array) and not i.shape else i for i in arrays)
 
 
 def subscripted(builder: Builder, array: Array, key: Value) -> Array:
-    """The elements that a subscript selects. A single one is an array of rank 0."""
+    """Return the elements that a subscript selects. A single one is an array of rank 0."""
     array = as_array(builder, array)
     items = list(_items(builder, key))
     if any(isinstance(item, Array) and item.dtype == BOOL for item in items):
@@ -60,7 +69,7 @@ def subscripted(builder: Builder, array: Array, key: Value) -> Array:
     is_element = len(picking) == len(items) == array.rank and not gathers
     items[split : split + 1] = [_WHOLE] * (array.rank - given)
 
-    # The axes of integer arrays stand where the arrays do if those are neighbours, else first.
+    # As in NumPy, the axes of adjacent index arrays stay in place. Otherwise they come first.
     block = common_shape(builder, [gather.shape for gather in gathers]) if gathers else ()
     shape: list[Expr] = [] if together else list(block)
     offset = None if together else 0
@@ -73,19 +82,23 @@ def subscripted(builder: Builder, array: Array, key: Value) -> Array:
         if isinstance(item, Slice):
             start, step, length = _sliced(builder, item, extent)
             shape.append(length)
-            subscripts.append(op("add", start, op("mul", step, axes(len(shape))[-1])))
+            subscripts.append(op("add", start, op("mul", step, axis_symbols(len(shape))[-1])))
             continue
         if offset is None:
             offset = len(shape)
             shape += block
         if isinstance(item, Array):
-            item = stretched(builder, item, block).at(axes(offset + len(block))[offset:]).element
+            item = (
+                broadcast(builder, item, block)
+                .at(axis_symbols(offset + len(block))[offset:])
+                .element
+            )
             subscripts.append(_checked(builder, item, extent))
         elif is_element:
             subscripts.append(_checked(builder, item, extent))
         else:
-            subscripts.append(_fixed(builder, item, extent))
-    return array.remapped(shape, [builder.simplify(subscript) for subscript in subscripts])
+            subscripts.append(_view_subscript(builder, item, extent))
+    return array.reindexed(shape, [builder.simplify(subscript) for subscript in subscripts])
 
 
 def _position(builder: Builder, item: Value) -> Expr:
@@ -101,13 +114,13 @@ def _checked(builder: Builder, item: Value, extent: Expr) -> Expr:
     return builder.check("index", (_position(builder, item), extent), OUT_OF_RANGE)
 
 
-def _fixed(builder: Builder, item: Value, extent: Expr) -> Expr:
-    """The subscript of a view, which later stores must not move."""
+def _view_subscript(builder: Builder, item: Value, extent: Expr) -> Expr:
+    """Return a subscript for a view, in a form that later stores cannot change."""
     position = _position(builder, item)
     for candidate in (position, op("add", position, extent)):
         if builder.decide(op("and", op("le", 0, candidate), op("lt", candidate, extent))):
             return candidate
-    return builder.hold("row", _checked(builder, item, extent))
+    return builder.snapshot("row", _checked(builder, item, extent))
 
 
 def _sliced(builder: Builder, item: Slice, extent: Expr) -> tuple[Expr, int, Expr]:
@@ -119,11 +132,11 @@ def _sliced(builder: Builder, item: Slice, extent: Expr) -> tuple[Expr, int, Exp
     def bound(value: Value, default: Expr) -> Expr:
         if value == NONE:
             return default
-        place = builder.hold("bound", builder.assumptions.pinned(index(builder, value)))
+        place = builder.snapshot("bound", builder.assumptions.pinned(index(builder, value)))
         negative, wrapped = op("lt", place, 0), op("add", place, extent)
         choices = {True: wrapped, False: place, None: op("select", negative, wrapped, place)}
         place = choices[builder.decide(negative)]
-        return builder.hold("bound", smaller(builder, larger(builder, place, low), high))
+        return builder.snapshot("bound", smaller(builder, larger(builder, place, low), high))
 
     start = bound(item.start, low if step > 0 else high)
     stop = bound(item.stop, high if step > 0 else low)
@@ -131,8 +144,8 @@ def _sliced(builder: Builder, item: Slice, extent: Expr) -> tuple[Expr, int, Exp
     rounded_up = op("add", larger(builder, span, ZERO), abs(step) - 1)
     length = builder.simplify(op("floordiv", rounded_up, abs(step)))
     if loads(length):
-        # The limit says how much room a copy needs.
-        length = op("min", builder.hold("length", length), limit(builder, extent))
+        # The upper bound tells a later copy how much memory to allocate.
+        length = op("min", builder.snapshot("length", length), upper_bound(builder, extent))
     return start, step, length
 
 
@@ -145,6 +158,6 @@ def _masked(builder: Builder, array: Array, items: Sequence[Value]) -> Array:
         )
     shape = list(array.shape)
     for axis, extent in enumerate(mask.shape, start=first):
-        shape[axis] = matched(builder, shape[axis], extent)
-    test = mask.at(axes(first + mask.rank)[first:]).parts[0]
+        shape[axis] = matching_extent(builder, shape[axis], extent)
+    test = mask.at(axis_symbols(first + mask.rank)[first:]).parts[0]
     return replace(array, shape=tuple(shape), mask=test)

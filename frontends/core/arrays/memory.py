@@ -1,4 +1,4 @@
-"""Putting arrays in memory: temporaries, and stores with NumPy's meaning."""
+"""Puts arrays in memory: allocates temporaries, and emits stores that behave like NumPy's."""
 
 from __future__ import annotations
 
@@ -8,16 +8,16 @@ from dataclasses import replace
 
 import numpy as np
 
-from autotune.frontends.core.arrays.shapes import fitted, limit
+from autotune.frontends.core.arrays.shapes import checked_broadcast, upper_bound
 from autotune.frontends.core.builder import Builder
-from autotune.frontends.core.conversions import converted, stored
+from autotune.frontends.core.conversions import cast_for_store, converted
 from autotune.frontends.core.values import (
     Array,
     Complex,
     Numeric,
     Scalar,
     Value,
-    axes,
+    axis_symbols,
     describe,
     parts_of,
 )
@@ -45,20 +45,20 @@ from autotune.ir.tree import sums_in_blocks
 
 
 def allocate(builder: Builder, shape: Sequence[Expr], dtype: str, name: str = "") -> Array:
-    name = name or builder.naming
+    name = name or builder.name_hint
     part = COMPLEX_PARTS.get(dtype)
     if part and not shape:
         return Array((), tuple(builder.declare(name, part).at() for _ in range(2)), True)
-    room = (*(limit(builder, extent) for extent in shape), *[Const(2)] * bool(part))
-    whole = Array.whole(builder.declare(name, part or dtype, room), bool(part))
+    capacity = (*(upper_bound(builder, extent) for extent in shape), *[Const(2)] * bool(part))
+    whole = Array.whole(builder.declare(name, part or dtype, capacity), bool(part))
     if len(shape) < 2:
-        builder.contiguous.add(whole.home)
+        builder.contiguous.add(whole.base)
     return replace(whole, shape=tuple(shape))
 
 
 @contextmanager
-def nest(builder: Builder, label: str, shape: Sequence[Expr]) -> Iterator[list[Expr]]:
-    """Loops over a shape. An axis of length 1 needs none."""
+def loop_nest(builder: Builder, label: str, shape: Sequence[Expr]) -> Iterator[list[Expr]]:
+    """Open loops over a shape and yield their indices. An axis of length 1 gets no loop."""
     with ExitStack() as loops:
         yield [
             ZERO
@@ -68,12 +68,12 @@ def nest(builder: Builder, label: str, shape: Sequence[Expr]) -> Iterator[list[E
         ]
 
 
-def put(builder: Builder, cell: Array, parts: Sequence[Expr]) -> None:
-    """Store one element."""
+def store_element(builder: Builder, cell: Array, parts: Sequence[Expr]) -> None:
+    """Store one element, without overwriting a real part that the imaginary part still reads."""
     if len(parts) == 2:
-        read = {load for load in loads(parts[1]) if load.array == cell.home}
+        read = {load for load in loads(parts[1]) if load.array == cell.base}
         if any(load.args[-1:] != (ONE,) for load in read):
-            parts = builder.hold("real", parts[0]), builder.hold("imag", parts[1])
+            parts = builder.snapshot("real", parts[0]), builder.snapshot("imag", parts[1])
     for target, part in zip(cell.parts, parts, strict=True):
         place = builder.simplify(target)
         assert isinstance(place, Load)
@@ -81,37 +81,37 @@ def put(builder: Builder, cell: Array, parts: Sequence[Expr]) -> None:
 
 
 def fill(builder: Builder, target: Array, source: Array) -> None:
-    """Store an array of the same rank and dtype that does not read the target."""
-    with nest(builder, target.home, source.shape or target.shape) as indices:
+    """Store the source in the target. It must have that rank and dtype, and not read the target."""
+    with loop_nest(builder, target.base, source.shape or target.shape) as indices:
         cell = target.at(indices)
         if cell.mask is None:
-            put(builder, cell, source.at(indices).parts)
+            store_element(builder, cell, source.at(indices).parts)
             return
         with builder.nested() as body:
-            put(builder, cell, source.at(indices).parts)
+            store_element(builder, cell, source.at(indices).parts)
         builder.statements.append(If(builder.simplify(cell.mask), tuple(body)))
 
 
 def copied(builder: Builder, array: Array, name: str = "") -> Array:
-    """The array as it is now, in memory of its own."""
+    """Copy the array's current elements into a new container."""
     mask = array.mask and copied(builder, Array(array.shape, (array.mask,)), name).parts[0]
     copy = replace(allocate(builder, array.shape, array.dtype, name), mask=mask)
-    # Where it cannot fail, computing every element is faster than choosing.
+    # Unless an element can fail, computing all of them is faster than testing the mask.
     fill(builder, copy if any(map(can_fail, array.parts)) else replace(copy, mask=None), array)
     return copy
 
 
-def kept(builder: Builder, array: Array, name: str = "") -> Array:
-    """The array in a form that a variable can hold: a view stays one."""
-    if array.stored:
+def materialize(builder: Builder, array: Array, name: str = "") -> Array:
+    """Put the array in memory, so that a variable can refer to it. A view stays a view."""
+    if array.in_memory:
         return array
     copy = copied(builder, array, name)
-    if array.twin:
-        builder.frozen |= dict.fromkeys(
-            (array.twin, copy.home), (name or builder.naming).partition("'")[0]
+    if array.may_alias:
+        builder.read_only |= dict.fromkeys(
+            (array.may_alias, copy.base), (name or builder.name_hint).partition("'")[0]
         )
     elif has_c_order(builder, array):
-        builder.contiguous.add(copy.home)
+        builder.contiguous.add(copy.base)
     return copy
 
 
@@ -128,8 +128,8 @@ def has_c_order(builder: Builder, array: Array) -> bool:
     return array.rank < 2 or all(is_in_order(load) for part in array.parts for load in loads(part))
 
 
-def reusable(builder: Builder, array: Array) -> Array:
-    """The array, computed beforehand unless using an element again costs next to nothing."""
+def cheap_to_reuse(builder: Builder, array: Array) -> Array:
+    """Compute the array into a temporary, unless recomputing an element costs next to nothing."""
     used = [e for part in array.parts for e in subexpressions(part)]
     varying = [e for e in used if any(name.startswith("?") for name in symbols(e))]
     arithmetic = [e for e in varying if isinstance(e, Op) and e.dtype == array.parts[0].dtype]
@@ -137,19 +137,21 @@ def reusable(builder: Builder, array: Array) -> Array:
     cheap = len(reads) <= len(array.parts) and all(
         e.op in ("mul", "neg", "cast") or not loads(e) for e in arithmetic
     )
-    return array if cheap or array.stored else copied(builder, array)
+    return array if cheap or array.in_memory else copied(builder, array)
 
 
-def held_number(builder: Builder, name: str, number: Numeric) -> Numeric:
+def snapshot_number(builder: Builder, name: str, number: Numeric) -> Numeric:
     if isinstance(number, Scalar):
-        return Scalar(builder.hold(name, number.expr), number.kinds)
-    return Complex(builder.hold(name, number.real), builder.hold(name, number.imag), number.weak)
+        return Scalar(builder.snapshot(name, number.expr), number.types)
+    return Complex(
+        builder.snapshot(name, number.real), builder.snapshot(name, number.imag), number.weak
+    )
 
 
 def as_array(builder: Builder, value: Value, masked: bool = False) -> Array:
-    """What `np.asarray` makes of a value. Only the `masked` callers take `array[mask]`."""
+    """Convert a value as `np.asarray` does. `array[mask]` is refused unless `masked` is set."""
     if isinstance(value, tuple):
-        return _listed(builder, value)
+        return _from_items(builder, value)
     if isinstance(value, Scalar | Complex):
         return Array((), parts_of(value))
     if not isinstance(value, Array):
@@ -163,32 +165,32 @@ def as_array(builder: Builder, value: Value, masked: bool = False) -> Array:
     return value
 
 
-def _listed(builder: Builder, items: tuple[Value, ...]) -> Array:
+def _from_items(builder: Builder, items: tuple[Value, ...]) -> Array:
     rows = [as_array(builder, item) for item in items]
     if not rows or len({row.rank for row in rows}) > 1:
         raise builder.refuse("this list does not make an array", "Give every item one shape")
     dtype = np.result_type(*(row.dtype for row in rows)).name
     array = allocate(builder, (Const(len(rows)), *rows[0].shape), dtype)
     for position, row in enumerate(rows):
-        place = array.remapped(rows[0].shape, [Const(position), *axes(row.rank)])
-        row = fitted(builder, row, place.shape)
+        place = array.reindexed(rows[0].shape, [Const(position), *axis_symbols(row.rank)])
+        row = checked_broadcast(builder, row, place.shape)
         fill(builder, place, Array(row.shape, converted(builder, row.element, dtype)))
-    builder.contiguous.add(array.home)
+    builder.contiguous.add(array.base)
     return array
 
 
-def result_of(array: Array) -> Value:
-    """NumPy gives a number where an array would have no axes."""
+def array_or_number(array: Array) -> Value:
+    """Return the element of an array of rank 0, as NumPy does, and any other array unchanged."""
     return array if array.shape else array.element
 
 
 def assign(builder: Builder, target: Array, value: Value, same_kind: bool = False) -> None:
-    """`target[...] = value`. In-place operators and `out=` convert only to the `same_kind`."""
-    if not target.stored:
+    """Emit `target[...] = value`. In-place operators and `out=` use NumPy's `same_kind` casting."""
+    if not target.in_memory:
         raise builder.refuse("this stores into a copy", "Subscript the array itself, in one step")
-    builder.note_store(target.home)
+    builder.record_store(target.base)
     if isinstance(value, Scalar | Complex):
-        number = held_number(builder, "value", value) if target.shape else value
+        number = snapshot_number(builder, "value", value) if target.shape else value
         source = Array((), parts_of(number))
     else:
         source = as_array(builder, value, masked=True)
@@ -197,22 +199,22 @@ def assign(builder: Builder, target: Array, value: Value, same_kind: bool = Fals
         raise builder.refuse(
             f"NumPy does not store {source.dtype} into {target.dtype} here", "Convert with astype"
         )
-    if source.shape and source.selection != target.selection:
+    if source.shape and source.mask_key != target.mask_key:
         raise builder.refuse(
             "both sides of this assignment must go through the same mask",
             "Apply it to both right here, or use np.where",
         )
     if isinstance(value, Scalar) and target.dtype not in COMPLEX_PARTS and not same_kind:
         assert isinstance(number, Scalar)
-        parts: tuple[Expr, ...] = (stored(builder, number, target.dtype),)
+        parts: tuple[Expr, ...] = (cast_for_store(builder, number, target.dtype),)
     else:
         parts = converted(builder, number, target.dtype)
-    source = fitted(builder, Array(source.shape, parts), target.shape)
+    source = checked_broadcast(builder, Array(source.shape, parts), target.shape)
     target = replace(target, shape=source.shape)
     if not _summed_in_place(builder, target, source):
-        fill(builder, *_apart(builder, target, source))
+        fill(builder, *_without_overlap(builder, target, source))
     # The terms of a sum may have read what has now changed.
-    builder.sums = {}
+    builder.sum_terms = {}
 
 
 def _summed_in_place(builder: Builder, target: Array, source: Array) -> bool:
@@ -221,11 +223,11 @@ def _summed_in_place(builder: Builder, target: Array, source: Array) -> bool:
     rest: Expr = const(0, value.dtype)
     sign = "add"
     match value:
-        case Op("add" | "sub", (left, right)) if right in builder.sums:
+        case Op("add" | "sub", (left, right)) if right in builder.sum_terms:
             rest, sign, value = left, value.op, right
         case Op("add", (left, right)):
             rest, value = right, left
-    terms: Array | None = builder.sums.get(value)
+    terms: Array | None = builder.sum_terms.get(value)
     plain = target.mask is None and len(target.parts) == 1 and not loads(cell)[1:]
     if terms is None or not plain or len(value.args) != target.rank or value in loads(rest):
         return False
@@ -237,33 +239,36 @@ def _summed_in_place(builder: Builder, target: Array, source: Array) -> bool:
         builder.decide(op("eq", *pair)) for pair in zip(target.shape, terms.shape, strict=False)
     ):
         return False
-    if _meeting(builder, target, terms.shape, set(loads(terms.parts[0]))):
+    if _overlapping_loads(builder, target, terms.shape, set(loads(terms.parts[0]))):
         return False
     if rest != cell:
-        fill(builder, *_apart(builder, target, Array(target.shape, (rest,))))
-    with nest(builder, target.home, terms.shape) as indices:
+        fill(builder, *_without_overlap(builder, target, Array(target.shape, (rest,))))
+    with loop_nest(builder, target.base, terms.shape) as indices:
         place = target.at(indices[: target.rank])
-        put(builder, place, [op(sign, place.parts[0], terms.at(indices).parts[0])])
+        store_element(builder, place, [op(sign, place.parts[0], terms.at(indices).parts[0])])
     return True
 
 
-def _apart(builder: Builder, target: Array, source: Array) -> tuple[Array, Array]:
-    """Copy what the store would change before it is read: NumPy reads everything first."""
-    steering = [e for part in target.parts for e in part.args] + [target.mask or ZERO]
-    early = _overwritten(builder, target, [*source.parts, *steering])
+def _without_overlap(builder: Builder, target: Array, source: Array) -> tuple[Array, Array]:
+    """Copy whatever the store would overwrite too early, since NumPy reads everything first."""
+    addressing = [e for part in target.parts for e in part.args] + [target.mask or ZERO]
+    early = _overwritten(builder, target, [*source.parts, *addressing])
     whole = {f"?{axis}" for axis, extent in enumerate(target.shape) if extent != ONE}
     if any(whole <= symbols(load) for load in early & {x for e in source.parts for x in loads(e)}):
-        source = copied(builder, replace(source, mask=target.mask), target.home)
-        early = _overwritten(builder, target, steering)
+        source = copied(builder, replace(source, mask=target.mask), target.base)
+        early = _overwritten(builder, target, addressing)
     copies: dict[Expr, Expr] = {}
     for load in sorted(early, key=repr):
         shape = [n if f"?{axis}" in symbols(load) else ONE for axis, n in enumerate(target.shape)]
-        used = [a for a, extent in zip(axes(target.rank), shape, strict=True) if extent != ONE]
-        spread = [
-            ZERO if a not in used else axes(len(used))[used.index(a)] for a in axes(len(shape))
+        used = [
+            a for a, extent in zip(axis_symbols(target.rank), shape, strict=True) if extent != ONE
         ]
-        dense = Array(tuple(shape), (load,)).remapped([n for n in shape if n != ONE], spread)
-        copies[load] = copied(builder, dense, target.home).at(used).parts[0]
+        spread = [
+            ZERO if a not in used else axis_symbols(len(used))[used.index(a)]
+            for a in axis_symbols(len(shape))
+        ]
+        dense = Array(tuple(shape), (load,)).reindexed([n for n in shape if n != ONE], spread)
+        copies[load] = copied(builder, dense, target.base).at(used).parts[0]
 
     def swapped(expr: Expr) -> Expr:
         return rewrite(expr, lambda e: copies.get(e, e))
@@ -278,22 +283,22 @@ def _apart(builder: Builder, target: Array, source: Array) -> tuple[Array, Array
 
 
 def _overwritten(builder: Builder, target: Array, exprs: Sequence[Expr]) -> set[Load]:
-    """The loads that meet the store to some other element."""
+    """Return the loads that may read what the store writes for a different element."""
     scatters = any(loads(e) for e in target.parts[0].args)
-    suspects = {x for e in exprs for x in loads(e) if x.array == target.home and target.shape}
-    suspects -= set() if scatters else set(target.parts)
-    return _meeting(builder, target, target.shape, suspects)
+    candidates = {x for e in exprs for x in loads(e) if x.array == target.base and target.shape}
+    candidates -= set() if scatters else set(target.parts)
+    return _overlapping_loads(builder, target, target.shape, candidates)
 
 
-def _meeting(
-    builder: Builder, target: Array, shape: Sequence[Expr], suspects: set[Load]
+def _overlapping_loads(
+    builder: Builder, target: Array, shape: Sequence[Expr], candidates: set[Load]
 ) -> set[Load]:
-    """The loads that, anywhere in the shape, read an element of the target."""
+    """Return the loads that read an element of the target at some index of the shape."""
     band = tuple(Loop(f"?{axis}", ZERO, extent, ()) for axis, extent in enumerate(shape))
     time = tuple(Sym(loop.name) for loop in band)
     stores = Part(band, tuple(Assign(p, ZERO) for p in target.parts if isinstance(p, Load)), time)
     found = set()
-    for load in (load for load in suspects if load.array == target.home):
+    for load in (load for load in candidates if load.array == target.base):
         reads = Part(band, (If(load, ()),), time)
         known = points(builder.path, *builder.assumptions.inequalities)
         if any(m.second.load == load for m in meetings([stores], [reads], known)):

@@ -1,4 +1,4 @@
-"""Matrix products in all their spellings, as one contraction over labelled axes."""
+"""Matrix products, `einsum` and the like. Each is a contraction over labelled axes."""
 
 from __future__ import annotations
 
@@ -10,17 +10,17 @@ from functools import reduce
 import numpy as np
 
 from autotune.frontends.core.arrays.elementwise import apply, as_dtype
-from autotune.frontends.core.arrays.memory import as_array, result_of, reusable
-from autotune.frontends.core.arrays.reductions import folded, long_sum
+from autotune.frontends.core.arrays.memory import array_or_number, as_array, cheap_to_reuse
+from autotune.frontends.core.arrays.reductions import accurate_sum, reduce_axes
 from autotune.frontends.core.arrays.shapes import (
     axis_numbers,
     common_shape,
-    is_stretched,
-    matched,
+    is_broadcast,
+    matching_extent,
 )
 from autotune.frontends.core.arrays.views import flattened
 from autotune.frontends.core.builder import Builder
-from autotune.frontends.core.complex_numbers import calculate
+from autotune.frontends.core.complex_numbers import apply_to_numbers
 from autotune.frontends.core.conversions import converted, fixed_integer
 from autotune.frontends.core.table import handles
 from autotune.frontends.core.values import (
@@ -30,7 +30,7 @@ from autotune.frontends.core.values import (
     Scalar,
     Static,
     Value,
-    axes,
+    axis_symbols,
     number_from,
     parts_of,
 )
@@ -40,43 +40,48 @@ Term = tuple[Array, Sequence[str]]
 _TWO = Scalar.of(2)
 
 
-def contracted(
-    builder: Builder, terms: Sequence[Term], kept: Sequence[str], stretchy: Sequence[str] = ()
+def contract(
+    builder: Builder,
+    terms: Sequence[Term],
+    kept: Sequence[str],
+    broadcast_labels: Sequence[str] = (),
 ) -> Array:
-    """The product of the terms, summed over the labels that are not `kept`."""
+    """Multiply the terms, and sum over the labels that are not `kept`."""
     extents: dict[str, Expr] = {}
     for array, labels in terms:
         for label, extent in zip(labels, array.shape, strict=True):
             known = extents.setdefault(label, extent)
-            if label in stretchy:
+            if label in broadcast_labels:
                 extents[label] = common_shape(builder, [[known], [extent]])[0]
             else:
-                extents[label] = matched(builder, known, extent)
+                extents[label] = matching_extent(builder, known, extent)
     order = list(dict.fromkeys([*kept, *extents]))
-    place = dict(zip(order, axes(len(order)), strict=True))
+    place = dict(zip(order, axis_symbols(len(order)), strict=True))
     dtype = np.result_type(*(array.dtype for array, _ in terms)).name
     factors: list[Numeric] = []
     for array, labels in terms:
         others = [extent for label, extent in extents.items() if label not in labels]
-        if not array.stored and not all(builder.decide(op("eq", extent, 1)) for extent in others):
-            array = reusable(builder, array)
+        if not array.in_memory and not all(
+            builder.decide(op("eq", extent, 1)) for extent in others
+        ):
+            array = cheap_to_reuse(builder, array)
         subscripts = [
-            ZERO if is_stretched(builder, extent, extents[label]) else place[label]
+            ZERO if is_broadcast(builder, extent, extents[label]) else place[label]
             for label, extent in zip(labels, array.shape, strict=True)
         ]
         factors.append(number_from(converted(builder, array.at(subscripts).element, dtype)))
-    product = reduce(lambda x, y: calculate(builder, "multiply", [x, y], False), factors)
+    product = reduce(lambda x, y: apply_to_numbers(builder, "multiply", [x, y], False), factors)
     products = Array(tuple(extents[label] for label in order), parts_of(product))
     summed = range(len(kept), len(order))
     if len(terms) == 1 and not summed:
-        return replace(products, twin=terms[0][0].detached(may_share=True).twin)
+        return replace(products, may_alias=terms[0][0].as_copy(may_share=True).may_alias)
     if summed and not kept:
-        return long_sum(builder, products, summed)
-    return folded(builder, "add", products, summed) if summed else products
+        return accurate_sum(builder, products, summed)
+    return reduce_axes(builder, "add", products, summed) if summed else products
 
 
 def _labels(prefix: str, count: int) -> list[str]:
-    """Numbered from the right, as broadcasting aligns them."""
+    """Number the labels from the right, because broadcasting aligns axes from the right."""
     return [f"{prefix}{n}" for n in reversed(range(count))]
 
 
@@ -91,38 +96,40 @@ def matmul(builder: Builder, x1: Value, x2: Value, /) -> Value:
         (left, [*_labels("b", left.rank - 2), *rows, "k"]),
         (right, [*_labels("b", right.rank - 2), "k", *columns]),
     ]
-    return result_of(contracted(builder, terms, [*batch, *rows, *columns], batch))
+    return array_or_number(contract(builder, terms, [*batch, *rows, *columns], batch))
 
 
-def _paired(builder: Builder, a: Array, b: Array, pairs: Sequence[tuple[int, int]]) -> Value:
+def _contract_pairs(
+    builder: Builder, a: Array, b: Array, pairs: Sequence[tuple[int, int]]
+) -> Value:
     left, right = _labels("a", a.rank), _labels("b", b.rank)
     for first, second in pairs:
         right[second] = left[first]
     kept = [label for label in (*left, *right) if (label in left) != (label in right)]
-    return result_of(contracted(builder, [(a, left), (b, right)], kept))
+    return array_or_number(contract(builder, [(a, left), (b, right)], kept))
 
 
 @handles(np.dot, method="dot")
 def _dot(builder: Builder, a: Value, b: Value) -> Value:
     left, right = as_array(builder, a), as_array(builder, b)
     pairs = [(-1, max(right.rank - 2, 0))] if left.rank and right.rank else []
-    return _paired(builder, left, right, pairs)
+    return _contract_pairs(builder, left, right, pairs)
 
 
 @handles(np.inner)
 def _inner(builder: Builder, a: Value, b: Value, /) -> Value:
     left, right = as_array(builder, a), as_array(builder, b)
-    return _paired(builder, left, right, [(-1, -1)] if left.rank and right.rank else [])
+    return _contract_pairs(builder, left, right, [(-1, -1)] if left.rank and right.rank else [])
 
 
 def _flat(builder: Builder, value: Value) -> Array:
     array = as_array(builder, value)
-    return array if array.rank == 1 else flattened(builder, array.detached())
+    return array if array.rank == 1 else flattened(builder, array.as_copy())
 
 
 @handles(np.outer)
 def _outer(builder: Builder, a: Value, b: Value) -> Value:
-    return _paired(builder, _flat(builder, a), _flat(builder, b), [])
+    return _contract_pairs(builder, _flat(builder, a), _flat(builder, b), [])
 
 
 @handles(np.vdot)
@@ -141,7 +148,7 @@ def _tensordot(builder: Builder, a: Value, b: Value, axes: Value = _TWO) -> Valu
     sides = [axis_numbers(builder, n, x.rank) for n, x in zip(axes, (left, right), strict=False)]
     if len(axes) != 2 or len(sides[0]) != len(sides[1]):
         raise builder.refuse("`axes` must name as many axes of each operand", "Mend the call")
-    return _paired(builder, left, right, list(zip(*sides, strict=True)))
+    return _contract_pairs(builder, left, right, list(zip(*sides, strict=True)))
 
 
 @handles(np.einsum, accumulates=True)
@@ -169,14 +176,14 @@ def _einsum(builder: Builder, subscripts: Value, *operands: Value, optimize: Val
     ]
     for array, labels in terms:
         for label, extent in zip(labels, array.shape, strict=True):
-            matched(builder, array.shape[labels.index(label)], extent)
+            matching_extent(builder, array.shape[labels.index(label)], extent)
     counts = Counter(label for _, labels in terms for label in labels)
     if not arrow:
         output = "..." + "".join(sorted(x for x in counts if counts[x] == 1 and x.isalpha()))
     kept = spelled(output, sum(not label.isalpha() for label in counts))
-    # Two at a time: a chain of products then costs their sum, not their product.
+    # Contract two operands at a time, which costs far less than one loop nest over all labels.
     while len(terms) > 2:
         needed = {*kept, *(label for _, labels in terms[2:] for label in labels)}
         both = [x for x in dict.fromkeys([*terms[0][1], *terms[1][1]]) if x in needed]
-        terms[:2] = [(contracted(builder, terms[:2], both, list(counts)), both)]
-    return result_of(contracted(builder, terms, kept, list(counts)))
+        terms[:2] = [(contract(builder, terms[:2], both, list(counts)), both)]
+    return array_or_number(contract(builder, terms, kept, list(counts)))

@@ -1,4 +1,4 @@
-"""Sums, extremes, moments and scans along axes."""
+"""Reductions and scans along axes, such as `sum`, `max`, `var` and `cumsum`."""
 
 from __future__ import annotations
 
@@ -8,21 +8,28 @@ from functools import partial
 import numpy as np
 
 from autotune.frontends.core.arrays.elementwise import apply, as_dtype, ufunc_name
-from autotune.frontends.core.arrays.memory import allocate, as_array, fill, nest, put, result_of
-from autotune.frontends.core.arrays.shapes import axis_numbers, count_of, limit
+from autotune.frontends.core.arrays.memory import (
+    allocate,
+    array_or_number,
+    as_array,
+    fill,
+    loop_nest,
+    store_element,
+)
+from autotune.frontends.core.arrays.shapes import axis_numbers, element_count, upper_bound
 from autotune.frontends.core.arrays.views import flattened, part_of, permuted, with_unit_axes
 from autotune.frontends.core.builder import Builder
-from autotune.frontends.core.complex_numbers import calculate
+from autotune.frontends.core.complex_numbers import apply_to_numbers
 from autotune.frontends.core.conversions import converted, dtype_named, fixed_flag
 from autotune.frontends.core.table import handles
-from autotune.frontends.core.values import NONE, Array, Scalar, Value, axes, parts_of
+from autotune.frontends.core.values import NONE, Array, Scalar, Value, axis_symbols, parts_of
 from autotune.ir.dtypes import BOOL, COMPLEX_PARTS, FLOATS, INDEX, identity
 from autotune.ir.expr import Expr, cast, const, op
 from autotune.ir.linear import linear
 from autotune.ir.simplify import evaluate
 
 _NO, _FIRST_AXIS = Scalar.of(False), Scalar.of(0)
-# NumPy adds in pairs. A running float32 sum longer than this would be less accurate.
+# NumPy uses pairwise summation. A running float32 sum longer than this would be less accurate.
 _LONGEST_FLOAT32_SUM = 4096
 _OPERATORS = {
     "add": "add",
@@ -37,28 +44,30 @@ _OPERATORS = {
 }
 
 
-def _neutral(builder: Builder, ufunc: str, dtype: str) -> tuple[Expr, ...]:
+def _identity_element(builder: Builder, ufunc: str, dtype: str) -> tuple[Expr, ...]:
     part = COMPLEX_PARTS.get(dtype, dtype)
     value = 0 if ufunc == "add" else identity(_OPERATORS[ufunc], part)
     return converted(builder, Scalar.typed(const(value, part)), dtype)
 
 
-def folded(builder: Builder, ufunc: str, terms: Array, gone: Sequence[int]) -> Array:
+def reduce_axes(builder: Builder, ufunc: str, terms: Array, reduced: Sequence[int]) -> Array:
     """Combine the terms along some axes, in their own dtype."""
-    neutral = _neutral(builder, ufunc, terms.dtype)
+    neutral = _identity_element(builder, ufunc, terms.dtype)
     if terms.mask is not None:
         pairs = zip(terms.parts, neutral, strict=True)
         terms = Array(terms.shape, tuple(op("select", terms.mask, *pair) for pair in pairs))
-    kept = [axis for axis in range(terms.rank) if axis not in gone]
-    terms = permuted(terms, [*kept, *sorted(gone)])
+    kept = [axis for axis in range(terms.rank) if axis not in reduced]
+    terms = permuted(terms, [*kept, *sorted(reduced)])
     total = allocate(builder, terms.shape[: len(kept)], terms.dtype)
     fill(builder, total, Array((), neutral))
-    with nest(builder, total.home, terms.shape) as indices:
+    with loop_nest(builder, total.base, terms.shape) as indices:
         cell = total.at(indices[: len(kept)])
-        step = calculate(builder, ufunc, [cell.element, terms.at(indices).element], python=False)
-        put(builder, cell, parts_of(step))
+        step = apply_to_numbers(
+            builder, ufunc, [cell.element, terms.at(indices).element], python=False
+        )
+        store_element(builder, cell, parts_of(step))
     if ufunc == "add" and terms.dtype in FLOATS:
-        builder.sums[total.parts[0]] = terms
+        builder.sum_terms[total.parts[0]] = terms
     return total
 
 
@@ -76,31 +85,38 @@ def _operand(builder: Builder, a: Value, axis: Value, keepdims: Value) -> tuple[
     )
 
 
-def _count(builder: Builder, array: Array, gone: Sequence[int]) -> Scalar:
-    """How many elements go into each result."""
+def _count(builder: Builder, array: Array, reduced: Sequence[int]) -> Scalar:
+    """Return how many elements go into each result."""
     if array.mask is None:
-        return Scalar.typed(count_of(builder, [array.shape[axis] for axis in gone]), weak=True)
-    hits = folded(builder, "add", Array(array.shape, (cast(array.mask, INDEX),)), gone)
+        return Scalar.typed(
+            element_count(builder, [array.shape[axis] for axis in reduced]), weak=True
+        )
+    hits = reduce_axes(builder, "add", Array(array.shape, (cast(array.mask, INDEX),)), reduced)
     return Scalar.typed(hits.parts[0], weak=True)
 
 
-def _shaped(builder: Builder, result: Value, gone: Sequence[int], keepdims: Value) -> Value:
+def _with_keepdims(
+    builder: Builder, result: Value, reduced: Sequence[int], keepdims: Value
+) -> Value:
     array = as_array(builder, result)
     keeps = fixed_flag(builder, keepdims, "`keepdims`")
-    return result_of(with_unit_axes(array, gone) if keeps else array)
+    return array_or_number(with_unit_axes(array, reduced) if keeps else array)
 
 
-def long_sum(builder: Builder, terms: Array, gone: Sequence[int]) -> Array:
+def accurate_sum(builder: Builder, terms: Array, reduced: Sequence[int]) -> Array:
+    """Sum along the axes, in double precision if the sum is too long for single precision."""
     wider = {"float32": "float64", "complex64": "complex128"}.get(terms.dtype)
     if wider:
-        length = count_of(builder, [limit(builder, terms.shape[axis]) for axis in gone])
+        length = element_count(
+            builder, [upper_bound(builder, terms.shape[axis]) for axis in reduced]
+        )
         is_long = evaluate(length, builder.assumptions.sizes) > _LONGEST_FLOAT32_SUM
         if not is_long:
             builder.assumptions.assume(linear(length) * -1 + _LONGEST_FLOAT32_SUM)
         else:
-            total = folded(builder, "add", _typed(builder, terms, wider), gone)
+            total = reduce_axes(builder, "add", _typed(builder, terms, wider), reduced)
             return _typed(builder, total, terms.dtype)
-    return folded(builder, "add", terms, gone)
+    return reduce_axes(builder, "add", terms, reduced)
 
 
 def _reduce(
@@ -112,7 +128,7 @@ def _reduce(
     *,
     keepdims: Value = _NO,
 ) -> Value:
-    array, gone = _operand(builder, a, axis, keepdims)
+    array, reduced = _operand(builder, a, axis, keepdims)
     try:
         natural = getattr(np, ufunc).reduce(np.ones(1, array.dtype)).dtype.name
     except TypeError:
@@ -120,16 +136,20 @@ def _reduce(
     if ufunc not in _OPERATORS or natural is None:
         raise builder.refuse(f"cannot reduce {array.dtype} with `{ufunc}`", "Write it as a loop")
     if ufunc in ("minimum", "maximum"):
-        _require_elements(builder, array, gone)
+        _require_elements(builder, array, reduced)
     terms = _typed(builder, array, dtype_named(builder, dtype, natural))
     total = (
-        long_sum(builder, terms, gone) if ufunc == "add" else folded(builder, ufunc, terms, gone)
+        accurate_sum(builder, terms, reduced)
+        if ufunc == "add"
+        else reduce_axes(builder, ufunc, terms, reduced)
     )
-    return _shaped(builder, total, gone, keepdims)
+    return _with_keepdims(builder, total, reduced, keepdims)
 
 
-def _require_elements(builder: Builder, array: Array, gone: Sequence[int]) -> None:
-    counts = [_count(builder, array, gone).expr] if array.mask else [array.shape[n] for n in gone]
+def _require_elements(builder: Builder, array: Array, reduced: Sequence[int]) -> None:
+    counts = (
+        [_count(builder, array, reduced).expr] if array.mask else [array.shape[n] for n in reduced]
+    )
     for count in counts:
         if not builder.decide(op("lt", 0, count)):
             builder.require(op("lt", 0, count), "an empty array has no extreme")
@@ -162,8 +182,8 @@ def _count_nonzero(
     return _reduce("add", builder, as_dtype(builder, a, BOOL), axis, keepdims=keepdims)
 
 
-def _average(builder: Builder, terms: Array, gone: Sequence[int], count: Value) -> Array:
-    total = long_sum(builder, terms, gone)
+def _average(builder: Builder, terms: Array, reduced: Sequence[int], count: Value) -> Array:
+    total = accurate_sum(builder, terms, reduced)
     return _typed(builder, as_array(builder, apply(builder, "divide", [total, count])), terms.dtype)
 
 
@@ -176,12 +196,14 @@ def _inexact(builder: Builder, array: Array, dtype: Value) -> Array:
 def _mean(
     builder: Builder, a: Value, axis: Value = NONE, dtype: Value = NONE, *, keepdims: Value = _NO
 ) -> Value:
-    array, gone = _operand(builder, a, axis, keepdims)
-    mean = _average(builder, _inexact(builder, array, dtype), gone, _count(builder, array, gone))
-    return _shaped(builder, mean, gone, keepdims)
+    array, reduced = _operand(builder, a, axis, keepdims)
+    mean = _average(
+        builder, _inexact(builder, array, dtype), reduced, _count(builder, array, reduced)
+    )
+    return _with_keepdims(builder, mean, reduced, keepdims)
 
 
-def _spread(
+def _variance(
     root: bool,
     builder: Builder,
     a: Value,
@@ -191,10 +213,12 @@ def _spread(
     ddof: Value = _FIRST_AXIS,
     keepdims: Value = _NO,
 ) -> Value:
-    array, gone = _operand(builder, a, axis, keepdims)
-    array, count = _inexact(builder, array, dtype), _count(builder, array, gone)
-    mean = _average(builder, array, gone, count)
-    gaps = apply(builder, "subtract", [array, with_unit_axes(mean, gone) if mean.shape else mean])
+    array, reduced = _operand(builder, a, axis, keepdims)
+    array, count = _inexact(builder, array, dtype), _count(builder, array, reduced)
+    mean = _average(builder, array, reduced, count)
+    gaps = apply(
+        builder, "subtract", [array, with_unit_axes(mean, reduced) if mean.shape else mean]
+    )
     squares = apply(builder, "square", [part_of(False, builder, gaps)])
     if array.dtype in COMPLEX_PARTS:
         more = apply(builder, "square", [part_of(True, builder, gaps)])
@@ -202,57 +226,61 @@ def _spread(
     freedom = apply(builder, "maximum", [apply(builder, "subtract", [count, ddof]), _FIRST_AXIS])
     assert isinstance(freedom, Scalar)
     divisor = Scalar.typed(freedom.expr, weak=True)
-    variance = _average(builder, as_array(builder, squares, masked=True), gone, divisor)
-    return _shaped(
-        builder, apply(builder, "sqrt", [variance]) if root else variance, gone, keepdims
+    variance = _average(builder, as_array(builder, squares, masked=True), reduced, divisor)
+    return _with_keepdims(
+        builder, apply(builder, "sqrt", [variance]) if root else variance, reduced, keepdims
     )
 
 
-handles(np.var, method="var", accumulates=True)(partial(_spread, False))
-handles(np.std, method="std", accumulates=True)(partial(_spread, True))
+handles(np.var, method="var", accumulates=True)(partial(_variance, False))
+handles(np.std, method="std", accumulates=True)(partial(_variance, True))
 
 
-def _along(builder: Builder, a: Value, axis: Value) -> tuple[Array, int]:
+def _array_and_axis(builder: Builder, a: Value, axis: Value) -> tuple[Array, int]:
     if axis == NONE or not as_array(builder, a).shape:
-        return flattened(builder, as_array(builder, a).detached()), 0
+        return flattened(builder, as_array(builder, a).as_copy()), 0
     array = as_array(builder, a)
     if isinstance(axis, tuple):
         raise builder.refuse("this function takes one axis", "Reshape first")
     return array, axis_numbers(builder, axis, array.rank)[0]
 
 
-def _position_of(
+def _arg_extreme(
     ufunc: str, builder: Builder, a: Value, axis: Value = NONE, *, keepdims: Value = _NO
 ) -> Value:
-    """The extreme first, then the first place that holds it: both are reductions."""
-    array, along = _along(builder, a, axis)
+    """Find the extreme value, then the first index that holds it. Both steps are reductions."""
+    array, along = _array_and_axis(builder, a, axis)
     _require_elements(builder, array, [along])
-    best = with_unit_axes(folded(builder, ufunc, array, [along]), [along])
+    best = with_unit_axes(reduce_axes(builder, ufunc, array, [along]), [along])
     is_best = [apply(builder, "equal", [array, best]), apply(builder, "not_equal", [array, array])]
     hit = as_array(builder, apply(builder, "bitwise_or", is_best)).parts[0]
-    places = Array(array.shape, (axes(array.rank)[along],), mask=hit)
+    places = Array(array.shape, (axis_symbols(array.rank)[along],), mask=hit)
     rank = as_array(builder, a).rank
-    gone = range(rank) if axis == NONE or not rank else [along]
-    return _shaped(builder, folded(builder, "minimum", places, [along]), gone, keepdims)
+    reduced = range(rank) if axis == NONE or not rank else [along]
+    return _with_keepdims(
+        builder, reduce_axes(builder, "minimum", places, [along]), reduced, keepdims
+    )
 
 
-handles(np.argmin, method="argmin")(partial(_position_of, "minimum"))
-handles(np.argmax, method="argmax")(partial(_position_of, "maximum"))
+handles(np.argmin, method="argmin")(partial(_arg_extreme, "minimum"))
+handles(np.argmax, method="argmax")(partial(_arg_extreme, "maximum"))
 
 
 def _scan(ufunc: str, builder: Builder, a: Value, axis: Value = NONE, dtype: Value = NONE) -> Value:
-    array, along = _along(builder, a, axis)
+    array, along = _array_and_axis(builder, a, axis)
     natural = getattr(np, ufunc).accumulate(np.ones(1, array.dtype)).dtype.name
     terms = _typed(builder, array, dtype_named(builder, dtype, natural))
     totals = allocate(builder, terms.shape, terms.dtype)
     fill(builder, totals, terms)
     rest = list(terms.shape)
     rest[along] = builder.simplify(op("sub", rest[along], 1))
-    with nest(builder, totals.home, rest) as indices:
+    with loop_nest(builder, totals.base, rest) as indices:
         before = totals.at(indices).element
         indices[along] = op("add", indices[along], 1)
         cell = totals.at(indices)
-        put(builder, cell, parts_of(calculate(builder, ufunc, [before, cell.element], False)))
+        store_element(
+            builder, cell, parts_of(apply_to_numbers(builder, ufunc, [before, cell.element], False))
+        )
     return totals
 
 

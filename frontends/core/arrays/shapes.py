@@ -7,7 +7,7 @@ from functools import partial, reduce
 
 from autotune.frontends.core.builder import Builder
 from autotune.frontends.core.conversions import fixed_integer, index
-from autotune.frontends.core.values import Array, Value, axes
+from autotune.frontends.core.values import Array, Value, axis_symbols
 from autotune.ir.expr import ONE, ZERO, Expr, fold, op, operands_of
 from autotune.ir.footprints import extreme
 from autotune.ir.tree import loops_of
@@ -25,17 +25,19 @@ def smaller(builder: Builder, first: Expr, second: Expr) -> Expr:
     return second if builder.decide(op("le", second, first)) else op("min", first, second)
 
 
-def count_of(builder: Builder, shape: Sequence[Expr]) -> Expr:
+def element_count(builder: Builder, shape: Sequence[Expr]) -> Expr:
     return builder.simplify(fold("mul", shape or [ONE]))
 
 
 def shape_from(builder: Builder, value: Value) -> list[Expr]:
     items = value if isinstance(value, tuple) else (value,)
-    return [builder.hold("extent", builder.assumptions.pinned(index(builder, i))) for i in items]
+    return [
+        builder.snapshot("extent", builder.assumptions.pinned(index(builder, i))) for i in items
+    ]
 
 
-def limit(builder: Builder, extent: Expr) -> Expr:
-    """The most that an extent can be, in terms of the sizes alone."""
+def upper_bound(builder: Builder, extent: Expr) -> Expr:
+    """Return the largest value that an extent can have, in terms of the sizes alone."""
     if builder.assumptions.knows(extent):
         return extent
     loops = loops_of(builder.path)
@@ -59,8 +61,8 @@ def axis_numbers(builder: Builder, value: Value, rank: int) -> list[int]:
     return [number % rank for number in numbers]
 
 
-def matched(builder: Builder, first: Expr, second: Expr) -> Expr:
-    """The extent that both must have. Where they differ the call raises, and stays in bounds."""
+def matching_extent(builder: Builder, first: Expr, second: Expr) -> Expr:
+    """Require two extents to be equal. If they may differ, return the smaller to stay in bounds."""
     if builder.decide(op("eq", first, second)):
         return first
     known = all(map(builder.assumptions.knows, (first, second)))
@@ -72,7 +74,7 @@ def matched(builder: Builder, first: Expr, second: Expr) -> Expr:
     return builder.simplify(op("min", first, second))
 
 
-def is_stretched(builder: Builder, extent: Expr, common: Expr) -> bool:
+def is_broadcast(builder: Builder, extent: Expr, common: Expr) -> bool:
     if extent == ONE:
         return common != ONE
     differs = not builder.decide(op("eq", extent, common))
@@ -80,9 +82,11 @@ def is_stretched(builder: Builder, extent: Expr, common: Expr) -> bool:
 
 
 def _common_extent(builder: Builder, first: Expr, second: Expr) -> Expr:
-    if second == ONE or is_stretched(builder, second, first):
+    if second == ONE or is_broadcast(builder, second, first):
         return first
-    return second if is_stretched(builder, first, second) else matched(builder, first, second)
+    return (
+        second if is_broadcast(builder, first, second) else matching_extent(builder, first, second)
+    )
 
 
 def common_shape(builder: Builder, shapes: Sequence[Sequence[Expr]]) -> tuple[Expr, ...]:
@@ -92,24 +96,24 @@ def common_shape(builder: Builder, shapes: Sequence[Sequence[Expr]]) -> tuple[Ex
     )
 
 
-def stretched(builder: Builder, array: Array, shape: Sequence[Expr]) -> Array:
-    """The array broadcast to a shape that is known to suit it."""
+def broadcast(builder: Builder, array: Array, shape: Sequence[Expr]) -> Array:
+    """Broadcast the array to a shape that is known to be compatible."""
     skipped = len(shape) - array.rank
-    pairs = zip(array.shape, shape[skipped:], axes(len(shape))[skipped:], strict=True)
-    return array.remapped(
-        shape, [ZERO if is_stretched(builder, own, common) else axis for own, common, axis in pairs]
+    pairs = zip(array.shape, shape[skipped:], axis_symbols(len(shape))[skipped:], strict=True)
+    return array.reindexed(
+        shape, [ZERO if is_broadcast(builder, own, common) else axis for own, common, axis in pairs]
     )
 
 
-def fitted(builder: Builder, array: Array, shape: Sequence[Expr]) -> Array:
-    """The array broadcast to a given shape, or to a smaller one if the call is going to raise."""
+def checked_broadcast(builder: Builder, array: Array, shape: Sequence[Expr]) -> Array:
+    """Broadcast the array to a shape. On a mismatch the call raises, and the result is smaller."""
     extra = max(array.rank - len(shape), 0)
-    lead = [matched(builder, extent, ONE) for extent in array.shape[:extra]]
-    array = array.remapped(array.shape[extra:], [ZERO] * extra + axes(array.rank - extra))
+    lead = [matching_extent(builder, extent, ONE) for extent in array.shape[:extra]]
+    array = array.reindexed(array.shape[extra:], [ZERO] * extra + axis_symbols(array.rank - extra))
     final = list(shape)
     for axis in range(-array.rank, 0):
-        if not is_stretched(builder, array.shape[axis], shape[axis]):
-            final[axis] = matched(builder, shape[axis], array.shape[axis])
+        if not is_broadcast(builder, array.shape[axis], shape[axis]):
+            final[axis] = matching_extent(builder, shape[axis], array.shape[axis])
     if any(builder.decide(op("eq", extent, 0)) is not False for extent in lead):
         raise builder.refuse("the shapes do not match", "Drop the leading axes of the value")
-    return stretched(builder, array, final)
+    return broadcast(builder, array, final)

@@ -11,8 +11,8 @@ import numpy as np
 from autotune.frontends.core.arrays.memory import as_array
 from autotune.frontends.core.arrays.shapes import (
     axis_numbers,
-    count_of,
-    fitted,
+    checked_broadcast,
+    element_count,
     shape_from,
 )
 from autotune.frontends.core.builder import Builder
@@ -26,7 +26,7 @@ from autotune.frontends.core.values import (
     Scalar,
     Static,
     Value,
-    axes,
+    axis_symbols,
 )
 from autotune.ir.dtypes import itemsize
 from autotune.ir.expr import ONE, ZERO, Const, Expr, const, op, symbols
@@ -44,7 +44,7 @@ def attribute(builder: Builder, owner: Array | Scalar | Complex, name: str) -> V
         case "shape":
             return tuple(Scalar.typed(extent, weak=True) for extent in array.shape)
         case "size":
-            return Scalar.typed(count_of(builder, array.shape), weak=True)
+            return Scalar.typed(element_count(builder, array.shape), weak=True)
         case "ndim":
             return Scalar.of(array.rank)
         case "dtype":
@@ -61,7 +61,7 @@ def attribute(builder: Builder, owner: Array | Scalar | Complex, name: str) -> V
 def part_of(imaginary: bool, builder: Builder, value: Value) -> Value:
     array = as_array(builder, value, masked=True)
     if imaginary and len(array.parts) == 1:
-        array = replace(array.detached(), parts=(const(0, array.dtype),) * 2)
+        array = replace(array.as_copy(), parts=(const(0, array.dtype),) * 2)
     part = array.parts[imaginary]
     if isinstance(value, Scalar | Complex):
         return Scalar.typed(part, value.weak)
@@ -76,8 +76,8 @@ handles(np.ndim)(lambda builder, a: attribute(builder, as_array(builder, a), "nd
 
 
 def permuted(array: Array, order: Sequence[int]) -> Array:
-    new = axes(array.rank)
-    return array.remapped(
+    new = axis_symbols(array.rank)
+    return array.reindexed(
         [array.shape[axis] for axis in order],
         [new[order.index(axis)] for axis in range(array.rank)],
     )
@@ -117,10 +117,10 @@ def _moveaxis(builder: Builder, a: Value, source: Value, destination: Value) -> 
 @handles(np.flip)
 def _flip(builder: Builder, m: Value, axis: Value = NONE) -> Array:
     array = as_array(builder, m)
-    subscripts = axes(array.rank)
+    subscripts = axis_symbols(array.rank)
     for n in range(array.rank) if axis == NONE else axis_numbers(builder, axis, array.rank):
         subscripts[n] = op("sub", op("sub", array.shape[n], 1), subscripts[n])
-    return array.remapped(array.shape, subscripts)
+    return array.reindexed(array.shape, subscripts)
 
 
 handles(np.flipud)(lambda builder, m: _flip(builder, m, _FIRST))
@@ -136,7 +136,7 @@ def _roll(builder: Builder, a: Value, shift: Value, axis: Value = NONE) -> Array
     shifts = shift if isinstance(shift, tuple) else (shift,) * len(rolled)
     if len(shifts) != len(rolled):
         raise builder.refuse("`roll` needs one shift for each axis", "Roll one axis at a time")
-    subscripts = axes(array.rank)
+    subscripts = axis_symbols(array.rank)
     for n, distance in zip(rolled, shape_from(builder, shifts), strict=True):
         extent = array.shape[n]
         if builder.decide(op("and", op("le", op("neg", extent), distance), op("lt", distance, 0))):
@@ -145,15 +145,15 @@ def _roll(builder: Builder, a: Value, shift: Value, axis: Value = NONE) -> Array
             distance = op("mod", distance, op("max", extent, 1))
         moved = op("sub", subscripts[n], distance)
         subscripts[n] = op("select", op("lt", moved, 0), op("add", moved, extent), moved)
-    return array.remapped(array.shape, subscripts).detached()
+    return array.reindexed(array.shape, subscripts).as_copy()
 
 
 def with_unit_axes(array: Array, places: Sequence[int]) -> Array:
     rank = array.rank + len(places)
     extents = iter(array.shape)
-    return array.remapped(
+    return array.reindexed(
         [ONE if axis in places else next(extents) for axis in range(rank)],
-        [index for axis, index in enumerate(axes(rank)) if axis not in places],
+        [index for axis, index in enumerate(axis_symbols(rank)) if axis not in places],
     )
 
 
@@ -180,7 +180,7 @@ def _broadcast_to(builder: Builder, array: Value, shape: Value) -> Array:
     narrow, extents = as_array(builder, array), shape_from(builder, shape)
     if narrow.rank > len(extents):
         raise builder.refuse("broadcasting cannot drop an axis", "Subscript it away")
-    return fitted(builder, narrow, extents).detached(may_share=True)
+    return checked_broadcast(builder, narrow, extents).as_copy(may_share=True)
 
 
 @handles(np.diagonal, method="diagonal")
@@ -192,7 +192,7 @@ def _diagonal(builder: Builder, a: Value, offset: Value = _FIRST) -> Array:
     starts = max(-shift, 0), max(shift, 0)
     lengths = [op("sub", extent, start) for extent, start in zip(array.shape, starts, strict=True)]
     length = builder.simplify(op("max", op("min", *lengths), 0))
-    return array.remapped([length], [op("add", axes(1)[0], start) for start in starts])
+    return array.reindexed([length], [op("add", axis_symbols(1)[0], start) for start in starts])
 
 
 @handles(np.reshape)
@@ -205,7 +205,7 @@ def _reshape(builder: Builder, a: Value, shape: Value) -> Array:
             if extent in spare:
                 spare.remove(extent)
                 others.remove(extent)
-        rest = op("floordiv", count_of(builder, spare), count_of(builder, others))
+        rest = op("floordiv", element_count(builder, spare), element_count(builder, others))
         extents[extents.index(Const(-1))] = builder.assumptions.pinned(builder.simplify(rest))
     return reshaped(builder, array, extents)
 
@@ -220,20 +220,20 @@ def flattened(builder: Builder, a: Value) -> Array:
     array = as_array(builder, a)
     flat = _reshape(builder, array, _LAST)
     return (
-        flat.detached(may_share=True)
-        if array.stored and not _is_contiguous(builder, array)
+        flat.as_copy(may_share=True)
+        if array.in_memory and not _is_contiguous(builder, array)
         else flat
     )
 
 
 @handles(method="flatten")
 def _flatten(builder: Builder, a: Value) -> Array:
-    return flattened(builder, as_array(builder, a).detached())
+    return flattened(builder, as_array(builder, a).as_copy())
 
 
 def reshaped(builder: Builder, array: Array, shape: Sequence[Expr]) -> Array:
     old = [(n, extent) for n, extent in enumerate(array.shape) if extent != ONE]
-    new = [(axis, e) for axis, e in zip(axes(len(shape)), shape, strict=True) if e != ONE]
+    new = [(axis, e) for axis, e in zip(axis_symbols(len(shape)), shape, strict=True) if e != ONE]
     subscripts: list[Expr] = [ZERO] * array.rank
     # Axes that keep their extent at either end stay as they are, whatever the sizes.
     for end in (0, -1):
@@ -247,7 +247,7 @@ def reshaped(builder: Builder, array: Array, shape: Sequence[Expr]) -> Array:
     after = [builder.assumptions.value(extent) for _, extent in new]
     if math.prod(before) != math.prod(after) or min(after, default=0) < 0:
         if all(any(builder.decide(op("eq", e, 0)) for e in side) for side in (array.shape, shape)):
-            return array.remapped(shape, subscripts)
+            return array.reindexed(shape, subscripts)
         raise builder.refuse(
             f"cannot reshape extents {before} into {after}", "Check the sizes of the arguments"
         )
@@ -257,23 +257,23 @@ def reshaped(builder: Builder, array: Array, shape: Sequence[Expr]) -> Array:
     for position, (n, _) in enumerate(old):
         quotient = op("floordiv", flat, max(math.prod(before[position + 1 :]), 1))
         subscripts[n] = op("mod", quotient, max(before[position], 1)) if position else quotient
-    result = array.remapped(shape, subscripts)
+    result = array.reindexed(shape, subscripts)
     # Whether NumPy copies to merge axes depends on the strides.
     merges = sum(extent > 1 for extent in before) > 1
     return (
-        result.detached(may_share=True)
-        if merges and array.stored and not _is_contiguous(builder, array)
+        result.as_copy(may_share=True)
+        if merges and array.in_memory and not _is_contiguous(builder, array)
         else result
     )
 
 
 def _is_contiguous(builder: Builder, array: Array) -> bool:
-    """Whether it is a whole array in C order, or rows of one."""
+    """Return whether this is a whole array in C order, or consecutive rows of one."""
     subscripts = array.parts[0].args[: len(array.parts[0].args) + 1 - len(array.parts)]
     moving = [e for e in subscripts if any(name.startswith("?") for name in symbols(e))]
-    whole = builder.containers[array.home].shape[len(subscripts) - array.rank : len(subscripts)]
+    whole = builder.containers[array.base].shape[len(subscripts) - array.rank : len(subscripts)]
     return (
-        array.home in builder.contiguous
-        and moving == axes(array.rank) == list(subscripts[len(subscripts) - array.rank :])
+        array.base in builder.contiguous
+        and moving == axis_symbols(array.rank) == list(subscripts[len(subscripts) - array.rank :])
         and array.shape[1:] == whole[1:]
     )

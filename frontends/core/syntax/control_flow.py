@@ -1,4 +1,4 @@
-"""Control flow on the syntax tree: jumps become flags, and liveness finds carried variables."""
+"""Control flow on the syntax tree: replaces jumps with flags, and finds the live variables."""
 
 from __future__ import annotations
 
@@ -8,26 +8,27 @@ from typing import TypeVar
 
 N = TypeVar("N", bound=ast.stmt)
 
-# No Python identifier holds a quote, so these never meet a user's name.
+# A Python identifier cannot contain a quote, so these never clash with a user's name.
 RESULT = "result'"
 _RETURNED = "returned'"
 
 
-def flag_of(name: str) -> str:
-    """The variable whose `bound` says whether an array variable has been assigned."""
+def flag_name(name: str) -> str:
+    """Name the hidden variable whose flag says whether the array variable `name` has a value."""
     return f"{name}'assigned"
 
 
-def structured(body: Sequence[ast.stmt]) -> tuple[list[ast.stmt], list[str] | None]:
-    """The body without `break`, `continue` and `return`.
+def without_jumps(body: Sequence[ast.stmt]) -> tuple[list[ast.stmt], list[str] | None]:
+    """Rewrite the body without `break`, `continue` and `return`.
 
-    The result is left in `RESULT`, or item by item in the listed names if it is always a tuple.
+    The new body assigns its result to `RESULT`. If every `return` gives a tuple of the same length,
+    it assigns each item to a variable of its own instead, and their names are returned too.
     """
     values = [n.value for s in body for n in ast.walk(s) if isinstance(n, ast.Return)]
     lengths = {len(v.elts) if isinstance(v, ast.Tuple) else None for v in values}
     length = lengths.pop() if len(lengths) == 1 else None
     items = None if length is None else [f"{RESULT}{n}" for n in range(length)]
-    return [_set(_RETURNED, False, body[0]), *_Structurer(items).block(body, ())], items
+    return [_set(_RETURNED, False, body[0]), *_JumpRemover(items).block(body, ())], items
 
 
 def _at(new: N, origin: ast.stmt) -> N:
@@ -51,7 +52,7 @@ def _always_jumps(body: Sequence[ast.stmt]) -> bool:
     )
 
 
-class _Structurer:
+class _JumpRemover:
     def __init__(self, items: list[str] | None) -> None:
         self.items = items
 
@@ -62,7 +63,7 @@ class _Structurer:
             rest = list(body[position + 1 :])
             if isinstance(statement, ast.If):
                 then, orelse = statement.body, statement.orelse
-                # The rest belongs to the arm that carries on, which keeps the condition exact.
+                # Move the rest into the arm that does not jump, so that it needs no flag.
                 if _always_jumps(then):
                     orelse, rest = orelse + rest, []
                 elif _always_jumps(orelse):
@@ -105,7 +106,7 @@ class _Structurer:
         if isinstance(old, ast.While):
             new = ast.While(_none_of(stops, old.test), body, [])
         elif stops:
-            # After a jump the loop runs on idle, and must leave the user's variable alone.
+            # After a jump the remaining iterations do nothing, and must not set the loop variable.
             item = f"{ast.unparse(old.target)}'"
             take = _at(ast.Assign([old.target], ast.Name(item, ast.Load())), old)
             guarded = _at(ast.If(_none_of(stops), [take, *body], []), old)
@@ -128,7 +129,7 @@ def assigned(nodes: Iterable[ast.AST]) -> set[str]:
 
 
 def live_before(body: Sequence[ast.stmt], live: set[str]) -> set[str]:
-    """The names whose values on entry may still be read, given those read afterwards."""
+    """Return the variables that are live before the body, given those that are live after it."""
     for statement in reversed(body):
         match statement:
             case ast.If(test, then, orelse):

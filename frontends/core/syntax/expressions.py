@@ -1,4 +1,4 @@
-"""Python expressions to symbolic values."""
+"""Evaluates Python expressions to symbolic values."""
 
 from __future__ import annotations
 
@@ -14,20 +14,20 @@ from operator import eq
 import numpy as np
 
 from autotune.frontends.core.arrays import elementwise, indexing, memory, products, views
-from autotune.frontends.core.conversions import index, scalar, truth, united
-from autotune.frontends.core.inputs import Surroundings
-from autotune.frontends.core.syntax.control_flow import RESULT, flag_of
+from autotune.frontends.core.conversions import index, scalar, truth, unify
+from autotune.frontends.core.inputs import Inputs
+from autotune.frontends.core.syntax.control_flow import RESULT, flag_name
 from autotune.frontends.core.table import ACCUMULATING, FUNCTIONS
 from autotune.frontends.core.values import (
     NONE,
     Array,
     Complex,
-    Listed,
+    ListValue,
     Method,
-    Once,
     Scalar,
     Slice,
     Static,
+    SymbolicIterator,
     Value,
     containers_in,
     describe,
@@ -63,7 +63,7 @@ _UFUNC_OF: dict[type[ast.AST], str] = {
 
 
 class Apply(ast.expr):
-    """A function of the builder and some values: how another front end brings its own operations."""
+    """A node that calls `function(builder, *operands)`. C uses it for its own operations."""
 
     _fields = ("operands",)
 
@@ -76,14 +76,14 @@ class Apply(ast.expr):
 class Expressions(ABC):
     """One call of a function: its variables, and how its expressions are evaluated."""
 
-    def __init__(self, outside: Surroundings) -> None:
-        self.outside = outside
-        self.builder = outside.builder
+    def __init__(self, inputs: Inputs) -> None:
+        self.inputs = inputs
+        self.builder = inputs.builder
         self.variables: dict[str, Value] = {}
 
     @abstractmethod
     def site_of(self, node: ast.expr | ast.stmt) -> Site:
-        """Where a node stands in the user's source."""
+        """Return the node's place in the user's source."""
 
     def call_without_handler(
         self, function: object, args: Sequence[Value], named: dict[str, Value]
@@ -104,21 +104,21 @@ class Expressions(ABC):
         yield
         self.builder.site = outer
 
-    def held(self, name: str, value: Value) -> Value:
-        """The value, safe from whatever is stored later."""
+    def snapshot(self, name: str, value: Value) -> Value:
+        """Return the value in a form that later stores cannot change. A view stays a view."""
         match value:
             case tuple():
-                return type(value)(self.held(name, item) for item in value)
+                return type(value)(self.snapshot(name, item) for item in value)
             case Scalar() | Complex():
-                return memory.held_number(self.builder, name, value)
+                return memory.snapshot_number(self.builder, name, value)
             case Array():
-                return memory.kept(self.builder, value, name)
-            case Once(tuple() as items):
-                return replace(value, items=tuple(self.held(name, item) for item in items))
+                return memory.materialize(self.builder, value, name)
+            case SymbolicIterator(tuple() as items):
+                return replace(value, items=tuple(self.snapshot(name, item) for item in items))
             case Method(function, owner):
-                return Method(function, self.held(name, owner))
+                return Method(function, self.snapshot(name, owner))
             case Slice(start, stop, step):
-                return Slice(*(self.held(name, part) for part in (start, stop, step)))
+                return Slice(*(self.snapshot(name, part) for part in (start, stop, step)))
         return value
 
     def values(self, nodes: Sequence[ast.expr]) -> list[Value]:
@@ -136,13 +136,15 @@ class Expressions(ABC):
         return spread
 
     def in_order(self, steps: Sequence[Callable[[], Value]]) -> list[Value]:
-        """Evaluate left to right: a helper's stores must not reach the operands before it."""
+        """Evaluate from left to right. A helper's stores must not change the operands before it."""
         done: list[Value] = []
         for step in steps:
             with self.builder.nested() as effects:
                 value = step()
             if changed := written_names(tuple(effects)):
-                done = [self.held("operand", v) if changed & containers_in(v) else v for v in done]
+                done = [
+                    self.snapshot("operand", v) if changed & containers_in(v) else v for v in done
+                ]
             self.builder.statements += effects
             done.append(value)
         return done
@@ -156,13 +158,13 @@ class Expressions(ABC):
             case Apply():
                 return node.function(self.builder, *self.values(node.operands))
             case ast.Constant(constant):
-                return self.outside.constant("constant", constant)
+                return self.inputs.constant("constant", constant)
             case ast.Name(name):
                 return self.variable(name)
             case ast.Tuple(items):
                 return tuple(self.values(items))
             case ast.List(items):
-                return Listed(self.values(items))
+                return ListValue(self.values(items))
             case ast.Slice(lower, upper, step):
                 return Slice(*self.values([n or _none_at(node) for n in (lower, upper, step)]))
             case ast.Attribute(owner, name):
@@ -197,21 +199,21 @@ class Expressions(ABC):
             return self.outer_variable(name)
         self.require_assigned(name)
         value = self.variables[name]
-        return Scalar(value.expr, value.kinds) if isinstance(value, Scalar) else value
+        return Scalar(value.expr, value.types) if isinstance(value, Scalar) else value
 
     def require_assigned(self, name: str) -> None:
-        value = self.variables.get(flag_of(name), self.variables.get(name))
-        if isinstance(value, Scalar) and value.bound:
+        value = self.variables.get(flag_name(name), self.variables.get(name))
+        if isinstance(value, Scalar) and value.assigned_flag:
             label = name.partition("'")[0]
             self.builder.require(
-                value.bound,
+                value.assigned_flag,
                 "the function ends without returning a value"
                 if name.startswith(RESULT)
                 else f"`{label}` is read before it is assigned",
             )
 
     def test(self, node: ast.expr) -> Expr:
-        """The truth of an expression."""
+        """Evaluate an expression as a condition."""
         if isinstance(node, ast.BoolOp):
             both = isinstance(node.op, ast.And)
             value = self.short_circuit(both, node.values, lambda n: Scalar.typed(self.test(n)))
@@ -222,7 +224,7 @@ class Expressions(ABC):
 
     def truth(self, value: Value) -> Expr:
         if isinstance(value, Static):
-            return TRUE if self.outside.rely_on(bool, value.value) else FALSE
+            return TRUE if self.inputs.depend_on(bool, value.value) else FALSE
         if isinstance(value, tuple):
             return TRUE if value else FALSE
         return self.builder.simplify(truth(scalar(self.builder, value)))
@@ -233,7 +235,7 @@ class Expressions(ABC):
         if isinstance(owner, Static) and isinstance(owner.value, np.ufunc):
             return Method(getattr(np.ufunc, name, None), owner)
         if isinstance(owner, Static):
-            return self.outside.watched(name, partial(getattr, owner.value, name))
+            return self.inputs.watched(name, partial(getattr, owner.value, name))
         raise self.builder.refuse(
             f"`.{name}` of {describe(owner)} is not supported", "Use a function"
         )
@@ -244,7 +246,7 @@ class Expressions(ABC):
         if isinstance(owner, Array):
             return indexing.selected(self.builder, owner, key)
         if isinstance(owner, Static) and isinstance(owner.value, dict) and isinstance(key, Static):
-            return self.outside.watched(str(key.value), partial(owner.value.__getitem__, key.value))
+            return self.inputs.watched(str(key.value), partial(owner.value.__getitem__, key.value))
         if not isinstance(owner, tuple):
             raise self.builder.refuse(f"cannot subscript {describe(owner)}", "Pass an array")
         if isinstance(key, Slice):
@@ -258,11 +260,11 @@ class Expressions(ABC):
                 )
             return owner[int(position.value)]
         position = self.builder.check("index", (position, Const(len(owner))), OUT_OF_RANGE)
-        position = self.builder.hold("position", position)
-        (chosen, *others), kinds = united(self.builder, *(scalar(self.builder, v) for v in owner))
+        position = self.builder.snapshot("position", position)
+        (chosen, *others), types = unify(self.builder, *(scalar(self.builder, v) for v in owner))
         for number, other in enumerate(others, start=1):
             chosen = op("select", op("eq", position, number), other, chosen)
-        return Scalar(chosen, kinds)
+        return Scalar(chosen, types)
 
     def fixed_index(self, value: Value) -> int | None:
         position = None if value == NONE else index(self.builder, value)
@@ -275,7 +277,7 @@ class Expressions(ABC):
             return Scalar.of((operands[0] == operands[1]) == isinstance(operator, ast.Is))
         match operator, operands:
             case ast.Eq() | ast.NotEq(), [Static(this), Static(that)]:
-                equal = bool(self.outside.rely_on(eq, this, that))
+                equal = bool(self.inputs.depend_on(eq, this, that))
                 return Scalar.of(equal == isinstance(operator, ast.Eq))
             case ast.MatMult(), _:
                 return products.matmul(self.builder, *operands)
@@ -327,15 +329,15 @@ class Expressions(ABC):
             raise self.builder.refuse(
                 "the data can only choose between real numbers here", "Use `if` or np.where"
             )
-        (yes, no), kinds = united(self.builder, first, second)
+        (yes, no), types = unify(self.builder, first, second)
         if then_effects or else_effects:
             chosen = self.builder.declare("chosen", yes.dtype).at()
             arms = (*then_effects, Assign(chosen, yes)), (*else_effects, Assign(chosen, no))
             self.builder.statements.append(If(test, *arms))
-            return Scalar(chosen, kinds)
+            return Scalar(chosen, types)
         if yes.dtype == BOOL and test in (yes, no):
-            return Scalar(op("and", test, yes) if no == test else op("or", test, no), kinds)
-        return Scalar(op("select", test, yes, no), kinds)
+            return Scalar(op("and", test, yes) if no == test else op("or", test, no), types)
+        return Scalar(op("select", test, yes, no), types)
 
     def call(self, callee: Value, args: Sequence[Value], named: dict[str, Value]) -> Value:
         function = callee.value if isinstance(callee, Static) else None
@@ -353,7 +355,7 @@ class Expressions(ABC):
             result = handler(self.builder, *args, **named)
             if out != NONE and key in ACCUMULATING:
                 elementwise.require_plain_out(self.builder, out, result)
-            return elementwise.written_to(self.builder, out, result)
+            return elementwise.write_to_out(self.builder, out, result)
         return self.call_without_handler(function, args, named)
 
 

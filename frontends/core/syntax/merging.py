@@ -1,8 +1,9 @@
-"""Variables whose values cross the edge of a loop or branch.
+"""Variables that are carried across a loop's iterations or merged after a branch.
 
-A number gets a slot: one container that all its assignments share. An array that is rebound gets
-a home, into which it is copied at the edge. That would hide its sharing memory with another, so
-both are then frozen: a store into either is refused.
+Control flow merges at the head of a loop and at the end of a branch. A number that is live there
+gets one scalar container, which all its assignments write. A variable that is rebound to another
+array gets a buffer, and each path copies its array into that. The copy would hide that the array
+shares memory with another, so in that case both become read-only: a store into either is refused.
 """
 
 from __future__ import annotations
@@ -11,165 +12,172 @@ import ast
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 
-from autotune.frontends.core.arrays.memory import allocate, as_array, copied, fill, result_of
-from autotune.frontends.core.arrays.shapes import matched
-from autotune.frontends.core.conversions import converted, preserved
-from autotune.frontends.core.syntax.control_flow import RESULT, assigned, flag_of
+from autotune.frontends.core.arrays.memory import allocate, array_or_number, as_array, copied, fill
+from autotune.frontends.core.arrays.shapes import matching_extent
+from autotune.frontends.core.conversions import converted, exact_cast
+from autotune.frontends.core.syntax.control_flow import RESULT, assigned, flag_name
 from autotune.frontends.core.syntax.expressions import Expressions
 from autotune.frontends.core.values import (
     Array,
     Complex,
-    Kinds,
+    NumberTypes,
     Scalar,
     Value,
     containers_in,
     describe,
-    storage,
+    storage_dtype,
     widened,
 )
 from autotune.ir.dtypes import BOOL
 from autotune.ir.expr import FALSE, TRUE, Load, cast, loads, symbols
 from autotune.ir.tree import loops_of
 
-_PLACEHOLDER = Scalar.of(False).kinds
+_PLACEHOLDER = Scalar.of(False).types
 
 
 @dataclass
-class Edge:
-    """One attempt at a loop or branch. The `steady` variables are hoped to keep their values."""
+class MergePoint:
+    """How variables merge at one loop head or branch end, in one attempt at lifting it."""
 
     names: list[str]
     live: set[str]
-    steady: dict[str, Value]
-    homes: dict[str, Array] = field(default_factory=dict)
-    # The homes of Python's own complex numbers.
+    # The variables that are not real numbers, and that no attempt so far has seen rebound.
+    unchanged: dict[str, Value]
+    buffers: dict[str, Array] = field(default_factory=dict)
+    # The variables whose buffers hold Python's own complex numbers.
     weak: set[str] = field(default_factory=set)
-    # For the arrays that may be unassigned at the edge, what tells: see `flag_of`.
+    # The flags of the arrays that may be unassigned here. See `flag_name`.
     flags: dict[str, Value] = field(default_factory=dict)
     first_store: int = 0
-    # Whether the last crossing brought only arrays that nothing else shares.
-    renewed: bool = False
+    # Whether the last merge copied only arrays that share memory with nothing else.
+    all_unshared: bool = False
 
-    def at_home(self, name: str) -> Value:
-        value = result_of(self.homes[name])
+    def buffered_value(self, name: str) -> Value:
+        value = array_or_number(self.buffers[name])
         return replace(value, weak=name in self.weak) if isinstance(value, Complex) else value
 
 
 @dataclass
-class Slot:
-    edge: Edge
-    cell: Load
-    expected: Kinds
-    seen: Kinds
-    bound: Load | None
+class MergedScalar:
+    """The container of a merged number. It was declared for the `expected` types."""
 
-    def value(self, kinds: Kinds, surely_bound: bool) -> Scalar:
-        kinds = kinds or _PLACEHOLDER
-        return Scalar(cast(self.cell, storage(kinds)), kinds, None if surely_bound else self.bound)
+    point: MergePoint
+    variable: Load
+    expected: NumberTypes
+    seen: NumberTypes
+    assigned_flag: Load | None
+
+    def value(self, types: NumberTypes, surely_assigned: bool) -> Scalar:
+        types = types or _PLACEHOLDER
+        flag = None if surely_assigned else self.assigned_flag
+        return Scalar(cast(self.variable, storage_dtype(types)), types, flag)
 
 
 class _Rebound(Exception):
-    """An attempt has found variables that change to something other than numbers."""
+    """Ends an attempt that finds variables rebound to something other than real numbers."""
 
-    def __init__(self, edge: Edge, values: Mapping[str, Value]) -> None:
-        self.edge = edge
+    def __init__(self, point: MergePoint, values: Mapping[str, Value]) -> None:
+        self.point = point
         self.values = values
 
 
-class Edges(Expressions):
-    slots: dict[str, Slot]
-    # What the caller may still hold: the containers that the parameters refer to.
-    borrowed: set[str]
+class VariableMerging(Expressions):
+    merged_scalars: dict[str, MergedScalar]
+    # The containers that the caller or an enclosing `for` loop may still refer to.
+    external_refs: set[str]
 
-    def track_assignment(self, edge: Edge, name: str) -> None:
-        """For an array that gets its home before a loop, which may never assign it."""
+    def track_assignment(self, point: MergePoint, name: str) -> None:
+        """Add a flag for an array variable that a loop may never assign."""
         flag = self.builder.declare("has_" + name.partition("'")[0], BOOL).at()
         self.builder.assign(flag, FALSE)
-        edge.flags[name] = self.variables[flag_of(name)] = Scalar(FALSE, _PLACEHOLDER, flag)
+        point.flags[name] = self.variables[flag_name(name)] = Scalar(FALSE, _PLACEHOLDER, flag)
 
     def bind_name(self, name: str, value: Value) -> None:
-        if isinstance(tracked := self.variables.get(flag_of(name)), Scalar) and tracked.bound:
-            self.builder.assign(tracked.bound, TRUE)
-        slot = self.slots.get(name)
-        if slot is None:
-            self.variables[name] = self.held(name.strip("'"), value)
+        tracked = self.variables.get(flag_name(name))
+        if isinstance(tracked, Scalar) and tracked.assigned_flag:
+            self.builder.assign(tracked.assigned_flag, TRUE)
+        merged = self.merged_scalars.get(name)
+        if merged is None:
+            self.variables[name] = self.snapshot(name.strip("'"), value)
             return
         if not isinstance(value, Scalar):
-            raise _Rebound(slot.edge, {name: value})
-        slot.seen |= value.kinds
-        self.builder.assign(slot.cell, preserved(self.builder, value.expr, slot.cell.dtype))
-        if slot.bound:
-            self.builder.assign(slot.bound, TRUE)
-        self.variables[name] = slot.value(value.kinds, True) if loads(value.expr) else value
+            raise _Rebound(merged.point, {name: value})
+        merged.seen |= value.types
+        self.builder.assign(
+            merged.variable, exact_cast(self.builder, value.expr, merged.variable.dtype)
+        )
+        if merged.assigned_flag:
+            self.builder.assign(merged.assigned_flag, TRUE)
+        self.variables[name] = merged.value(value.types, True) if loads(value.expr) else value
 
-    def across(
+    def lift_and_merge(
         self,
         node: ast.stmt,
         live: set[str],
-        lift: Callable[[Edge], None],
+        lift: Callable[[MergePoint], None],
         instead: Callable[[Mapping[str, Value]], bool] = lambda _: False,
     ) -> None:
-        """Lift a loop or branch, again and again until what it carries has settled.
+        """Lift a loop or branch repeatedly, until the types and buffers of its variables converge.
 
-        Given the variables that turn out to be rebound, `instead` may lift it another way.
+        `instead` gets the variables that turn out to be rebound. It returns True if it has lifted
+        the statement in another way, which needs no buffers.
         """
         stores = (n.id for n in ast.walk(node) if isinstance(n, ast.Name))
         wanted = assigned([node]) & live
         names = list(dict.fromkeys(name for name in stores if name in wanted))
         entry = dict(self.variables)
-        steady = {n: entry[n] for n in names if not isinstance(entry.get(n), Scalar | None)}
-        expected: dict[str, Kinds] = {
-            name: before.kinds if isinstance(before := entry.get(name), Scalar) else frozenset()
+        unchanged = {n: entry[n] for n in names if not isinstance(entry.get(n), Scalar | None)}
+        expected: dict[str, NumberTypes] = {
+            name: before.types if isinstance(before := entry.get(name), Scalar) else frozenset()
             for name in names
-            if name not in self.slots and name not in steady
+            if name not in self.merged_scalars and name not in unchanged
         }
-        models: dict[str, Value] = {}
+        examples: dict[str, Value] = {}
         while True:
             roll_back = self.builder.checkpoint()
             self.variables = dict(entry)
-            edge = Edge(names, live, steady, first_store=len(self.builder.stores))
-            edge.flags = {name: entry[flag_of(name)] for name in names if flag_of(name) in entry}
-            edge.weak = {
-                n for n, model in models.items() if isinstance(model, Complex) and model.weak
+            point = MergePoint(names, live, unchanged, first_store=len(self.builder.stores))
+            point.flags = {
+                name: entry[flag_name(name)] for name in names if flag_name(name) in entry
             }
-            edge.homes = {name: self._home(name, model) for name, model in models.items()}
-            for name, kinds in expected.items():
-                self._open_slot(edge, name, kinds)
+            point.weak = {n for n, v in examples.items() if isinstance(v, Complex) and v.weak}
+            point.buffers = {name: self._allocate_buffer(name, v) for name, v in examples.items()}
+            for name, types in expected.items():
+                self._declare_merged_scalar(point, name, types)
             try:
-                lift(edge)
+                lift(point)
                 rebound: Mapping[str, Value] = {}
             except _Rebound as found:
-                if found.edge is not edge:
+                if found.point is not point:
                     raise
                 rebound = found.values
             finally:
-                slots = {name: self.slots.pop(name) for name in expected}
-            grown = {name: widened(slot.expected | slot.seen) for name, slot in slots.items()}
+                merged_scalars = {name: self.merged_scalars.pop(name) for name in expected}
+            grown = {name: widened(m.expected | m.seen) for name, m in merged_scalars.items()}
             if grown == expected and not rebound:
                 return
             roll_back()
             self.variables = dict(entry)
             if rebound and instead(rebound):
                 return
-            models |= rebound
-            expected = {name: kinds for name, kinds in grown.items() if name not in rebound}
-            steady = {name: value for name, value in steady.items() if name not in rebound}
+            examples |= rebound
+            expected = {name: types for name, types in grown.items() if name not in rebound}
+            unchanged = {name: value for name, value in unchanged.items() if name not in rebound}
 
-    def _open_slot(self, edge: Edge, name: str, kinds: Kinds) -> None:
+    def _declare_merged_scalar(self, point: MergePoint, name: str, types: NumberTypes) -> None:
         before = self.variables.get(name)
         label = name.partition("'")[0]
-        cell = self.builder.declare(label, storage(kinds or _PLACEHOLDER)).at()
-        bound = None
-        if not isinstance(before, Scalar) or before.bound:
-            bound = self.builder.declare(f"has_{label}", BOOL).at()
-            self.builder.assign(
-                bound, before.bound if isinstance(before, Scalar) and before.bound else FALSE
-            )
-        self.slots[name] = slot = Slot(edge, cell, kinds, frozenset(), bound)
+        variable = self.builder.declare(label, storage_dtype(types or _PLACEHOLDER)).at()
+        flag = None
+        flag_before = before.assigned_flag if isinstance(before, Scalar) else FALSE
+        if flag_before is not None:
+            flag = self.builder.declare(f"has_{label}", BOOL).at()
+            self.builder.assign(flag, flag_before)
+        self.merged_scalars[name] = merged = MergedScalar(point, variable, types, frozenset(), flag)
         start = before.expr if isinstance(before, Scalar) else FALSE
-        self.builder.assign(cell, preserved(self.builder, start, cell.dtype))
+        self.builder.assign(variable, exact_cast(self.builder, start, variable.dtype))
         if isinstance(before, Scalar) and loads(before.expr):
-            self.variables[name] = slot.value(before.kinds, bound is None)
+            self.variables[name] = merged.value(before.types, flag is None)
 
     def _refusal(self, name: str, problem: str) -> Exception:
         what = "the result" if name.startswith(RESULT) else f"`{name.partition(chr(39))[0]}`"
@@ -178,57 +186,60 @@ class Edges(Expressions):
             "Keep to one array, and change its elements or subscripts instead",
         )
 
-    def _home(self, name: str, model: Value) -> Array:
-        if not isinstance(model, Array | Complex):
-            raise self._refusal(name, f"becomes {describe(model)}")
+    def _allocate_buffer(self, name: str, example: Value) -> Array:
+        if not isinstance(example, Array | Complex):
+            raise self._refusal(name, f"becomes {describe(example)}")
         before = self.variables.get(name)
-        array = as_array(self.builder, model)
+        array = as_array(self.builder, example)
         shape = before.shape if isinstance(before, Array) else array.shape
         outside = {*self.builder.assumptions.sizes, *(s.name for s in loops_of(self.builder.path))}
         if shape is array.shape and any(loads(e) or symbols(e) - outside for e in shape):
             raise self._refusal(name, "changes its shape")
         return allocate(self.builder, shape, array.dtype, name.partition("'")[0])
 
-    def leave(self, edge: Edge, may_be_unset: bool = False) -> None:
-        """Put the variables where the other side of the edge expects them."""
+    def merge(self, point: MergePoint, may_be_unset: bool = False) -> None:
+        """End a path to the merge point by copying the rebound arrays into their buffers."""
         now = self.variables
-        if changed := {n: now[n] for n, value in edge.steady.items() if now[n] != value}:
-            raise _Rebound(edge, changed)
-        homes = {home.home for home in edge.homes.values()}
+        if changed := {n: now[n] for n, value in point.unchanged.items() if now[n] != value}:
+            raise _Rebound(point, changed)
+        buffers = {buffer.base for buffer in point.buffers.values()}
         moving: dict[str, Array] = {}
-        for name, home in edge.homes.items():
+        for name, buffer in point.buffers.items():
             if name not in now and not may_be_unset:
                 raise self._refusal(name, "is not always assigned")
-            if name in edge.weak and name in now and not getattr(now[name], "weak", False):
-                raise _Rebound(edge, {name: result_of(home)})
-            if self.variables.get(flag_of(name)) != edge.flags.get(name):
-                # The flag of a loop inside does not cross this edge.
+            if name in point.weak and name in now and not getattr(now[name], "weak", False):
+                raise _Rebound(point, {name: array_or_number(buffer)})
+            if self.variables.get(flag_name(name)) != point.flags.get(name):
+                # An inner loop's flag is not carried past this point, so check it now.
                 self.require_assigned(name)
-            if name in now and now[name] != edge.at_home(name):
-                value = self._suited(name, home)
+            if name in now and now[name] != point.buffered_value(name):
+                value = self._fitted_to_buffer(name, buffer)
                 moving[name] = (
-                    copied(self.builder, value) if homes & containers_in(value) else value
+                    copied(self.builder, value) if buffers & containers_in(value) else value
                 )
-                self._freeze_if_shared(edge, name)
-        sources = containers_in(tuple(now.get(name, ()) for name in edge.homes))
-        edge.renewed = sources.isdisjoint(self.builder.frozen)
+                self._protect_if_shared(point, name)
+        sources = containers_in(tuple(now.get(name, ()) for name in point.buffers))
+        point.all_unshared = sources.isdisjoint(self.builder.read_only)
         for name, value in moving.items():
-            fill(self.builder, edge.homes[name], value)
-        now.update({name: edge.at_home(name) for name in edge.homes})
+            fill(self.builder, point.buffers[name], value)
+        now.update({name: point.buffered_value(name) for name in point.buffers})
 
-    def _suited(self, name: str, home: Array) -> Array:
+    def _fitted_to_buffer(self, name: str, buffer: Array) -> Array:
         value = self.variables[name]
-        if isinstance(value, Scalar | Complex) and len(home.parts) == 2 and not home.shape:
-            return Array((), converted(self.builder, value, home.dtype))
-        if not isinstance(value, Array) or (value.rank, value.dtype) != (home.rank, home.dtype):
+        if isinstance(value, Scalar | Complex) and len(buffer.parts) == 2 and not buffer.shape:
+            return Array((), converted(self.builder, value, buffer.dtype))
+        if not isinstance(value, Array) or (value.rank, value.dtype) != (buffer.rank, buffer.dtype):
             raise self._refusal(name, "changes its rank or dtype")
-        shape = [matched(self.builder, *pair) for pair in zip(home.shape, value.shape, strict=True)]
+        shape = [
+            matching_extent(self.builder, *pair)
+            for pair in zip(buffer.shape, value.shape, strict=True)
+        ]
         return Array(tuple(shape), as_array(self.builder, value).parts)
 
-    def _freeze_if_shared(self, edge: Edge, name: str) -> None:
+    def _protect_if_shared(self, point: MergePoint, name: str) -> None:
         value, builder = self.variables[name], self.builder
         if isinstance(value, Array):
-            others = tuple(v for n, v in self.variables.items() if n != name and n in edge.live)
-            if value.home in {*self.borrowed, *builder.frozen, *containers_in(others)}:
+            others = tuple(v for n, v in self.variables.items() if n != name and n in point.live)
+            if value.base in {*self.external_refs, *builder.read_only, *containers_in(others)}:
                 label = name.partition("'")[0]
-                builder.frozen |= dict.fromkeys((value.home, edge.homes[name].home), label)
+                builder.read_only |= dict.fromkeys((value.base, point.buffers[name].base), label)
