@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from autotune.frontends.signature import Fixed, Lifted, Returned, SameAs, TupleType
+from autotune.frontends.core.signature import Fixed, Lifted, Returned, SameAs, TupleType
 from autotune.ir.limits import WIDEST_BYTES
 from autotune.ir.nodes import Container
 from autotune.kernels.source import Call
