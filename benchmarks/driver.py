@@ -20,11 +20,11 @@ from pathlib import Path
 import autotune
 from autotune.batches.dispatch import Dispatcher
 from autotune.kernels.api import prepare
-from autotune.measure.pools import Pool, Slot
+from autotune.measure.pools import Pool, Processor
 from autotune.measure.workload import Measurement, Status
 from autotune.results.database import Database
 from autotune.search import candidates
-from autotune.search.samplers import quiet_optuna
+from autotune.search.optuna_trials import quiet_optuna
 from autotune.search_spaces.choosers import MovesChooser
 from autotune.search_spaces.space import Space
 from examples import matmul, softmax, stencil, triangular
@@ -39,10 +39,10 @@ class StandIns:
         self.model = candidates.drawn(Space(call.program, self.target.cpu), self.target, {})
         self.count, self.seconds, self.trials = count, seconds, 0
 
-    def slots(self, target, emulate):
-        return [Slot(str(n), "device", self.target) for n in range(self.count)]
+    def processors(self, target, emulate):
+        return [Processor(str(n), "device", self.target) for n in range(self.count)]
 
-    def lease(self, slot):
+    def lease(self, processor):
         return nullcontext(Pool(self.target, self, self.submit, 3))
 
     def submit(self, function, space, target, wanted):

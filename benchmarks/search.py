@@ -18,9 +18,9 @@ from autotune.results.charts import plot
 from autotune.results.database import Database
 from autotune.results.records import Trial
 from autotune.results.studies import Study
-from autotune.search.guided import GuidedSampler
-from autotune.search.proposals import Proposer
-from autotune.search.samplers import quiet_optuna
+from autotune.search.optuna_trials import quiet_optuna
+from autotune.search.samplers import make_strategy
+from autotune.search.strategies import Outcome
 from autotune.search_spaces.choosers import MovesChooser
 from autotune.search_spaces.space import Space
 from autotune.targets.artifact import generate
@@ -57,20 +57,19 @@ def engine_seconds(kernel, args, count, db):
     """The median cost of sampling, transforming, generating and storing, with nothing compiled."""
     _, call = prepare(kernel, args)
     target = call.target("cpu")
-    space, proposer = Space(call.program, target.cpu), Proposer(GuidedSampler(0), 0, [{}])
+    space, strategy = Space(call.program, target.cpu), make_strategy("guided", 0)
     study = Study(Database(db), call.key(target), "engine", list(call.sizes))
     study.begin({}, 0)
     costs, seen = [], set()
     while len(costs) < count:
         began = time.perf_counter()
-        proposal = proposer.propose()
+        (proposal,) = strategy.propose(1)
         draft = space.draw(MovesChooser(proposal.moves))
-        digest = generate(draft.schedule.apply(call.program), target).digest
+        digest = generate(draft.schedule.replay(call.program), target).digest
         study.add(Trial(0, "ok", draft.schedule, digest=digest, knobs=draft.knobs), count)
         # Any time will do here: it only steers the sampler.
-        proposer.tell(
-            proposal, list(draft.offered.values()), draft.knobs, 1 + int(digest[:2], 16) / 256
-        )
+        seconds = 1 + int(digest[:2], 16) / 256
+        strategy.observe(Outcome(list(draft.offered.values()), draft.knobs, seconds, proposal))
         costs += [time.perf_counter() - began] * (digest not in seen)
         seen.add(digest)
     return statistics.median(costs)

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from itertools import count
 from typing import Any
 
 import islpy as isl
@@ -48,13 +48,17 @@ def scanned(
     return reader.body(build.node_from_schedule_map(schedule)), tuple(reader.locals)
 
 
+def names_for(label: str) -> Iterator[str]:
+    """The names of the loops over one coordinate, in the order in which they are made."""
+    return (label if n == 1 else f"{label}.{n}" for n in count(1))
+
+
 class _Reader:
     def __init__(self, labels: Sequence[str], instance: Instance) -> None:
-        self.labels = labels
+        self.names = [names_for(label) for label in labels]
         self.instance = instance
         self.values: dict[str, Expr] = {}
         self.locals: list[Container] = []
-        self.counts: Counter[str] = Counter()
 
     def expr(self, node: Any) -> Expr:
         if node.get_type() == isl.ast_expr_type.int:
@@ -96,9 +100,7 @@ class _Reader:
         if node.for_is_degenerate():
             self.values[iterator] = start
             return self.body(node.for_get_body())
-        label = self.labels[int(iterator[1:])]
-        self.counts[label] += 1
-        name = label if self.counts[label] == 1 else f"{label}.{self.counts[label]}"
+        name = next(self.names[int(iterator[1:])])
         test, step = node.for_get_cond(), node.for_get_inc().get_val().to_python()
         assert test.get_op_type().name in ("le", "lt"), "isl gives each loop one upper bound"
         stop: Expr = op("add", self.expr(test.get_op_arg(1)), int(test.get_op_type().name == "le"))

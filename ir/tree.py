@@ -192,9 +192,13 @@ def local_names(body: Iterable[Statement]) -> set[str]:
     return {c.name for s in walk(body) if isinstance(s, Loop | Launch) for c in s.locals}
 
 
+def loop_names(program: Program) -> list[str]:
+    return [name for statement in program.body for name in _names_within(statement)]
+
+
 def element_names(program: Program) -> list[str]:
     """The names that a schedule can refer to, in an order that no renaming changes."""
-    return [*program.containers, *(name for s in program.body for name in _names_within(s))]
+    return [*program.containers, *loop_names(program)]
 
 
 def fresh_name(wanted: str, taken: Names[str]) -> str:

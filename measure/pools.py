@@ -23,7 +23,7 @@ class WorkerLost(AutotuneError):
 
 
 @dataclass(frozen=True)
-class Slot:
+class Processor:
     """One device, which one study at a time may hold. A node's CPU counts as one.
 
     A GPU of this machine has an `ordinal`. On a cluster, Ray chooses.
@@ -54,28 +54,30 @@ class Pool:
 
 
 class Devices(Protocol):
-    def slots(self, target: str, emulate: bool) -> list[Slot]:
+    def processors(self, target: str, emulate: bool) -> list[Processor]:
         """The devices of a kind that are there now, whether busy or not."""
 
     def why_none(self, target: str) -> str: ...
 
-    def lease(self, slot: Slot) -> AbstractContextManager[Pool]: ...
+    def lease(self, processor: Processor) -> AbstractContextManager[Pool]: ...
 
 
 class LocalDevices:
     """This machine, which runs one study at a time."""
 
-    def slots(self, target: str, emulate: bool) -> list[Slot]:
+    def processors(self, target: str, emulate: bool) -> list[Processor]:
         found = find_target(target, emulate=emulate)
         if not found.device:
             return []
-        return [Slot("here", "all", found, default_place(found).ordinal if found.gpu else None)]
+        return [
+            Processor("here", "all", found, default_place(found).ordinal if found.gpu else None)
+        ]
 
     def why_none(self, target: str) -> str:
         return why_missing(target)
 
-    def lease(self, slot: Slot) -> AbstractContextManager[Pool]:
-        return local_pool(slot.target, slot.ordinal)
+    def lease(self, processor: Processor) -> AbstractContextManager[Pool]:
+        return local_pool(processor.target, processor.ordinal)
 
 
 @contextmanager

@@ -12,14 +12,14 @@ from functools import cache
 from typing import Any, cast
 
 from autotune.ir.errors import AutotuneError, SetupError
-from autotune.measure.pools import MOST_COMPILERS, Pool, Slot, WorkerLost
+from autotune.measure.pools import MOST_COMPILERS, Pool, Processor, WorkerLost
 from autotune.measure.ray_runtime import connected
 from autotune.measure.worker import Worker
 from autotune.targets.machine import Target, say_why_no_gpu
 
 # A node with the custom resource `autotune_arch:sm_80` emulates that architecture.
 _ARCH_RESOURCE = "autotune_arch:"
-# The place of a slot on a node without GPUs, even if it emulates one.
+# The place of a processor on a node without GPUs, even if it emulates one.
 _NO_GPU = "cpu"
 _VISIBLE = ("CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES")
 _PROBE_SECONDS, _FRESH_SECONDS = 120, 1.0
@@ -91,14 +91,14 @@ class RayDevices:
             self._listed = time.monotonic()
         return self._nodes
 
-    def slots(self, target: str, emulate: bool) -> list[Slot]:
+    def processors(self, target: str, emulate: bool) -> list[Processor]:
         with self._lock:
             nodes = self._alive()
             with_gpus = {node: has for node, has in nodes.items() if has.get("GPU")}
             if target == "cpu":
-                return self._slots(nodes, target, emulate)
+                return self._processors(nodes, target, emulate)
             # A cluster without GPUs can still emulate one on each node.
-            gpus = self._slots(with_gpus or (nodes if emulate else {}), target, emulate)
+            gpus = self._processors(with_gpus or (nodes if emulate else {}), target, emulate)
             if gpus or target != "auto" or emulate:
                 return gpus
             self._survey(nodes, target, emulate)
@@ -108,16 +108,18 @@ class RayDevices:
                     say_why_no_gpu(f"Ray was not told of a node's {found.device} (--num-gpus)")
                 elif found or has.get("GPU"):
                     say_why_no_gpu(f"on a Ray node, {found or 'there is no GPU driver'}")
-            return self._slots(nodes, "cpu", emulate)
+            return self._processors(nodes, "cpu", emulate)
 
-    def _slots(self, nodes: dict[str, dict[str, float]], target: str, emulate: bool) -> list[Slot]:
+    def _processors(
+        self, nodes: dict[str, dict[str, float]], target: str, emulate: bool
+    ) -> list[Processor]:
         self._survey(nodes, target, emulate)
-        slots = []
+        processors = []
         for node, has in nodes.items():
             if isinstance(found := self._found[node, target, emulate], Target):
                 gpus = [f"gpu {n}" for n in range(int(has.get("GPU", 0))) if found.gpu]
-                slots += [Slot(node, place, found) for place in gpus or [_NO_GPU]]
-        return slots
+                processors += [Processor(node, place, found) for place in gpus or [_NO_GPU]]
+        return processors
 
     def _survey(self, nodes: dict[str, dict[str, float]], target: str, emulate: bool) -> None:
         """Ask the nodes that have not been asked yet."""
@@ -151,14 +153,14 @@ class RayDevices:
         )
 
     @contextmanager
-    def lease(self, slot: Slot) -> Iterator[Pool]:
-        ray, target, here = self.ray, slot.target, self._on(slot.node)
+    def lease(self, processor: Processor) -> Iterator[Pool]:
+        ray, target, here = self.ray, processor.target, self._on(processor.node)
         if target.gpu:
-            held = {"num_gpus": int(slot.place != _NO_GPU), "num_cpus": _TIMER_CPUS}
+            held = {"num_gpus": int(processor.place != _NO_GPU), "num_cpus": _TIMER_CPUS}
             compilers = {"num_cpus": _COMPILER_CPUS, "scheduling_strategy": "SPREAD"}
         else:
             # The whole node: its own compilations run only between the timings.
-            held = {"num_cpus": self._nodes.get(slot.node, {}).get("CPU", 1)}
+            held = {"num_cpus": self._nodes.get(processor.node, {}).get("CPU", 1)}
             compilers = {"num_cpus": 0, "scheduling_strategy": here}
         actor = self._timer.options(**held, scheduling_strategy=here).remote(self.threads)
         self.actors.append(actor)

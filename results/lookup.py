@@ -9,8 +9,9 @@ from collections.abc import Iterator, Sequence
 import sqlalchemy as sql
 
 from autotune.results.database import Database
-from autotune.results.records import Moves, Record, StudyKey
+from autotune.results.records import Record, StudyKey
 from autotune.results.schema import studies
+from autotune.search_spaces.knobs import Moves
 from autotune.transformations import Schedule
 
 _TUNED = sql.select(*(column for column in studies.c if column.name != "details")).where(

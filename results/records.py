@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any, TypeAlias
+from typing import Any
 
+from autotune.ir.errors import DatabaseError
+from autotune.search_spaces.knobs import Knob
 from autotune.transformations import Schedule
-
-# How the knobs differ from their defaults: by so many steps for a size, else by which choice.
-Moves: TypeAlias = Mapping[str, bool | int | str]
 
 
 @dataclass(frozen=True)
@@ -58,7 +58,7 @@ class Record:
 
 @dataclass(frozen=True)
 class Trial:
-    """`offered` has the name, the options and the default of each of its `knobs`."""
+    """`knobs` has the value of each knob by name, and `offered` each knob as `Knob.to_stored` gives it."""
 
     number: int
     status: str
@@ -71,6 +71,13 @@ class Trial:
     knobs: Mapping[str, Any] = field(default_factory=dict)
     resources: Mapping[str, int] = field(default_factory=dict)
     offered: Sequence[Sequence[Any]] = ()
+
+    def offered_knobs(self) -> list[Knob]:
+        with suppress(KeyError, TypeError, ValueError):
+            knobs = list(map(Knob.from_stored, self.offered))
+            if all(self.knobs[knob.name] in knob.options for knob in set(knobs)):
+                return knobs
+        raise DatabaseError(f"the knobs of the stored trial {self.number} are damaged")
 
 
 def duration(seconds: float) -> str:

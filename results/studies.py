@@ -12,8 +12,9 @@ from typing import Any
 import sqlalchemy as sql
 
 from autotune.results.database import Database
-from autotune.results.records import Moves, StudyKey, Trial
+from autotune.results.records import StudyKey, Trial
 from autotune.results.schema import runs, studies, trials
+from autotune.search_spaces.knobs import Moves
 from autotune.transformations import Schedule
 
 _THIS_STUDY = sql.bindparam("study", type_=sql.Integer)

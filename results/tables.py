@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Mapping
+from typing import Any
 
 import pandas as pd
 import sqlalchemy as sql
@@ -10,6 +12,8 @@ import sqlalchemy as sql
 from autotune.results.database import Database
 from autotune.results.location import Location
 from autotune.results.schema import runs, studies, trials
+from autotune.search_spaces.knobs import Knob
+from autotune.transformations.schedule import renaming
 
 # With the sizes, these tell one study from another.
 STUDY_COLUMNS = ("kernel", "fingerprint", "target", "device", "objective")
@@ -28,18 +32,36 @@ def trial_table(database: Database, study_id: int | None = None) -> pd.DataFrame
     ]
     joined = trials.join(studies).join(runs, runs.c.id == trials.c.run_id)
     query = (
-        sql.select(*columns, studies.c.size_names)
+        sql.select(*columns, studies.c.size_names, studies.c.id)
         .select_from(joined)
         .order_by(studies.c.id, trials.c.number)
     )
     found = database.read(query if study_id is None else query.where(studies.c.id == study_id))
     with database.parsing():
+        latest = {row["id"]: row["schedule"] for row in found}
         rows = [
-            {**row, "sizes": dict(zip(row["size_names"], json.loads(row["sizes"]), strict=True))}
+            {
+                **row,
+                **_knob_cells(row, latest[row["id"]]),
+                "sizes": dict(zip(row["size_names"], json.loads(row["sizes"]), strict=True)),
+            }
             for row in found
         ]
     table = pd.DataFrame(rows, columns=[column.name for column in columns])
     return table.astype({"number": "int64", "seconds": "float64"})
+
+
+def _knob_cells(row: Mapping[Any, Any], latest_schedule: str) -> dict[str, Any]:
+    """A study shows all its knobs under the names that the kernel had in its latest trial."""
+    old, new = (json.loads(text).get("names", []) for text in (row["schedule"], latest_schedule))
+    if old == new or len(old) != len(new):
+        return {"offered": [stored[:3] for stored in row["offered"]]}
+    knobs, offered = {}, []
+    for knob in map(Knob.from_stored, row["offered"]):
+        shown = knob.renamed(renaming(old, new))
+        knobs[shown.name] = shown.options[knob.options.index(row["knobs"][knob.name])]
+        offered.append([shown.name, list(shown.options), shown.default])
+    return {"knobs": knobs, "offered": offered}
 
 
 def with_knob_columns(table: pd.DataFrame) -> pd.DataFrame:

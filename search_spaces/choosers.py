@@ -5,32 +5,8 @@ from __future__ import annotations
 import random
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import TypeAlias
 
-Option: TypeAlias = bool | int | str
-
-
-@dataclass(frozen=True)
-class Knob:
-    """One decision. A `cautious` one is seldom worth moving off its default."""
-
-    name: str
-    options: tuple[Option, ...]
-    default: Option
-    cautious: bool = False
-
-    @property
-    def is_ordered(self) -> bool:
-        return all(type(option) is int for option in self.options)
-
-    def move_to(self, value: Option) -> Option:
-        """A size as its distance from the default, which carries over to other sizes of the problem."""
-        return (
-            self.options.index(value) - self.options.index(self.default)
-            if self.is_ordered
-            else value
-        )
+from autotune.search_spaces.knobs import Knob, Option
 
 
 class Chooser(ABC):
@@ -51,14 +27,10 @@ class FixedChooser(Chooser):
 
 
 class MovesChooser(FixedChooser):
-    """Like `FixedChooser`, with sizes given as in `Knob.move_to`."""
+    """The given moves by knob key. Moves that earlier releases stored are by name."""
 
     def pick(self, knob: Knob) -> Option:
-        move = self.values.get(knob.name)
-        if not knob.is_ordered:
-            return super().pick(knob)
-        position = knob.options.index(knob.default) + (move if type(move) is int else 0)
-        return knob.options[min(max(position, 0), len(knob.options) - 1)]
+        return knob.value_after(self.values.get(knob.key, self.values.get(knob.name)))
 
 
 class RandomChooser(Chooser):

@@ -48,9 +48,8 @@ def _fuses(draft: Draft, first: str, second: str, welcome: Collection[Kind]) -> 
     loops = draft.loop(first), draft.loop(second)
     used = [touched_names((loop,)) for loop in loops]
     ranks = {name: len(draft.program.containers[name].shape) for name in used[0] | used[1]}
-    if (
-        not any(ranks[name] for name in used[0] & used[1])
-        or f"{first}+{second}:fuse" in draft.decided
+    if not any(ranks[name] for name in used[0] & used[1]) or draft.has_decided(
+        "fuse", of=(first, second)
     ):
         return False
     # Fusion would break up the perfect nest that a contraction's tiles need.
@@ -62,7 +61,7 @@ def _fuses(draft: Draft, first: str, second: str, welcome: Collection[Kind]) -> 
     saves_a_pass = any(ranks[name] == max(ranks.values()) for name in used[0] & used[1])
     kinds = {draft.verdict(name).kind for name in (first, second)}
     harmless = fused.verdict(first).kind in kinds & set(welcome)
-    if not draft.wants(f"{first}+{second}:fuse", saves_a_pass and harmless):
+    if not draft.wants("fuse", saves_a_pass and harmless, of=(first, second)):
         return False
     draft.add(LoopFusion(first, second))
     return True

@@ -7,12 +7,12 @@ from dataclasses import dataclass
 
 from autotune.ir.limits import CpuLimits, GpuLimits
 from autotune.ir.nodes import Program
-from autotune.ir.order import stamped
 from autotune.search_spaces.choosers import Chooser, FixedChooser, RandomChooser
 from autotune.search_spaces.cpu.nests import cpu_program
 from autotune.search_spaces.draft import Draft, Restrictions
 from autotune.search_spaces.gpu.host_side import host_side
 from autotune.search_spaces.gpu.nests import GpuRules
+from autotune.search_spaces.roles import Roles
 from autotune.transformations import Normalization, Schedule
 
 
@@ -29,8 +29,10 @@ class Space:
 
     def draw(self, chooser: Chooser) -> Draft:
         """Every step has been proven, but the verifier has yet to see the whole."""
-        draft = Draft(stamped(self.program), chooser, self.only)
+        draft = Draft(self.program, chooser, self.only)
         draft.add(Normalization())
+        # Roles describe the normal form, which is the same however the loops were written.
+        draft.roles = Roles(draft.program)
         for rule in self.rules:
             draft.attempt_rule(rule)
         if self.gpu:

@@ -22,7 +22,7 @@ from autotune.targets.gpu.arrays import Place
 from autotune.targets.gpu.device import DEVICE_FAILED, Device, compile_module, device_error, runtime
 from autotune.targets.gpu.programs import LoadedProgram
 from autotune.targets.gpu_compilers import Resources
-from autotune.targets.plan import Transfer
+from autotune.targets.plan import CopyRecord
 from autotune.targets.processor import processor_identity
 from autotune.targets.toolchain import compile_c
 
@@ -99,7 +99,7 @@ class Executable:
             raise self.error(fault)
         return seconds
 
-    def transfers(self, place: Place | None) -> list[Transfer]:
+    def transfers(self, place: Place | None) -> list[CopyRecord]:
         """The copies between host and device of the latest run there."""
         return self.loaded(place).transfers() if self.artifact.plan and place else []
 

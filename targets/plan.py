@@ -25,7 +25,9 @@ class DevicePlan:
 
 
 @dataclass(frozen=True)
-class Transfer:
+class CopyRecord:
+    """One copy between host and device that a call made."""
+
     direction: str
     array: str
     nbytes: int

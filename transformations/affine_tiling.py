@@ -1,10 +1,10 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import reduce
-from itertools import count
+from itertools import chain, count, takewhile
 
 import islpy as isl
 
@@ -13,12 +13,13 @@ from autotune.ir.errors import IllegalScheduleError
 from autotune.ir.expr import ZERO, Const, Expr, op
 from autotune.ir.isl_context import IslMap, IslSet, parse_union_map
 from autotune.ir.linear import Linear
-from autotune.ir.nodes import Body, Container, Program
+from autotune.ir.nodes import Body, Container, Loop, Program
 from autotune.ir.pieces import Piece, Times, dependences_between, pieces_of
-from autotune.ir.scanning import scanned
-from autotune.ir.tree import substitute_in, with_local
+from autotune.ir.scanning import names_for, scanned
+from autotune.ir.tree import locate, loop_names, substitute_in, with_local
 from autotune.transformations.bands import serial_loop, with_suffix
 from autotune.transformations.base import LoopName, Transformation, require, require_between
+from autotune.transformations.made import NewElement, Role
 
 _ROWS = re.compile(r"-?\d{1,4}( -?\d{1,4})*(, -?\d{1,4}( -?\d{1,4})*){0,11}")
 
@@ -33,8 +34,8 @@ class AffineTiling(Transformation):
 
     That shifts, skews and fuses at once. `times` has for each piece the rows of its coordinates:
     a factor for each index around it, then a constant. A size of 0 leaves one whole. Within a
-    tile they run in the `order`. In a `wavefront`, the tiles of loop `loop.t1` are independent. With `separate`, a tile
-    that has no dependences inside runs each piece as a perfect nest of its own.
+    tile they run in the `order`. In a `wavefront`, the tiles of loop `loop.t1` are independent.
+    With `separate`, a tile that has no dependences inside runs each piece as a nest of its own.
     """
 
     loop: LoopName
@@ -52,16 +53,18 @@ class AffineTiling(Transformation):
         for size in self.sizes:
             require_between(size, 0, 2**20, "a tile size")
         split = [self._coordinates(p, text) for p, text in zip(pieces, self.times, strict=True)]
-        tangled = _tangled_tiles(pieces, [t for t, _ in split], known) if self.separate else None
-        length = len(self.order) + max(len(piece.indices) for piece in pieces) + 1
+        sequential = (
+            _tiles_with_dependences(pieces, [t for t, _ in split], known) if self.separate else None
+        )
+        length = self._inner_coordinates(loop)
         owners: list[Piece] = []
         times: list[IslMap] = []
         for number, (piece, (tiles, points)) in enumerate(zip(pieces, split, strict=True)):
             # The indices come last, so that no two instances have the same time.
             rest = [*points, Const(number), *piece.indices, *[ZERO] * length][:length]
             versions = [piece.placed([*tiles, ZERO, *rest])]
-            if tangled is not None:
-                inside = piece.placed(tiles).intersect_range(tangled).domain()
+            if sequential is not None:
+                inside = piece.placed(tiles).intersect_range(sequential).domain()
                 alone = piece.placed([*tiles, Const(number + 1), *rest]).subtract_domain(inside)
                 versions = [versions[0].intersect_domain(inside), alone]
             times += [version.coalesce() for version in versions]
@@ -82,10 +85,25 @@ class AffineTiling(Transformation):
                 substitute_in(piece.part.body, values), piece.locals, str(next(copies))
             )
 
-        labels = [f"{loop.name}.t{d}" for d in range(len(self.sizes) + 1)]
-        labels += [f"{loop.name}.p{d}" for d in range(length)]
-        body, private = scanned(times, labels, known, instance)
+        body, private = scanned(times, [*chain(*self._labels(length))], known, instance)
         return with_local(program, loop, body, *private)
+
+    def roles(self, before: Program, after: Program) -> Iterator[NewElement]:
+        """The `INNER` loops are those within a tile. The `WAVEFRONT` loops go along one front."""
+        present = set(loop_names(after))
+        tiles, points = self._labels(self._inner_coordinates(locate(before, self.loop)[0]))
+        fronts = tiles[1:2] if self.wavefront else []
+        for role, labels in ((Role.WAVEFRONT, fronts), (Role.INNER, points)):
+            for label in labels:
+                names = takewhile(present.__contains__, names_for(label))
+                yield from (NewElement(name, role, self.loop) for name in names)
+
+    def _inner_coordinates(self, loop: Loop) -> int:
+        return len(self.order) + max(len(piece.indices) for piece in pieces_of(loop)) + 1
+
+    def _labels(self, inner: int) -> tuple[list[str], list[str]]:
+        tiles = [f"{self.loop}.t{d}" for d in range(len(self.sizes) + 1)]
+        return tiles, [f"{self.loop}.p{d}" for d in range(inner)]
 
     def _coordinates(self, piece: Piece, text: str) -> tuple[list[Expr], list[Expr]]:
         """Those of a piece's tile, and those within the tile."""
@@ -115,7 +133,9 @@ class AffineTiling(Transformation):
         return tiles, [whole[d] for d in self.order]
 
 
-def _tangled_tiles(pieces: Sequence[Piece], tiles: Sequence[list[Expr]], known: IslSet) -> IslSet:
+def _tiles_with_dependences(
+    pieces: Sequence[Piece], tiles: Sequence[list[Expr]], known: IslSet
+) -> IslSet:
     """At least the tiles in which one instance must come before another."""
     tile_of = parse_union_map()
     for piece, tile in zip(pieces, tiles, strict=True):

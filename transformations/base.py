@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import MISSING, dataclass, fields, replace
 from functools import cache
 from typing import (
@@ -20,6 +20,8 @@ from typing import (
 
 from autotune.ir.errors import IllegalScheduleError, UsageError, unknown
 from autotune.ir.nodes import Program
+from autotune.ir.tree import loop_names
+from autotune.transformations.made import Made, NewElement, Role
 
 T = TypeVar("T")
 LoopName: TypeAlias = Annotated[str, "loop"]
@@ -60,10 +62,13 @@ def _fields(cls: type[Transformation]) -> list[_Field]:
 
 @dataclass(frozen=True)
 class Transformation(ABC):
-    """One legal rewrite. Fields that name program elements form the subgraph of its JSON."""
+    """One legal rewrite of a program, as a frozen dataclass whose fields give its JSON.
+
+    A field is a `LoopName`, an `ArrayName`, a `KernelName`, an int, a bool, a str, or a tuple of one.
+    """
 
     registry: ClassVar[dict[str, type[Transformation]]] = {}
-    # Any other step must leave the copies to and from a device where they are.
+    # Only a step that sets this may add, remove or move the copies to and from a device.
     places_transfers: ClassVar[bool] = False
 
     def __init_subclass__(cls) -> None:
@@ -87,6 +92,18 @@ class Transformation(ABC):
     @abstractmethod
     def apply(self, program: Program) -> Program:
         """The rewritten program. Raises `IllegalScheduleError` with the reason if there is none."""
+
+    def roles(self, before: Program, after: Program) -> Iterable[NewElement]:
+        """The new loops and kernels that a rule may want to tell apart. Overriding it is optional."""
+        return ()
+
+    def made(self, before: Program, after: Program) -> Made:
+        """Every loop that `apply` added. Those without a role stem from the step's first element."""
+        elements = tuple(self.roles(before, after))
+        known = {*loop_names(before), *(element.name for element in elements)}
+        new = [name for name in loop_names(after) if name not in known]
+        first = self.to_dict()["subgraph"].get("0", {}).get("element_id", "") if new else ""
+        return Made((*elements, *(NewElement(name, Role.OTHER, first) for name in new)))
 
     def __str__(self) -> str:
         parts = []

@@ -33,6 +33,7 @@ from autotune.ir.tree import (
 from autotune.transformations.bands import require_unused
 from autotune.transformations.base import LoopName, Transformation, require
 from autotune.transformations.buffers import Buffer
+from autotune.transformations.made import NewElement, Role
 
 
 @dataclass(frozen=True)
@@ -81,6 +82,11 @@ class Packing(Transformation):
         require_unused(program, [buffer.container.name for buffer in buffers])
         declared = loop.locals + tuple(buffer.container for buffer in buffers)
         return with_replaced(program, loop, replace(loop, body=copies + body, locals=declared))
+
+    def roles(self, before: Program, after: Program) -> Iterator[NewElement]:
+        old, new = (locate(program, self.loop)[0].body for program in (before, after))
+        copies = (s for s in new[: len(new) - len(old)] if isinstance(s, Loop))
+        return (NewElement(copy.name, Role.COPY, self.loop) for copy in copies)
 
 
 def _invariant_parts(expr: Expr, index: str) -> Iterator[Expr]:

@@ -1,5 +1,6 @@
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from autotune.ir.expr import Expr, Sym, op
@@ -9,8 +10,9 @@ from autotune.ir.simplify import simplify
 from autotune.ir.tree import loops_of, with_replaced
 from autotune.transformations.bands import require_unused, serial_loop, with_suffix
 from autotune.transformations.base import LoopName, Transformation, require
+from autotune.transformations.made import NewElement, Role
 
-SIDES = ("before", "at", "after")
+_SIDES = ("before", "at", "after")
 
 
 @dataclass(frozen=True)
@@ -37,7 +39,10 @@ class LoopSplitting(Transformation):
             with_suffix((replace(loop, start=simplify(start), stop=simplify(stop)),), (), side)[0][
                 0
             ]
-            for side, (start, stop) in zip(SIDES, bounds, strict=True)
+            for side, (start, stop) in zip(_SIDES, bounds, strict=True)
         ]
-        require_unused(program, [f"{loop.name}.{side}" for side in SIDES])
+        require_unused(program, [f"{loop.name}.{side}" for side in _SIDES])
         return with_replaced(program, loop, *pieces)
+
+    def roles(self, before: Program, after: Program) -> Iterator[NewElement]:
+        return (NewElement(f"{self.loop}.{side}", Role.PIECE, self.loop) for side in _SIDES)

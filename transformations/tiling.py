@@ -1,5 +1,6 @@
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from autotune.ir.expr import Expr, Sym, op
@@ -7,6 +8,7 @@ from autotune.ir.linear import Linear, linear
 from autotune.ir.nodes import Program
 from autotune.transformations.bands import perfect_band, reorder
 from autotune.transformations.base import LoopName, Transformation, require, require_between
+from autotune.transformations.made import NewElement, Role
 
 
 @dataclass(frozen=True)
@@ -33,3 +35,8 @@ class LoopTiling(Transformation):
             limits += [within, within * -1 + size - 1]
         what = f"loops {', '.join(f'`{name}`' for name in band.names)} cannot be tiled together"
         return reorder(program, band, tiles | points, what, old, limits)
+
+    def roles(self, before: Program, after: Program) -> Iterator[NewElement]:
+        for loop in self.loops:
+            yield NewElement(f"{loop}.o", Role.OUTER, loop)
+            yield NewElement(f"{loop}.i", Role.INNER, loop)

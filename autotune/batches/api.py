@@ -15,7 +15,7 @@ from autotune.results.database import Database
 from autotune.results.location import Location
 from autotune.search.api import open_devices
 from autotune.search.jobs import Job, require_seconds
-from autotune.search.samplers import quiet_optuna
+from autotune.search.optuna_trials import quiet_optuna
 
 
 def batch(

@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from autotune.ir.errors import AutotuneError, StorageError
-from autotune.measure.pools import Devices, Slot, WorkerLost
+from autotune.measure.pools import Devices, Processor, WorkerLost
 from autotune.results.database import Database
 from autotune.results.lookup import records
 from autotune.results.records import Record
@@ -69,7 +69,7 @@ class Dispatcher:
         self.results = [result for job in jobs for result in self._planned(job)]
         self.waiting = [result for result in self.results if result.status == "waiting"]
         self.busy: dict[tuple[str, str], threading.Thread] = {}
-        self.ended: queue.Queue[tuple[JobResult, Slot, BaseException | None]] = queue.Queue()
+        self.ended: queue.Queue[tuple[JobResult, Processor, BaseException | None]] = queue.Queue()
         self.stop = threading.Event()
         self.known: set[tuple[str, str]] = set()
         self.last_seen: dict[str, float] = {}
@@ -109,32 +109,32 @@ class Dispatcher:
 
     def _start_what_can_run(self) -> None:
         now = time.monotonic()
-        free: dict[tuple[str, bool], dict[str, list[Slot]]] = {}
+        free: dict[tuple[str, bool], dict[str, list[Processor]]] = {}
         self.known = set(self.busy)
         for result in self.waiting:
             kind = result.job.target_name, result.job.is_emulated
             if kind not in free:
                 free[kind] = {}
-                for slot in self.devices.slots(*kind):
-                    self.known.add(slot.identity)
-                    self.last_seen[slot.target.device] = now
-                    free[kind].setdefault(slot.target.device, []).append(slot)
-            slots = free[kind].get(result.device, [])
-            while slots and slots[-1].identity in self.busy:
-                slots.pop()
+                for processor in self.devices.processors(*kind):
+                    self.known.add(processor.identity)
+                    self.last_seen[processor.target.device] = now
+                    free[kind].setdefault(processor.target.device, []).append(processor)
+            processors = free[kind].get(result.device, [])
+            while processors and processors[-1].identity in self.busy:
+                processors.pop()
             if now >= self.deadline:
                 result.status, result.reason = "skipped", "the batch ran out of time"
-            elif slots:
-                result.status, slot = "running", slots.pop()
-                self.busy[slot.identity] = threading.Thread(
-                    target=self._work, args=(result, slot), daemon=True
+            elif processors:
+                result.status, processor = "running", processors.pop()
+                self.busy[processor.identity] = threading.Thread(
+                    target=self._work, args=(result, processor), daemon=True
                 )
-                self.busy[slot.identity].start()
+                self.busy[processor.identity].start()
             elif now - self.last_seen.setdefault(result.device, now) > _REJOIN_SECONDS:
                 result.status, result.reason = "failed", f"no node with {result.device} is left"
         self.waiting = [result for result in self.waiting if result.status == "waiting"]
 
-    def _work(self, result: JobResult, slot: Slot) -> None:
+    def _work(self, result: JobResult, processor: Processor) -> None:
         def report(progress: Progress) -> None:
             self.first_counts.setdefault(id(result), progress.trials)
             result.progress = progress
@@ -147,7 +147,7 @@ class Dispatcher:
                 result.job,
                 call,
                 self.devices,
-                slot,
+                processor,
                 self.database,
                 report,
                 began,
@@ -156,12 +156,12 @@ class Dispatcher:
             )
             result.best = next(records(self.database, study.key, list(call.sizes)))
         except BaseException as error:
-            self.ended.put((result, slot, error))
+            self.ended.put((result, processor, error))
         else:
-            self.ended.put((result, slot, None))
+            self.ended.put((result, processor, None))
 
-    def _finish(self, result: JobResult, slot: Slot, error: BaseException | None) -> None:
-        self.busy.pop(slot.identity).join()
+    def _finish(self, result: JobResult, processor: Processor, error: BaseException | None) -> None:
+        self.busy.pop(processor.identity).join()
         if isinstance(error, StorageError):
             raise type(error)(f"{error}. Every finished trial is stored: run again to resume.")
         if isinstance(error, WorkerLost):

@@ -41,7 +41,7 @@ def best(
     if source and isinstance(function.definition, CSource) and not machine.gpu:
         code = drop_in(function.definition, call, record.schedule, machine)
     elif source:
-        code = generate(record.schedule.apply(call.program, machine.gpu), machine).source
+        code = generate(record.schedule.replay(call.program), machine).source
     if schedule:
         print_json(record_json(name, record)["schedule"])
     elif json:

@@ -9,7 +9,6 @@ import typer
 from autotune.cli.options import Arch, Json, KernelOptions, Seed, expand_options
 from autotune.cli.output import indented, print_json
 from autotune.measure.workload import Status
-from autotune.search import checks
 
 
 @expand_options
@@ -24,6 +23,8 @@ def check(
     json: Json = False,
 ) -> None:
     """Build and verify sampled schedules. GPU ones run on the emulator: use small sizes."""
+    from autotune.search import checks  # the other commands start faster without Optuna
+
     function, arguments = options.load()
     results = []
     for result in checks.check(

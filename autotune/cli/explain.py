@@ -6,13 +6,15 @@ from typing import Any
 
 from autotune.cli.options import Arch, Db, Json, RunOptions, expand_options
 from autotune.cli.output import indented, print_json
-from autotune.ir.dependences import classify, context, dependences, whole
+from autotune.ir.dependences import carried_dependences, classify
 from autotune.ir.errors import IllegalScheduleError
 from autotune.ir.nodes import Loop, Program
 from autotune.ir.printer import show
 from autotune.ir.tree import Path, loops_of, siblings, walk_paths
 from autotune.kernels.api import aim, lookup
 from autotune.kernels.variants import default_schedule
+from autotune.search_spaces.choosers import FixedChooser
+from autotune.search_spaces.space import Space
 from autotune.targets.machine import Target
 from autotune.transformations import (
     GpuOffload,
@@ -29,6 +31,7 @@ from autotune.transformations import (
     Vectorization,
 )
 from autotune.transformations.bands import only_child
+from autotune.transformations.schedule import applied
 
 
 @expand_options
@@ -36,18 +39,25 @@ def explain(options: RunOptions, arch: Arch = None, db: Db = None, json: Json = 
     """Show a kernel's loops and dependences, what applies to them, and why the rest does not."""
     function, arguments = options.load()
     _, call, machine = aim(function, arguments, arch=arch, **options.keywords)
-    target, emulate, objective = options.target, options.emulate, options.objective
-    program = Normalization().apply(call.program)
+    program = applied(Normalization(), call.program)
     loops = [
         _describe(program, s, path, machine)
         for s, path in walk_paths(program.body)
         if isinstance(s, Loop)
     ]
     default = default_schedule(call.program, machine)
+    refusals = Space(call.program, machine.cpu, machine.gpu).draw(FixedChooser()).refusals
     if json:
+        refused = [{"step": step, "reason": reason} for step, reason in refusals.items()]
         steps = [step.to_dict() for step in default.steps]
         print_json(
-            {"kernel": program.name, "program": show(program), "loops": loops, "default": steps}
+            {
+                "kernel": program.name,
+                "program": show(program),
+                "loops": loops,
+                "default": steps,
+                "refused": refused,
+            }
         )
         return
     print(f"In normal form:\n{indented(show(program))}")
@@ -59,9 +69,10 @@ def explain(options: RunOptions, arch: Arch = None, db: Db = None, json: Json = 
             verdict = "yes" if step["applies"] else "no"
             print(f"  {verdict:<9}{step['step']}{': ' * (not step['applies'])}{step['reason']}")
     print(f"\nDefault schedule for {machine.name}:\n{indented(default)}")
-    if stored := lookup(
-        function, arguments, target=target, db=db, emulate=emulate, objective=objective
-    ):
+    if refusals:
+        print("\nRefused while it was made:")
+        print(indented("\n".join(f"{step}: {reason}" for step, reason in refusals.items())))
+    if stored := lookup(function, arguments, db=db, **options.keywords):
         print(f"\nStored schedule:\n{indented(stored.schedule.in_terms_of(call.program))}")
 
 
@@ -69,13 +80,12 @@ _KINDS = {"map": "parallel map", "reduce": "reduction", "for": "sequential"}
 
 
 def _describe(program: Program, loop: Loop, path: Path, target: Target) -> dict[str, Any]:
-    carried = dependences([whole([loop])], context(program, path))
     outcomes = []
     for *before, step in _candidates(program, loop, path, target):
         try:
             state = program
             for each in (*before, step):
-                state = each.apply(state)
+                state = applied(each, state)
             reason = ""
         except IllegalScheduleError as refusal:
             reason = str(refusal)
@@ -83,7 +93,7 @@ def _describe(program: Program, loop: Loop, path: Path, target: Target) -> dict[
     return {
         "name": loop.name,
         "kind": classify(program, loop, path).kind.value,
-        "dependences": list(dict.fromkeys(map(str, carried))),
+        "dependences": carried_dependences(program, loop, path),
         "transformations": outcomes,
     }
 

@@ -25,7 +25,7 @@ from autotune.targets.executable import Executable
 from autotune.targets.gpu.arrays import Place
 from autotune.targets.gpu_compilers import Resources
 from autotune.targets.machine import Target, target_name
-from autotune.targets.plan import Transfer
+from autotune.targets.plan import CopyRecord
 from autotune.transformations import Schedule
 
 # Untuned sizes beyond this many share code that takes its sizes at run time.
@@ -120,7 +120,7 @@ class Built:
         self.resources: Resources = first.binary.resources
 
     @property
-    def transfers(self) -> list[Transfer]:
+    def transfers(self) -> list[CopyRecord]:
         """The copies between host and device that the last call made."""
         if self._latest:
             return self._latest[0].transfers(self._latest[1])

@@ -15,18 +15,18 @@ from sqlalchemy.exc import SQLAlchemyError
 from autotune.ir.errors import DatabaseError, UsageError
 from autotune.results.database import Database
 from autotune.results.location import Location
-from autotune.results.records import Moves, Trial, sizes_text
+from autotune.results.records import Trial, sizes_text
 from autotune.results.tables import STUDY_COLUMNS, trial_table
-from autotune.search.proposals import Proposer, moves_of, offered_in
-from autotune.search.samplers import as_parameters, make_sampler, quiet_optuna
-from autotune.search_spaces.choosers import Knob
+from autotune.search.optuna_trials import Parameters, quiet_optuna
+from autotune.search.samplers import make_strategy
+from autotune.search.strategies import Outcome, Proposal
+from autotune.search_spaces.knobs import Knob, Moves, moves_of
 from autotune.transformations import Schedule
 
 
 def _offered(row: Mapping[Any, Any]) -> list[Knob]:
-    return offered_in(
-        Trial(row["number"], row["status"], Schedule(), knobs=row["knobs"], offered=row["offered"])
-    )
+    trial = Trial(row["number"], "", Schedule(), knobs=row["knobs"], offered=row["offered"])
+    return trial.offered_knobs()
 
 
 def _distance(asked: Moves, recorded: Moves, offered: list[Knob]) -> float:
@@ -34,7 +34,7 @@ def _distance(asked: Moves, recorded: Moves, offered: list[Knob]) -> float:
     total = 0.0
     for knob in offered:
         first, second = (
-            moves.get(knob.name, knob.move_to(knob.default)) for moves in (asked, recorded)
+            moves.get(knob.key, knob.move_to(knob.default)) for moves in (asked, recorded)
         )
         total += (
             abs(int(first) - int(second)) ** 0.5 if knob.is_ordered else 1.4 * (first != second)
@@ -64,19 +64,15 @@ def replay(
     steps = []
     with quiet_optuna():
         for seed in seeds:
-            proposer = Proposer(
-                make_sampler(sampler, seed) if isinstance(sampler, str) else sampler(seed),
-                seed,
-                [{}],
-            )
+            strategy = make_strategy(sampler if isinstance(sampler, str) else sampler(seed), seed)
             left = list(points)
             for number in range(1, min(length or len(points), len(points)) + 1):
-                proposal = proposer.propose()
+                (proposal,) = strategy.propose(1) if number > 1 else [Proposal({})]
                 distances = [
                     _distance(proposal.moves, moves, offered) for moves, offered, _ in left
                 ]
                 _, offered, row = left.pop(distances.index(min(distances)))
-                proposer.tell(proposal, offered, row["knobs"], row["seconds"])
+                strategy.observe(Outcome(offered, row["knobs"], row["seconds"], proposal))
                 steps.append((seed, number, row["seconds"]))
     table = pd.DataFrame(steps, columns=["seed", "trial", "seconds"])
     return table.assign(best_seconds=table.groupby("seed")["seconds"].cummin())
@@ -106,14 +102,13 @@ def to_optuna(storage: str, db: Location = None) -> list[str]:
 
 def _as_optuna(trials: pd.DataFrame) -> list[optuna.trial.FrozenTrial]:
     """Sizes appear with their values, not as steps from their defaults."""
-    found = []
+    found, parameters = [], Parameters()
     for row in trials.to_dict("records"):
-        params, distributions = as_parameters(offered := _offered(row), row["knobs"])
+        params, distributions = parameters.values(offered := _offered(row), row["knobs"])
         for knob in (knob for knob in offered if knob.is_ordered):
-            params[knob.name] = row["knobs"][knob.name]
-            distributions[knob.name] = IntDistribution(
-                int(min(knob.options)), int(max(knob.options))
-            )
+            name, _ = parameters.of(knob)
+            params[name] = row["knobs"][knob.name]
+            distributions[name] = IntDistribution(int(min(knob.options)), int(max(knob.options)))
         is_timed = row["seconds"] > 0
         found.append(
             create_trial(

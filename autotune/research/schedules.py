@@ -11,6 +11,7 @@ import pandas as pd
 
 from autotune.ir.errors import AutotuneError, IllegalScheduleError, UsageError
 from autotune.ir.nodes import Program
+from autotune.ir.order import stamped
 from autotune.kernels.api import Function, aim
 from autotune.kernels.kernel import Kernel
 from autotune.kernels.source import Call
@@ -108,7 +109,7 @@ def _in_use(call: Call, target: Target, db: Location) -> Schedule:
 
 def _without(schedule: Schedule, position: int, program: Program, target: Target) -> Schedule:
     """The schedule without one step, and without the later ones that need it."""
-    kept, state = [], program
+    kept, state = [], stamped(program)
     for step in schedule.steps[:position] + schedule.steps[position + 1 :]:
         with suppress(IllegalScheduleError):
             state = applied(step, state)

@@ -22,10 +22,11 @@ from autotune.results.records import Record
 from autotune.results.tables import trial_table, with_knob_columns
 from autotune.search.jobs import Job
 from autotune.search.loop import Progress
+from autotune.search.optuna_trials import quiet_optuna
 from autotune.search.running import MOST_LOSSES, checked_call, models_for, run_job
-from autotune.search.samplers import quiet_optuna
-from autotune.search_spaces.choosers import Option
+from autotune.search.strategies import Draw, Strategy
 from autotune.search_spaces.draft import Draft
+from autotune.search_spaces.knobs import Option
 from autotune.transformations import Schedule
 
 
@@ -74,6 +75,7 @@ def tune(
     progress: Callable[[Progress], object] | None = None,
     emulate: bool = False,
     objective: str | None = None,
+    strategy: Callable[[Draw], Strategy] | None = None,
 ) -> TuningResult:
     """Search for the fastest schedule for arguments like these, and store it.
 
@@ -82,6 +84,8 @@ def tune(
 
     On a GPU, `objective="device"` times the kernel with its arrays resident, and `"host"` with their
     transfers; the default follows the arguments. With `emulate`, GPU code runs on the CPU.
+
+    A `strategy` takes the place of the `sampler`. It is called with a function that draws schedules.
     """
     began = time.monotonic()
     job = Job(
@@ -99,20 +103,21 @@ def tune(
         rules=rules,
         emulate=emulate,
         objective=objective,
+        strategy=strategy,
     )
     call = checked_call(job)
     database = Database(getattr(k, "db", None) if db is None else db)
     with open_devices(ray) as devices, quiet_optuna():
         for losses in range(MOST_LOSSES + 1):
             (model,) = models_for(job, devices, database)
-            slot = next(
+            processor = next(
                 s
-                for s in devices.slots(job.target_name, job.is_emulated)
+                for s in devices.processors(job.target_name, job.is_emulated)
                 if s.target.device == model
             )
             try:
                 study = run_job(
-                    job, call, devices, slot, database, progress or (lambda _: None), began
+                    job, call, devices, processor, database, progress or (lambda _: None), began
                 )
                 break
             except WorkerLost:

@@ -14,10 +14,9 @@ from autotune.ir.nodes import Program
 from autotune.ir.printer import show
 from autotune.ir.simplify import evaluate
 from autotune.ir.work import arithmetic
-from autotune.results.records import Moves
-from autotune.search.proposals import moves_of
-from autotune.search_spaces.choosers import FixedChooser, Knob, MovesChooser, Option
-from autotune.search_spaces.draft import Section
+from autotune.search_spaces.choosers import FixedChooser, MovesChooser
+from autotune.search_spaces.draft import Draft, Section
+from autotune.search_spaces.knobs import Knob, Moves, Option
 from autotune.search_spaces.space import Space
 from autotune.targets.artifact import generate
 from autotune.targets.executable import Binary, compile_artifact
@@ -54,8 +53,12 @@ def built(space: Space, target: Target, schedule: Schedule) -> Candidate:
     return replace(candidate, compile_seconds=time.perf_counter() - began)
 
 
+def drafted(space: Space, target: Target, moves: Moves) -> Draft:
+    return space.draw(MovesChooser(moves))
+
+
 def drawn(space: Space, target: Target, moves: Moves) -> Candidate:
-    draft = space.draw(MovesChooser(moves))
+    draft = drafted(space, target, moves)
     return replace(
         built(space, target, draft.schedule),
         knobs=draft.knobs,
@@ -64,10 +67,9 @@ def drawn(space: Space, target: Target, moves: Moves) -> Candidate:
     )
 
 
-def moves_to(space: Space, knobs: Mapping[str, Option]) -> Moves:
+def moves_to(space: Space, target: Target, knobs: Mapping[str, Option]) -> Moves:
     """The moves that give these very values, whatever the defaults are in this space."""
-    draft = space.draw(FixedChooser(knobs))
-    return moves_of(draft.offered.values(), draft.knobs)
+    return space.draw(FixedChooser(knobs)).moves
 
 
 def described(space: Space, target: Target, schedule: Schedule) -> dict[str, Any]:

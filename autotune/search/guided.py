@@ -1,4 +1,4 @@
-"""The default sampler: neighbours of the best trials, ranked by a model of the trials so far."""
+"""The default search: neighbours of the best trials, ranked by a model of the trials so far."""
 
 from __future__ import annotations
 
@@ -15,8 +15,9 @@ from optuna.distributions import BaseDistribution, CategoricalDistribution, IntD
 from optuna.samplers import BaseSampler, RandomSampler
 from optuna.trial import FrozenTrial, TrialState
 
-# The user attribute with a trial's parameters and distributions as the space really used them.
-DRAWN = "drawn"
+from autotune.search.optuna_trials import Parameters
+from autotune.search.strategies import Outcome, Proposal
+
 _BEST, _RECENT, _NEIGHBOURS = 16, 48, 48
 # Times beyond e times the best all count as bad: the model need not tell them apart.
 _WORST_GAP = 1.0
@@ -43,71 +44,36 @@ def _is_knob(distribution: BaseDistribution) -> bool:
     )
 
 
-class GuidedSampler(BaseSampler):
+class NeighbourSearch:
     """It starts from the defaults: 0 for an integer, and the first of some choices.
 
     Without a `model` it takes the first new neighbour that it draws.
     """
 
-    def __init__(self, seed: int | None = None, model: bool = True) -> None:
+    def __init__(self, seed: int | None, model: bool = True) -> None:
         self.random = random.Random(seed)
         self.model = model
-        self._other = RandomSampler(seed)
         self._best: list[_Seen] = []
         self._recent: deque[_Seen] = deque(maxlen=_RECENT)
         self._tried: set[int] = set()
-        self._open: list[int] = []
-        self._count = 0
-        self._moves: dict[str, Any] = {}
 
-    def infer_relative_search_space(
-        self, study: optuna.Study, trial: FrozenTrial
-    ) -> dict[str, BaseDistribution]:
-        return {}
-
-    def sample_relative(
-        self, study: optuna.Study, trial: FrozenTrial, search_space: dict[str, BaseDistribution]
-    ) -> dict[str, Any]:
-        return {}
-
-    def sample_independent(
-        self,
-        study: optuna.Study,
-        trial: FrozenTrial,
-        param_name: str,
-        param_distribution: BaseDistribution,
-    ) -> Any:
-        if not _is_knob(param_distribution):
-            return self._other.sample_independent(study, trial, param_name, param_distribution)
-        value = self._moves.get(param_name, _default(param_distribution))
-        if isinstance(param_distribution, IntDistribution):
-            return min(max(value, param_distribution.low), param_distribution.high)
-        return value
-
-    def before_trial(self, study: optuna.Study, trial: FrozenTrial) -> None:
-        self._catch_up(study)
+    def propose(self) -> dict[str, Any]:
+        """The parameters that are to differ from their defaults."""
         drawn = [self._neighbour() for _ in range(_NEIGHBOURS if self._best else 0)]
-        new = [
-            moves for moves in drawn if hash(frozenset(moves.items())) not in self._tried
-        ] or drawn
-        self._moves = {} if not new else new[self._most_promising(new) if self.model else 0]
-        self._tried.add(hash(frozenset(self._moves.items())))
+        new = [m for m in drawn if hash(frozenset(m.items())) not in self._tried] or drawn
+        moves = {} if not new else new[self._most_promising(new) if self.model else 0]
+        self._tried.add(hash(frozenset(moves.items())))
+        return moves
 
-    def _catch_up(self, study: optuna.Study) -> None:
-        trials = study.get_trials(deepcopy=False)
-        waiting, self._count = [*self._open, *range(self._count, len(trials))], len(trials)
-        self._open = [n for n in waiting if not trials[n].state.is_finished()]
-        for trial in (trials[n] for n in waiting if trials[n].state is TrialState.COMPLETE):
-            params, offered = trial.user_attrs.get(DRAWN) or (trial.params, trial.distributions)
-            knobs = {name: d for name, d in offered.items() if _is_knob(d)}
-            moves = {name: params[name] for name, d in knobs.items() if params[name] != _default(d)}
-            sign = -1 if study.direction is optuna.study.StudyDirection.MAXIMIZE else 1
-            seen = _Seen(sign * (trial.value or 0.0), moves, knobs)
-            self._tried.add(hash(frozenset(moves.items())))
-            self._recent.append(seen)
-            # Equal values are the same code, reached twice.
-            if all(seen.value != other.value for other in self._best):
-                self._best = heapq.nsmallest(_BEST, [*self._best, seen], key=lambda s: s.value)
+    def observe(self, trial: FrozenTrial, maximises: bool = False) -> None:
+        knobs = {name: d for name, d in trial.distributions.items() if _is_knob(d)}
+        moves = {n: trial.params[n] for n, d in knobs.items() if trial.params[n] != _default(d)}
+        seen = _Seen((trial.value or 0.0) * (-1 if maximises else 1), moves, knobs)
+        self._tried.add(hash(frozenset(moves.items())))
+        self._recent.append(seen)
+        # Equal values mean that the same code was reached twice.
+        if all(seen.value != other.value for other in self._best):
+            self._best = heapq.nsmallest(_BEST, [*self._best, seen], key=lambda s: s.value)
 
     def _neighbour(self) -> dict[str, Any]:
         parent = self._best[min(int(self.random.expovariate(0.9)), len(self._best) - 1)]
@@ -161,3 +127,55 @@ def _features(points: Sequence[Mapping[str, Any]]) -> Any:
     for row, column, weight in cells:
         table[row, column] = weight
     return table
+
+
+class GuidedStrategy:
+    def __init__(self, search: NeighbourSearch) -> None:
+        self._search, self._parameters = search, Parameters()
+
+    def propose(self, count: int) -> list[Proposal]:
+        return [Proposal(self._parameters.moves(self._search.propose())) for _ in range(count)]
+
+    def observe(self, outcome: Outcome) -> None:
+        self._search.observe(self._parameters.trial(outcome))
+
+
+class GuidedSampler(BaseSampler):
+    """The default search as a sampler for any Optuna study. Without a `model`, neighbours are not ranked."""
+
+    def __init__(self, seed: int | None = None, model: bool = True) -> None:
+        self.search = NeighbourSearch(seed, model)
+        self._other = RandomSampler(seed)
+        self._observed: set[int] = set()
+        self._moves: dict[str, Any] = {}
+
+    def infer_relative_search_space(
+        self, study: optuna.Study, trial: FrozenTrial
+    ) -> dict[str, BaseDistribution]:
+        return {}
+
+    def sample_relative(
+        self, study: optuna.Study, trial: FrozenTrial, search_space: dict[str, BaseDistribution]
+    ) -> dict[str, Any]:
+        return {}
+
+    def sample_independent(
+        self,
+        study: optuna.Study,
+        trial: FrozenTrial,
+        param_name: str,
+        param_distribution: BaseDistribution,
+    ) -> Any:
+        if not _is_knob(param_distribution):
+            return self._other.sample_independent(study, trial, param_name, param_distribution)
+        value = self._moves.get(param_name, _default(param_distribution))
+        if isinstance(param_distribution, IntDistribution):
+            return min(max(value, param_distribution.low), param_distribution.high)
+        return value
+
+    def before_trial(self, study: optuna.Study, trial: FrozenTrial) -> None:
+        for done in study.get_trials(deepcopy=False, states=[TrialState.COMPLETE]):
+            if done.number not in self._observed:
+                self._observed.add(done.number)
+                self.search.observe(done, study.direction is optuna.study.StudyDirection.MAXIMIZE)
+        self._moves = self.search.propose()

@@ -14,9 +14,11 @@ from optuna.samplers import BaseSampler
 from autotune.ir.errors import UsageError
 from autotune.kernels.api import Function, require_count
 from autotune.kernels.source import objective_name
+from autotune.search.budget import Budget
 from autotune.search.samplers import make_sampler
-from autotune.search_spaces.choosers import Option
+from autotune.search.strategies import Draw, Strategy
 from autotune.search_spaces.draft import Draft
+from autotune.search_spaces.knobs import Option
 from autotune.targets.gpu.arrays import Library
 from autotune.targets.gpu.libraries import library_of
 from autotune.targets.machine import target_name
@@ -60,6 +62,7 @@ class Job:
     only: Mapping[str, Collection[Option]] = field(default_factory=dict)
     rules: Sequence[Callable[[Draft], object]] = ()
     objective: str | None = None
+    strategy: Callable[[Draw], Strategy] | None = None
 
     def __post_init__(self) -> None:
         for name, least in (("trials", 0), ("seed", 0), ("patience", 1)):
@@ -80,6 +83,12 @@ class Job:
         ):
             raise UsageError("`only` must give a list of options for each pattern of knob names")
         make_sampler(self.sampler, self.seed)
+        if self.strategy is not None and not callable(self.strategy):
+            raise UsageError(
+                "`strategy` must be a class or function that takes `draw` and makes one"
+            )
+        if self.strategy and self.sampler != "guided":
+            raise UsageError("give a `sampler` or a `strategy`, not both")
         objective_name(self.objective)
         if self.target_name == "cpu" and self.emulate:
             raise UsageError("`emulate` is for the targets cuda and hip")
@@ -110,6 +119,16 @@ class Job:
         return DEFAULT_TRIALS if self.trials is None and self.timeout is None else self.trials
 
     @property
-    def stall_limit(self) -> float:
+    def has_own_strategy(self) -> bool:
+        return bool(self.strategy) or not isinstance(self.sampler, str)
+
+    @property
+    def strategy_name(self) -> str:
+        own = self.strategy or self.sampler
+        return own if isinstance(own, str) else getattr(own, "__name__", type(own).__name__)
+
+    def budget(self, deadline: float) -> Budget:
         """A number of trials that was asked for is run in full, unless `patience` says otherwise."""
-        return self.patience or (DEFAULT_PATIENCE if self.trials is None else math.inf)
+        patience = self.patience or (DEFAULT_PATIENCE if self.trials is None else math.inf)
+        trials = math.inf if self.trial_budget is None else self.trial_budget
+        return Budget(trials, deadline, patience)

@@ -18,13 +18,13 @@ from autotune.ir.tree import written_names
 from autotune.kernels.api import prepare
 from autotune.kernels.kernel import Kernel
 from autotune.kernels.source import Call
-from autotune.measure.pools import Devices, Slot, WorkerLost
+from autotune.measure.pools import Devices, Processor, WorkerLost
 from autotune.measure.worker import ChildLost
 from autotune.results.database import Database
 from autotune.results.lookup import devices_of
 from autotune.results.studies import Study
 from autotune.search.jobs import Job
-from autotune.search.loop import Progress, Search
+from autotune.search.loop import Progress, Run, tune_study
 
 # How often in a row a job may lose its worker without gaining a trial.
 MOST_LOSSES = 3
@@ -33,7 +33,10 @@ _NOTABLE_DRIFT = 0.1
 
 def models_for(job: Job, devices: Devices, database: Database) -> list[str]:
     """The models of device that a job is to run on. Raises if there is none."""
-    counts = Counter(slot.target.device for slot in devices.slots(job.target_name, job.is_emulated))
+    counts = Counter(
+        processor.target.device
+        for processor in devices.processors(job.target_name, job.is_emulated)
+    )
     if not counts:
         raise SetupError(f"cannot run on {job.target_name}: {devices.why_none(job.target_name)}")
     wanted = (job.device or "").lower()
@@ -77,7 +80,7 @@ def run_job(
     job: Job,
     call: Call,
     devices: Devices,
-    slot: Slot,
+    processor: Processor,
     database: Database,
     report: Callable[[Progress], object],
     began: float,
@@ -85,32 +88,33 @@ def run_job(
     resumes_time: bool = False,
 ) -> Study:
     """With `resumes_time`, what earlier runs of the study took counts against the job's timeout."""
-    call.require_usable(slot.target)
-    if slot.ordinal is not None and (place := call.arguments.place):
+    call.require_usable(processor.target)
+    if processor.ordinal is not None and (place := call.arguments.place):
         # The arrays are on a GPU of this machine, which need not be the current one.
-        slot = replace(slot, target=call.target(slot.target.name), ordinal=place.ordinal)
-    call = call.with_objective(job.objective, slot.target)
-    study = Study(database, call.key(slot.target), call.program.name, list(call.sizes))
+        processor = replace(
+            processor, target=call.target(processor.target.name), ordinal=place.ordinal
+        )
+    call = call.with_objective(job.objective, processor.target)
+    study = Study(database, call.key(processor.target), call.program.name, list(call.sizes))
     count, spent, settled = study.state()
     left = math.inf if job.timeout is None else job.timeout - spent * resumes_time
     if settled and (left <= 0 or (job.trial_budget is not None and count >= job.trial_budget)):
         report(Progress(count))
         return study
     try:
-        with devices.lease(slot) as pool:
-            sampler = job.sampler if isinstance(job.sampler, str) else type(job.sampler).__name__
-            facts = pool.timer.facts(slot.target, call.program.strict_fp)
+        with devices.lease(processor) as pool:
+            facts = pool.timer.facts(processor.target, call.program.strict_fp)
             seed = None if job.seed is None else int(job.seed)
-            provenance = {**facts, **_versions(), "sampler": sampler, "seed": seed}
+            provenance = {**facts, **_versions(), "sampler": job.strategy_name, "seed": seed}
             study.begin(provenance, began)
-            search = Search(job, call, pool, study, min(began + left, latest), report)
-            search.run()
-            if slot.target.gpu:
-                provenance["drift"] = search.drift.ratios
+            budget = job.budget(min(began + left, latest))
+            drift = tune_study(Run(job, call, pool, study, budget, report)).drift
+            if processor.target.gpu:
+                provenance["drift"] = drift.ratios
             if "card" in facts:
                 # An idle card lowers its clocks, so those at the start say little.
-                provenance["card_at_end"] = pool.timer.facts(slot.target, False)["card"]
-                _warn_of_drift(job, search.drift.worst)
+                provenance["card_at_end"] = pool.timer.facts(processor.target, False)["card"]
+                _warn_of_drift(job, drift.worst)
         # A search stops a little early, and must not start again for what that leaves.
         used_up = (
             left

@@ -18,6 +18,7 @@ from autotune.transformations import (
     LoopUnrolling,
     Vectorization,
 )
+from autotune.transformations.made import Made
 from autotune.transformations.normal_form.loops import stride_cost
 
 
@@ -31,20 +32,10 @@ def _is_reused(inner: Loop, around: str) -> bool:
     return any(inner.name in names and around not in names for names in used)
 
 
-def leaf(draft: Draft, order: Sequence[str], cpu: CpuLimits) -> bool:
-    """Jam the loop around the innermost one into it, then vectorise. Says whether it jammed."""
-    inner, jam = order[-1], 1
-    if len(order) > 1:
-        around = order[-2]
-
-        def jammed(factor: int) -> tuple[LoopTiling, LoopInterchange, LoopUnrolling]:
-            lanes = f"{around}.i"
-            return (
-                LoopTiling((around,), (factor,)),
-                LoopInterchange((inner, lanes)),
-                LoopUnrolling(lanes, factor),
-            )
-
+def leaf(draft: Draft, order: Sequence[str], cpu: CpuLimits) -> Made | None:
+    """Jam the loop around the innermost one into it, then vectorise. Returns what jamming made."""
+    inner, factor, jammed = order[-1], 1, None
+    if len(order) > 1 and _jam(draft.scratch(), around := order[-2], inner, 4):
         # Several recurrences side by side fill the time that each waits for its last result.
         waits = draft.verdict(inner).kind is Kind.FOR
         pays = (
@@ -52,18 +43,33 @@ def leaf(draft: Draft, order: Sequence[str], cpu: CpuLimits) -> bool:
             if waits
             else _is_reused(draft.loop(inner), around)
         )
-        if draft.preview(*jammed(4)):
-            jam = draft.choose(
-                f"{around}:jam", (1, 2, 4, 8), 4 if pays and draft.trips(around) >= 16 else 1
-            )
-        if jam > 1 and not draft.attempt(*jammed(jam)):
-            jam = 1
+        default = 4 if pays and draft.trips(around) >= 16 else 1
+        factor = draft.choose("jam", (1, 2, 4, 8), default, of=around)
+        jammed = _jam(draft, around, inner, factor) if factor > 1 else None
     if (
-        not vectors(draft, inner, cpu, jam)
-        and (factor := draft.choose(f"{inner}:unroll", (1, 2, 4, 8), 1)) > 1
+        not vectors(draft, inner, cpu, factor if jammed else 1)
+        and (unroll := draft.choose("unroll", (1, 2, 4, 8), 1, of=inner)) > 1
     ):
-        draft.attempt(LoopUnrolling(inner, factor))
-    return jam > 1
+        draft.attempt(LoopUnrolling(inner, unroll))
+    return jammed
+
+
+def _jam(draft: Draft, around: str, inner: str, factor: int) -> Made | None:
+    """Unroll `around`, with its copies inside `inner`."""
+    with draft.all_or_nothing():
+        tiled = draft.add(LoopTiling((around,), (factor,)))
+        copies = tiled.inner(around)
+        draft.add(LoopInterchange((inner, copies)), LoopUnrolling(copies, factor))
+        return tiled
+    return None
+
+
+def _sink(draft: Draft, name: str, width: int) -> tuple[str, list[str]] | None:
+    """Move strips of a loop inside its inner loops. Returns the loop over strips, and those within."""
+    with draft.all_or_nothing():
+        tiled = draft.add(LoopTiling((name,), (width,)))
+        return tiled.outer(name), draft.add(LoopSinking(tiled.inner(name))).all()
+    return None
 
 
 def vectors(draft: Draft, name: str, cpu: CpuLimits, jam: int = 1) -> bool:
@@ -75,21 +81,20 @@ def vectors(draft: Draft, name: str, cpu: CpuLimits, jam: int = 1) -> bool:
     # Several partial sums hide the latency of an addition.
     is_sum = draft.verdict(name).kind is Kind.REDUCE and draft.trips(name) >= 16 * register
     count = draft.choose(
-        f"{name}:vector registers", (0, 1, 2, 4), max(4 // jam, 1) if is_sum else 1
+        "vector registers", (0, 1, 2, 4), max(4 // jam, 1) if is_sum else 1, of=name
     )
     return count > 0 and draft.attempt(Vectorization(name, min(register * count, 128)))
 
 
-def side_by_side(draft: Draft, name: str, cpu: CpuLimits) -> bool:
-    """Run several iterations of an imperfect nest's loop together, as vectors or unrolled."""
+def side_by_side(draft: Draft, name: str, cpu: CpuLimits) -> str | None:
+    """Run several iterations of an imperfect nest's loop together, as vectors or unrolled.
+
+    If it does, it returns the loop over those groups of iterations.
+    """
     loop = draft.loop(name)
     has_arrays = any(c.shape for scope in find_all([loop], Loop) for c in scope.locals)
-    if (
-        has_arrays
-        or draft.trips(name) < 8
-        or not draft.preview(LoopTiling((name,), (4,)), LoopSinking(f"{name}.i"))
-    ):
-        return False
+    if has_arrays or draft.trips(name) < 8 or not _sink(draft.scratch(), name, 4):
+        return None
     inner = leaves_of(loop)
     along = sum(stride_cost(s.name, s.body) for s in inner)
     across = sum(stride_cost(name, s.body) for s in inner)
@@ -104,27 +109,26 @@ def side_by_side(draft: Draft, name: str, cpu: CpuLimits) -> bool:
         if waits or reuses
         else "no"
     )
-    way = draft.choose(f"{name}:side by side", ("no", "jam", "vectors"), default, cautious=True)
+    way = draft.choose("side by side", ("no", "jam", "vectors"), default, cautious=True, of=name)
     if way == "no":
-        return False
+        return None
     if way == "jam":
-        width = draft.choose(f"{name}:jam", (2, 4, 8), 4)
+        width = draft.choose("jam", (2, 4, 8), 4, of=name)
     else:
         widths = up_to((8, 16, 32, 64, 128, 256, 512, 1024), draft.trips(name))
         width = draft.choose(
-            f"{name}:lanes",
+            "lanes",
             widths,
             min(draft.trips(name) // (2 * cpu.cores), 256) if 2 * across < along else 8,
+            of=name,
         )
-    if not draft.attempt(LoopTiling((name,), (width,)), LoopSinking(f"{name}.i")):
-        return False
-    for lanes in [
-        s.name for s in find_all([draft.loop(f"{name}.o")], Loop) if s.name.startswith(f"{name}.i.")
-    ]:
+    if not (sunk := _sink(draft, name, width)):
+        return None
+    for lanes in sunk[1]:
         if way == "jam":
             draft.attempt(LoopUnrolling(lanes, width))
         else:
             vectors(draft, lanes, cpu)
     for jammed in inner if way == "jam" else ():
         vectors(draft, jammed.name, cpu, width)
-    return True
+    return sunk[0]

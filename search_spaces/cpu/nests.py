@@ -24,8 +24,8 @@ from autotune.transformations import (
     LoopTiling,
     Multithreading,
 )
+from autotune.transformations.made import Role
 from autotune.transformations.normal_form.loops import by_stride, stride_cost
-from autotune.transformations.splitting import SIDES
 
 _LEAST_SKEWED_WORK = 5000
 _WELCOME = (Kind.MAP, Kind.REDUCE)
@@ -43,22 +43,25 @@ def cpu_program(draft: Draft, cpu: CpuLimits) -> None:
             cpu_nest(draft, name, cpu)
         if names:
             made = draft.program.body[start : len(draft.program.body) - later]
-            # The count tells a nest from what fusion makes of it.
-            label = f"{names[0]}/{len(list(walk([statement])))}"
+            # The number of statements tells a nest from what fusion makes of it in another draw.
+            label = f"{draft.roles.of(names[0])}/{len(list(walk([statement])))}"
             loops = frozenset(loop.name for loop in find_all(made, Loop))
-            draft.sections.append(Section(label, frozenset(draft.offered.keys() - known), loops))
+            keys = frozenset(knob.key for knob in draft.offered.values() if knob.name not in known)
+            draft.sections.append(Section(label, keys, loops))
 
 
 def cpu_nest(draft: Draft, name: str, cpu: CpuLimits, may_thread: bool = True) -> None:
     band = draft.band(name)
-    may_skew = may_thread and "." not in name.rstrip(".0123456789")
+    may_skew = may_thread and draft.roles.is_original(name)
     if nest := find_contraction(band, draft.trips):
         rule = partial(register_tiles, nest=nest, cpu=cpu, may_thread=may_thread)
         roomy = min(map(draft.trips, (nest.rows, nest.columns))) >= 4 and draft.work(name) > 20_000
-        wanted = draft.allows(rule) and draft.wants(f"{name}:register tiles", roomy, cautious=roomy)
+        wanted = draft.allows(rule) and draft.wants(
+            "register tiles", roomy, cautious=roomy, of=name
+        )
         if wanted and draft.attempt_rule(rule):
             return
-    if (may_skew and _skewed(draft, name, cpu)) or _split(draft, band, cpu, may_thread):
+    if (may_skew and _skewed(draft, name, cpu)) or _split_at_pivot(draft, band, cpu, may_thread):
         return
     order = _tiled(draft, _ordered(draft, [loop.name for loop in band]))
     is_leaf = not find_all(band[-1].body, Loop)
@@ -66,18 +69,17 @@ def cpu_nest(draft: Draft, name: str, cpu: CpuLimits, may_thread: bool = True) -
     if is_leaf and threaded == order[-1]:
         # One loop cannot be both threads and vectors: give each a level.
         size = draft.choose(
-            f"{threaded}:share", (8, 64, 256, 1024, 4096), draft.trips(threaded) // (8 * cpu.cores)
+            "share", (8, 64, 256, 1024, 4096), draft.trips(threaded) // (8 * cpu.cores), of=threaded
         )
-        if draft.attempt(LoopTiling((threaded,), (size,))):
-            order[-1:], threaded = [f"{threaded}.o", f"{threaded}.i"], f"{threaded}.o"
-            order = order[-1:]
+        if tiled := draft.try_add(LoopTiling((threaded,), (size,))):
+            order, threaded = [tiled.inner(threaded)], tiled.outer(threaded)
     if is_leaf:
-        if leaf(draft, order, cpu) and threaded == order[-2]:
-            threaded = f"{threaded}.o"
+        if (jammed := leaf(draft, order, cpu)) and threaded == order[-2]:
+            threaded = jammed.outer(threaded)
     else:
         inner = fuse_neighbours(draft, draft.loop(order[-1]).body, _WELCOME)
-        if side_by_side(draft, order[-1], cpu):
-            threaded = f"{threaded}.o" if threaded == order[-1] else threaded
+        if groups := side_by_side(draft, order[-1], cpu):
+            threaded = groups if threaded == order[-1] else threaded
         else:
             for nested in inner:
                 cpu_nest(draft, nested, cpu, may_thread and not threaded)
@@ -88,7 +90,7 @@ def cpu_nest(draft: Draft, name: str, cpu: CpuLimits, may_thread: bool = True) -
         )
         # Handing out chunks by turns would make a reduction's rounding vary from run to run.
         is_map = draft.verdict(threaded).kind is Kind.MAP
-        chunk = draft.choose(f"{threaded}:chunk", chunks, default, cautious=True) if is_map else 0
+        chunk = draft.choose("chunk", chunks, default, cautious=True, of=threaded) if is_map else 0
         draft.attempt(Multithreading(threaded, chunk))
 
 
@@ -99,11 +101,10 @@ def _skewed(draft: Draft, name: str, cpu: CpuLimits) -> bool:
     has_vectors = any(draft.verdict(loop.name).kind is not Kind.FOR for loop in inner)
     if not (plan := chosen_plan(draft, name, cpu, has_vectors)):
         return False
-    rule = partial(skewed_tiles, name=name, plan=plan, cpu=cpu, has_vectors=has_vectors)
-    if not draft.attempt_rule(rule):
+    if not (made := skewed_tiles(draft, name, plan, cpu, has_vectors)):
         return False
-    made = [s for s in find_all(draft.program.body, Loop) if s.name.startswith(f"{name}.")]
-    points = [s for s in made if s.name.startswith(f"{name}.p")]
+    within_tiles = made.all(Role.INNER)
+    points = [s for s in find_all(draft.program.body, Loop) if s.name in within_tiles]
     nested = {inner.name for s in points for inner in find_all(s.body, Loop)}
     for top in (s for s in points if s.name not in nested):
         nest = find_contraction(draft.band(top.name), draft.trips)
@@ -114,19 +115,19 @@ def _skewed(draft: Draft, name: str, cpu: CpuLimits) -> bool:
             for loop in leaves_of(top):
                 if stride_cost(loop.name, loop.body) < 8 * len(accesses(loop.body)):
                     vectors(draft, loop.name, cpu)
-    for loop in made:
-        is_second = loop.name == f"{name}.t1" or loop.name.startswith(f"{name}.t1.")
-        if (
-            is_second
-            and draft.decided.get(f"{name}:wavefront")
-            and draft.verdict(loop.name).kind is Kind.MAP
-        ):
-            draft.attempt(Multithreading(loop.name, 1))
+    for front in made.all(Role.WAVEFRONT):
+        if draft.verdict(front).kind is Kind.MAP:
+            draft.attempt(Multithreading(front, 1))
     return True
 
 
-def _split(draft: Draft, band: Sequence[Loop], cpu: CpuLimits, may_thread: bool) -> bool:
-    """A loop may be sequential only because one iteration changes a pivot that the others read."""
+def _split_at_pivot(draft: Draft, band: Sequence[Loop], cpu: CpuLimits, may_thread: bool) -> bool:
+    """Index-set splitting, for a loop that is sequential only because of one of its iterations.
+
+    It matches a loop `i` that writes `A[.., i, ..]` and uses `A[.., k, ..]` on the same axis, where
+    `k` is the index of a loop around it, as in Floyd-Warshall. The iterations before, at and after
+    `i == k` may then each be a map. Subscripts with an offset or a factor are not matched.
+    """
     for loop in band:
         pivots = [outer.name for outer in loops_of(locate(draft.program, loop.name)[1])]
         found = accesses(loop.body)
@@ -139,14 +140,12 @@ def _split(draft: Draft, band: Sequence[Loop], cpu: CpuLimits, may_thread: bool)
         }
         if not meeting or draft.verdict(loop.name).kind is not Kind.FOR:
             continue
-        step = LoopSplitting(loop.name, min(meeting))
-        after = draft.preview(step)
-        frees = after and all(
-            after.verdict(f"{loop.name}.{side}").kind is Kind.MAP for side in SIDES
-        )
-        if frees and draft.wants(f"{loop.name}:split", True, cautious=True):
-            draft.add(step)
-            tops = [f"{loop.name}.{side}" for side in SIDES] if loop is band[0] else [band[0].name]
+        step, scratch = LoopSplitting(loop.name, min(meeting, key=pivots.index)), draft.scratch()
+        made = scratch.try_add(step)
+        frees = made and all(scratch.verdict(s).kind is Kind.MAP for s in made.all(Role.PIECE))
+        if frees and draft.wants("split", True, cautious=True, of=loop.name):
+            pieces = draft.add(step).all(Role.PIECE)
+            tops = pieces if loop is band[0] else [band[0].name]
             for name in tops:
                 cpu_nest(draft, name, cpu, may_thread)
             return True
@@ -158,15 +157,13 @@ def _ordered(draft: Draft, names: list[str]) -> list[str]:
     outer, inner = names[:-3], names[-3:]
     if len(inner) < 2:
         return names
-    legal = {
-        " ".join(order): order
-        for order in permutations(inner)
-        if list(order) == inner or draft.preview(LoopInterchange(order))
-    }
+    legal = [
+        o for o in permutations(inner) if list(o) == inner or draft.preview(LoopInterchange(o))
+    ]
     # Fusion may have made a perfect nest of loops that normalisation could not reorder.
-    best = " ".join(by_stride(draft.band(inner[0])[: len(inner)]))
-    default = best if best in legal else " ".join(inner)
-    order = legal[draft.choose(f"{names[0]}:order", legal, default, cautious=True)]
+    best = tuple(by_stride(draft.band(inner[0])[: len(inner)]))
+    default = best if best in legal else tuple(inner)
+    order = draft.choose_loops("order", legal, default, cautious=True, of=names[0])
     draft.attempt(LoopInterchange(order))
     return [*outer, *order]
 
@@ -184,16 +181,16 @@ def _tiled(draft: Draft, names: list[str]) -> list[str]:
         and inner[-1] in symbols(a.load) - symbols(a.load.args[-1])
         for a in accesses(draft.loop(inner[-1]).body)
     )
-    if not draft.wants(f"{inner[0]}:tile", transposes and draft.trips(inner[-1]) > 64):
+    if not draft.wants("tile", transposes and draft.trips(inner[-1]) > 64, of=inner[0]):
         return names
     defaults = [32] * (len(inner) - 1) + [32 if transposes else 512]
     sizes = [
-        draft.choose(f"{name}:tile size", up_to(_TILE_SIZES, draft.trips(name)), default)
+        draft.choose("tile size", up_to(_TILE_SIZES, draft.trips(name)), default, of=name)
         for name, default in zip(inner, defaults, strict=True)
     ]
-    if not draft.attempt(LoopTiling(tuple(inner), tuple(sizes))):
+    if not (tiled := draft.try_add(LoopTiling(tuple(inner), tuple(sizes)))):
         return names
-    return [*outer, *(f"{name}.o" for name in inner), *(f"{name}.i" for name in inner)]
+    return [*outer, *map(tiled.outer, inner), *map(tiled.inner, inner)]
 
 
 def _thread_loop(draft: Draft, order: Sequence[str], cpu: CpuLimits) -> str | None:
@@ -203,6 +200,7 @@ def _thread_loop(draft: Draft, order: Sequence[str], cpu: CpuLimits) -> str | No
     wide = [name for name in candidates if draft.trips(name) >= cpu.cores]
     # The threads of a reduction meet twice more, to add up their results in order.
     meetings = 3 if wide and draft.verdict(wide[0]).kind is Kind.REDUCE else 1
-    default = wide[0] if wide and is_worth_threads(draft.work(wide[0]) // meetings, cpu) else "none"
-    chosen = draft.choose(f"{order[0]}:threads", ("none", *candidates), default)
-    return None if chosen == "none" else chosen
+    pays = wide and is_worth_threads(draft.work(wide[0]) // meetings, cpu)
+    options = [(), *((name,) for name in candidates)]
+    chosen = draft.choose_loops("threads", options, (wide[0],) if pays else (), of=order[0])
+    return chosen[0] if chosen else None

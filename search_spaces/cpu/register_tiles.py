@@ -19,6 +19,7 @@ from autotune.transformations import (
     TilePadding,
     Vectorization,
 )
+from autotune.transformations.made import Role
 
 _FEW_ROWS = 16
 _PANEL_BYTES = 2 << 20
@@ -29,57 +30,64 @@ def register_tiles(draft: Draft, nest: Contraction, cpu: CpuLimits, may_thread: 
     size = itemsize(nest.update.target.dtype)
     lanes = cpu.vector_bytes // size
     work = max(draft.work(name) for name in nest.order)
-    threaded = may_thread and draft.wants(f"{i}:tiles:threads", is_worth_threads(work, cpu))
+    threaded = may_thread and draft.wants("tiles:threads", is_worth_threads(work, cpu), of=i)
     # A copy pays only if several register tiles use it. With few rows, the other operand streams by.
-    streams = not draft.wants(f"{j}:pack", draft.trips(i) > _FEW_ROWS, cautious=True)
+    streams = not draft.wants("pack", draft.trips(i) > _FEW_ROWS, cautious=True, of=j)
     needed = math.ceil(draft.trips(j) / lanes)
-    vectors = draft.choose(f"{j}:vectors", up_to((1, 2, 4), needed), min(2, needed))
+    vectors = draft.choose("vectors", up_to((1, 2, 4), needed), min(2, needed), of=j)
     # The accumulators, one row of an operand and a broadcast must all stay in registers.
     most_rows = (cpu.vector_registers - vectors - 1) // vectors
     heights = [n for n in (2, 3, 4, 5, 6, 8, 12, 14) if n <= most_rows]
     # A tile costs its rows, the padded ones too, and about one more for its loads.
     cheapest = min(heights[:7], key=lambda n: math.ceil(draft.trips(i) / n) * (n + 1))
-    height = draft.choose(f"{i}:rows@{vectors}", heights, cheapest)
+    height = draft.choose(f"rows@{vectors}", heights, cheapest, of=i)
     width = min(vectors * lanes, 128)
     other_depth = math.prod(map(draft.trips, nest.other_sums)) or 1
     depth = draft.choose(
-        f"{k}:depth",
+        "depth",
         up_to((8, 16, 32, 64, 128, 192, 256, 384, 512), draft.trips(k)),
         (16 if streams else min(2048 // size, 512)) // other_depth,
+        of=k,
     )
     panel = depth * other_depth * size
     # Rows fill a part of L2, but leave every thread many blocks, so that all end together.
     rows = min(cpu.l2_bytes // 3 // panel, draft.trips(i) // (16 * cpu.cores if threaded else 1))
     row_tiles = draft.choose(
-        f"{i}:row tiles", (1, 2, 4, 6, 8, 12, 16, 24, 32), max(rows // height, 2)
+        "row tiles", (1, 2, 4, 6, 8, 12, 16, 24, 32), max(rows // height, 2), of=i
     )
     # Even blocks: a narrow last one would copy all the rows again for little work.
     columns = max(math.ceil(draft.trips(j) / width), 1)
-    blocks = cpu.cores**threaded if streams else round(columns * width * panel / _PANEL_BYTES)
-    even = min(math.ceil(columns / max(blocks, 1)), 256)
+    count = cpu.cores**threaded if streams else round(columns * width * panel / _PANEL_BYTES)
+    even = min(math.ceil(columns / max(count, 1)), 256)
     column_tiles = draft.choose(
-        f"{j}:column tiles", sorted({even, *up_to((2, 4, 8, 16, 32, 64, 128, 256), columns)}), even
+        "column tiles", sorted({even, *up_to((2, 4, 8, 16, 32, 64, 128, 256), columns)}), even, of=j
     )
-    draft.add(
+    blocks = draft.add(
         LoopInterchange((*nest.batch, j, k, i, *nest.other_sums)),
         LoopTiling((j, k, i), (width * column_tiles, depth, height * row_tiles)),
-        LoopInterchange((f"{j}.i", f"{i}.i", *nest.other_sums, f"{k}.i")),
-        LoopTiling((f"{j}.i", f"{i}.i"), (width, height)),
-        LoopInterchange((*nest.other_sums, f"{k}.i", f"{i}.i.i", f"{j}.i.i")),
-        Vectorization(f"{j}.i.i", width),
-        LoopUnrolling(f"{i}.i.i", height),
-        LocalAccumulation((*nest.other_sums, f"{k}.i")[0]),
     )
-    packed = not streams and draft.attempt(Packing(f"{k}.o", f"{i}.i.i"))
-    draft.attempt(Packing(f"{i}.o", f"{j}.i.i"))
-    draft.attempt(TilePadding(f"{j}.i.i"))
-    draft.attempt(TilePadding(f"{i}.i.i"))
-    if (unroll := draft.choose(f"{k}:unroll", (1, 2, 4), 1)) > 1:
-        draft.add(LoopUnrolling(f"{k}.i", unroll))
+    block_rows, block_columns, terms = map(blocks.inner, (i, j, k))
+    tile = draft.add(
+        LoopInterchange((block_columns, block_rows, *nest.other_sums, terms)),
+        LoopTiling((block_columns, block_rows), (width, height)),
+    )
+    tile_rows, tile_columns = tile.inner(block_rows), tile.inner(block_columns)
+    draft.add(
+        LoopInterchange((*nest.other_sums, terms, tile_rows, tile_columns)),
+        Vectorization(tile_columns, width),
+        LoopUnrolling(tile_rows, height),
+        LocalAccumulation((*nest.other_sums, terms)[0]),
+    )
+    packed = None if streams else draft.try_add(Packing(blocks.outer(k), tile_rows))
+    draft.attempt(Packing(blocks.outer(i), tile_columns))
+    draft.attempt(TilePadding(tile_columns))
+    draft.attempt(TilePadding(tile_rows))
+    if (unroll := draft.choose("unroll", (1, 2, 4), 1, of=k)) > 1:
+        draft.add(LoopUnrolling(terms, unroll))
     if threaded:
         many = [name for name in nest.batch[:1] if draft.trips(name) >= 2 * cpu.cores]
-        choices = (*nest.batch[:1], f"{i}.o", f"{j}.o")
-        default = many[0] if many else f"{j if streams else i}.o"
-        loop = draft.choose(f"{i}:tiles:thread loop", choices, default)
-        if draft.attempt(Multithreading(loop, 1)) and packed and loop == f"{i}.o":
-            draft.attempt(Multithreading(f"{k}.o.pack.copy0"))
+        choices = [(name,) for name in (*nest.batch[:1], blocks.outer(i), blocks.outer(j))]
+        default = many[0] if many else blocks.outer(j if streams else i)
+        (loop,) = draft.choose_loops("tiles:thread loop", choices, (default,), of=i)
+        if draft.attempt(Multithreading(loop, 1)) and packed and loop == blocks.outer(i):
+            draft.attempt(Multithreading(packed.one(Role.COPY)))

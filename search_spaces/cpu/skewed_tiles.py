@@ -19,6 +19,7 @@ from autotune.ir.tree import exact_ranges, find_all, locate, loops_of, touched_n
 from autotune.search_spaces.draft import Draft
 from autotune.transformations import AffineTiling
 from autotune.transformations.affine_tiling import as_text
+from autotune.transformations.made import Made
 from autotune.transformations.normal_form.loops import stride_cost
 
 _SCHEDULER_OPERATIONS, _SCHEDULER_SECONDS = 1_000_000, 10
@@ -35,6 +36,7 @@ class Plan:
     inner_order: tuple[int, ...]
     # Whether its deepest statements are sums, as in a factorisation.
     is_blocked: bool
+    # Whether every loop of its deepest statements can be tiled.
     is_complete: bool
 
 
@@ -77,7 +79,14 @@ def _plan(program: Program, name: str) -> Plan | None:
 
 
 def chosen_plan(draft: Draft, name: str, cpu: CpuLimits, has_vectors: bool) -> Plan | None:
-    """Tiles pay where the data outgrows the caches, or where nothing runs in parallel without them."""
+    """Offer skewed tiles for any sequential nest of two loops or more that isl can reorder.
+
+    They are the default if the nest's arrays outgrow L2, and it does more than eight operations for
+    each of their bytes. Two cases whose innermost loops vectorise as they are have a higher bar. A
+    nest more than three loops deep gets no tiles by default, since they would make those loops too
+    short. A stencil, which is a nest that tiles completely and has no sum, gets them only once its
+    arrays are 16 times L2, since the last-level cache serves it until then.
+    """
     loop, ranges, containers = (
         draft.loop(name),
         exact_ranges(draft.program),
@@ -96,17 +105,20 @@ def chosen_plan(draft: Draft, name: str, cpu: CpuLimits, has_vectors: bool) -> P
             return None
         is_stencil = has_vectors and found.is_complete and not found.is_blocked
         promising = not is_stencil or footprint > 16 * cpu.l2_bytes
-    return plan() if depth > 1 and draft.wants(f"{name}:skewed tiles", promising) else None
+    return plan() if depth > 1 and draft.wants("skewed tiles", promising, of=name) else None
 
 
-def skewed_tiles(draft: Draft, name: str, plan: Plan, cpu: CpuLimits, has_vectors: bool) -> None:
+def skewed_tiles(
+    draft: Draft, name: str, plan: Plan, cpu: CpuLimits, has_vectors: bool
+) -> Made | None:
+    """Choose the tile sizes and the order within a tile. Returns None if the step is refused."""
     depth, times = plan.depth, plan.times
     order, rest = list(plan.inner_order), list(range(depth, len(times[0])))
     diagonal = not plan.is_blocked and not has_vectors
     defaults = [64] * depth if plan.is_blocked or not plan.is_complete else [8] + [16] * (depth - 1)
     if plan.is_complete and not plan.is_blocked:
         defaults[order[-1]] = 128 if diagonal else 4096 if depth == 2 else _WHOLE
-        if draft.wants(f"{name}:diagonals", diagonal, cautious=True):
+        if draft.wants("diagonals", diagonal, cautious=True, of=name):
             # Along a diagonal of a sweep no element waits for its neighbour.
             first, second = order[-2:]
             times = tuple(
@@ -115,10 +127,10 @@ def skewed_tiles(draft: Draft, name: str, plan: Plan, cpu: CpuLimits, has_vector
             )
             order[-2:] = [len(times[0]) - 1, first]
     sizes = tuple(
-        draft.choose(f"{name}:tile size {d}", _SIZES, size) % _WHOLE
+        draft.choose(f"tile size {d}", _SIZES, size, of=name) % _WHOLE
         for d, size in enumerate(defaults)
     )
-    wavefront = cpu.cores > 1 and draft.wants(f"{name}:wavefront", True, cautious=True)
+    wavefront = cpu.cores > 1 and draft.wants("wavefront", True, cautious=True, of=name)
     # Each piece gets an innermost loop of its own where it can, and so its own vectors.
     orders = [(*order[:-1], *rest, order[-1]), (*order, *rest)]
     if not rest:
@@ -127,5 +139,4 @@ def skewed_tiles(draft: Draft, name: str, plan: Plan, cpu: CpuLimits, has_vector
     steps = [
         AffineTiling(name, as_text(times), sizes, o, wavefront, plan.is_blocked) for o in orders
     ]
-    if not (plan.is_complete and draft.attempt(steps[0])):
-        draft.add(steps[1])
+    return (draft.try_add(steps[0]) if plan.is_complete else None) or draft.try_add(steps[1])

@@ -9,7 +9,7 @@ from autotune.ir.expr import symbols
 from autotune.ir.limits import GpuLimits
 from autotune.search_spaces.contractions import Contraction
 from autotune.search_spaces.draft import Draft
-from autotune.search_spaces.gpu.launching import map_loops, stage, widen
+from autotune.search_spaces.gpu.launching import coarsen_in_runs, map_loops, stage, widen
 from autotune.transformations import (
     BlockGrouping,
     BoundsPropagation,
@@ -21,7 +21,6 @@ from autotune.transformations import (
     LoopUnrolling,
     MinimumOccupancy,
     SharedMemoryStaging,
-    ThreadCoarsening,
     TilePadding,
 )
 
@@ -35,11 +34,11 @@ def block_tiles(draft: Draft, nest: Contraction, gpu: GpuLimits) -> None:
         (n for n in (2 * vector, 4, 2) if results >= (16 * n) ** 2 * gpu.multiprocessors), 2
     )
     threads = {
-        i: draft.choose(f"{i}:tiles:threads", (4, 8, 16), 16),
-        j: draft.choose(f"{j}:tiles:threads", (8, 16, 32), 16),
+        i: draft.choose("tiles:threads", (4, 8, 16), 16, of=i),
+        j: draft.choose("tiles:threads", (8, 16, 32), 16, of=j),
     }
-    counts = {name: draft.choose(f"{name}:tiles:items", (1, 2, 4, 8), items) for name in (i, j)}
-    depth = draft.choose(f"{k}:tiles:depth", (4, 8, 16, 32), 8 if items == 8 else 16)
+    counts = {name: draft.choose("tiles:items", (1, 2, 4, 8), items, of=name) for name in (i, j)}
+    depth = draft.choose("tiles:depth", (4, 8, 16, 32), 8 if items == 8 else 16, of=k)
     draft.add(LoopInterchange(nest.order))
     widen(draft, nest.order)
     mapped: dict[str, str] = {}
@@ -47,41 +46,39 @@ def block_tiles(draft: Draft, nest: Contraction, gpu: GpuLimits) -> None:
     for name in (i, j):
         # Runs of one vector, a block's width apart: wide accesses without bank conflicts.
         run = min(counts[name], vector)
-        draft.add(
-            ThreadCoarsening(name, run),
-            ThreadCoarsening(f"{name}.o", counts[name] // run, threads[name]),
-        )
-        mapped[name] = f"{name}.o.o"
-        own |= {f"{name}.o.c": counts[name] // run, f"{name}.c": run}
-    draft.add(
-        LoopTiling((k,), (depth,)),
-        LoopInterchange((*mapped.values(), *nest.other_sums, f"{k}.o", f"{k}.i", *own)),
-    )
+        runs = counts[name] // run
+        mapped[name], *loops = coarsen_in_runs(draft, name, run, runs, threads[name])
+        own.update(zip(loops, (runs, run), strict=True))
+    tiled = draft.add(LoopTiling((k,), (depth,)))
+    panels, terms = tiled.outer(k), tiled.inner(k)
+    draft.add(LoopInterchange((*mapped.values(), *nest.other_sums, panels, terms, *own)))
     batch = [(name, "z", 1) for name in nest.batch[-1:]]
-    kernel = map_loops(draft, [*batch, (mapped[i], "y", threads[i]), (mapped[j], "x", threads[j])])
+    kernel = map_loops(
+        draft, [*batch, (mapped[i], "y", threads[i]), (mapped[j], "x", threads[j])]
+    ).kernel
     draft.add(
-        *(LoopUnrolling(name, count) for name, count in own.items()), LoopUnrolling(f"{k}.i", depth)
+        *(LoopUnrolling(name, count) for name, count in own.items()), LoopUnrolling(terms, depth)
     )
-    draft.add(LocalAccumulation((*nest.other_sums, f"{k}.o")[0]))
-    if draft.wants(f"{k}:tiles:stage", True, cautious=True):
+    draft.add(LocalAccumulation((*nest.other_sums, panels)[0]))
+    if draft.wants("tiles:stage", True, cautious=True, of=k):
         staged = False
         for array, load in {load.array: load for load in nest.operands}.items():
             # Stored so that a thread's run of items is contiguous.
             swap = len(load.args) > 1 and k in symbols(load.args[-1])
             staged |= stage(
-                draft, SharedMemoryStaging(f"{k}.o", array, vector, vector * swap, swap), gpu
+                draft, SharedMemoryStaging(panels, array, vector, vector * swap, swap), gpu
             )
         for name in own:
             draft.attempt(TilePadding(name))
-        if staged and draft.wants(f"{k}:tiles:double buffer", True):
-            stage(draft, DoubleBuffering(f"{k}.o"), gpu)
+        if staged and draft.wants("tiles:double buffer", True, of=k):
+            stage(draft, DoubleBuffering(panels), gpu)
         draft.add(BoundsPropagation(kernel))
     draft.attempt(IdleBlockSkipping(kernel))
     # Two blocks of 256 threads leave each thread 128 registers, which an 8x8 tile just fits in.
     fits_two = math.prod(threads.values()) <= 256 and vector == 4
-    if fits_two and draft.wants(f"{i}:tiles:two blocks", True):
+    if fits_two and draft.wants("tiles:two blocks", True, of=i):
         draft.add(MinimumOccupancy(kernel, 2))
     if (
-        rows := draft.choose(f"{i}:tiles:block rows", (1, 4, 8, 16), 8 if results > 1 << 22 else 1)
+        rows := draft.choose("tiles:block rows", (1, 4, 8, 16), 8 if results > 1 << 22 else 1, of=i)
     ) > 1:
         draft.add(BlockGrouping(kernel, rows))

@@ -26,6 +26,7 @@ from autotune.transformations import (
     SharedMemoryStaging,
     ThreadCoarsening,
 )
+from autotune.transformations.made import Role
 from autotune.transformations.normal_form.loops import stride_cost
 
 _BLOCKS = {
@@ -42,8 +43,11 @@ def grid(draft: Draft, maps: Sequence[str], rest: Sequence[str], gpu: GpuLimits)
     points = math.prod(map(draft.trips, maps))
     # The loop that steps through memory most closely goes on X: that coalesces the accesses.
     ranked = sorted(maps, key=lambda name: -(stride_cost(name, body) or math.inf))
-    orders = {" ".join(order): [*ranked[:-3], *order] for order in permutations(ranked[-3:])}
-    maps = orders[draft.choose(f"{top}:dimensions", orders, " ".join(ranked[-3:]), cautious=True)]
+    outer, inner = ranked[:-3], tuple(ranked[-3:])
+    maps = [
+        *outer,
+        *draft.choose_loops("dimensions", permutations(inner), inner, cautious=True, of=top),
+    ]
     draft.add(LoopInterchange((*maps, *rest)))
     widen(draft, maps)
     x = maps[-1]
@@ -53,11 +57,10 @@ def grid(draft: Draft, maps: Sequence[str], rest: Sequence[str], gpu: GpuLimits)
         for a, found in reads.items()
         if len(maps) > 1 and any(_crosses(r, x, maps[-2]) for r in found)
     }
-    flat = len(maps) > 1 and draft.wants(f"{top}:collapse", draft.trips(x) < 16, cautious=True)
+    flat = len(maps) > 1 and draft.wants("collapse", draft.trips(x) < 16, cautious=True, of=top)
     while len(maps) > (1 if flat else 3):
         at = len(maps) - 2 if flat else 0
-        draft.add(LoopCollapse(maps[at], maps[at + 1]))
-        maps = [*maps[:at], f"{maps[at]}.flat", *maps[at + 2 :]]
+        maps[at : at + 2] = draft.add(LoopCollapse(maps[at], maps[at + 1])).all(Role.COLLAPSED)
     sums = [name for name in rest[:1] if draft.verdict(name).kind is Kind.REDUCE]
     bounds = [e for name in sums for e in (draft.loop(name).start, draft.loop(name).stop)]
     is_box = all(symbols(e).isdisjoint(maps) and not loads(e) for e in bounds)
@@ -71,7 +74,7 @@ def grid(draft: Draft, maps: Sequence[str], rest: Sequence[str], gpu: GpuLimits)
             "z": 1,
         }[axis]
         blocks[name] = draft.choose(
-            f"{name}:block {axis}", [n for n in _BLOCKS[axis] if n <= room], default
+            f"block {axis}", [n for n in _BLOCKS[axis] if n <= room], default, of=name
         )
     own: dict[str, int] = {}
     loops = {name: (name, axis, blocks[name]) for name, axis in reversed(axes.items())}
@@ -81,43 +84,45 @@ def grid(draft: Draft, maps: Sequence[str], rest: Sequence[str], gpu: GpuLimits)
     for name in maps[-2:] if is_leaf else ():
         on_x = axes[name] == "x"
         default = (vector if streams else 1) if on_x else (1 if streams else 4)
-        factor = draft.choose(f"{name}:coarsen {axes[name]}", (1, 2, 4, 8), default if busy else 1)
+        factor = draft.choose(
+            f"coarsen {axes[name]}", (1, 2, 4, 8), default if busy else 1, of=name
+        )
         if factor > 1:
-            strided = draft.wants(f"{name}:strided {axes[name]}", on_x and not streams)
-            draft.add(ThreadCoarsening(name, factor, blocks[name] if strided else 1))
-            loops[name], own[f"{name}.c"] = (f"{name}.o", *loops[name][1:]), factor
+            strided = draft.wants(f"strided {axes[name]}", on_x and not streams, of=name)
+            items = draft.add(ThreadCoarsening(name, factor, blocks[name] if strided else 1))
+            loops[name], own[items.inner(name)] = (items.outer(name), *loops[name][1:]), factor
     narrow = any(itemsize(a.load.dtype) < 4 for a in accesses(body) if a.writes)
     if sums and len(maps) < 3 and is_leaf and is_box and not narrow:
         few = points < 256 * gpu.multiprocessors and draft.trips(sums[0]) >= 512
-        chunk = draft.choose(f"{sums[0]}:split", (0, 4, 16, 64, 256), 64 if few else 0)
+        chunk = draft.choose("split", (0, 4, 16, 64, 256), 64 if few else 0, of=sums[0])
         if chunk:
-            draft.add(LoopTiling((sums[0],), (chunk,)))
-            loops[sums[0]] = (f"{sums[0]}.o", "xyz"[len(maps)], 1)
-            rest = sums = [f"{sums[0]}.i", *rest[1:]]
+            chunks = draft.add(LoopTiling((sums[0],), (chunk,)))
+            loops[sums[0]] = (chunks.outer(sums[0]), "xyz"[len(maps)], 1)
+            rest = sums = [chunks.inner(sums[0]), *rest[1:]]
     draft.add(LoopInterchange((*(loop[0] for loop in loops.values()), *rest, *own)))
-    kernel = map_loops(draft, list(loops.values()))
+    mapped = map_loops(draft, list(loops.values()))
     draft.add(*(LoopUnrolling(name, factor) for name, factor in own.items()))
     if sums:
         draft.attempt(LocalAccumulation(sums[0]))
-    if rest and (factor := draft.choose(f"{rest[-1]}:unroll", (1, 2, 4, 8), 4)) > 1:
+    if rest and (factor := draft.choose("unroll", (1, 2, 4, 8), 4, of=rest[-1])) > 1:
         draft.add(LoopUnrolling(rest[-1], factor))
     if len(maps) < 3 and not rest:
         for name in outermost_loops(body)[:1]:
             step = NestedParallelization(
                 name, "xyz"[len(maps)], 2 if math.prod(blocks.values()) <= 512 else 1
             )
-            if draft.preview(step) and draft.wants(f"{name}:nested", False):
+            if draft.preview(step) and draft.wants("nested", False, of=name):
                 draft.add(step)
     if is_leaf and not rest:
-        innermost = f"{list(loops.values())[-1][0]}.t"
+        innermost = mapped.all(Role.THREADS)[-1]
         for array, found in reads.items():
             if (len(found) > 2 or array in crossed) and draft.wants(
-                f"{top}:stage {array}", array in crossed
+                "stage", array in crossed, of=(top, array)
             ):
                 stage(
                     draft, SharedMemoryStaging(innermost, array, padding=int(array in crossed)), gpu
                 )
-        draft.add(BoundsPropagation(kernel))
+        draft.add(BoundsPropagation(mapped.kernel))
 
 
 def _reads_by_array(body: Body) -> dict[str, set[Load]]:

@@ -60,6 +60,6 @@ def _replay(draft: Draft, name: str) -> bool:
     if all(operations(draft.program, s.body, inner) > _SHORT_KERNEL for s, inner in launches):
         return False
     sizes = up_to((0, 8, 32, 128), draft.trips(name))
-    if iterations := draft.choose(f"{name}:iterations in a graph", sizes, 0):
+    if iterations := draft.choose("iterations in a graph", sizes, 0, of=name):
         draft.add(GraphReplay(name, iterations))
     return True

@@ -9,7 +9,14 @@ from autotune.ir.limits import GpuLimits
 from autotune.ir.nodes import Launch
 from autotune.ir.tree import find_all
 from autotune.search_spaces.draft import Draft
-from autotune.transformations import GpuOffload, LoopWidening, NestedParallelization, Transformation
+from autotune.transformations import (
+    GpuOffload,
+    LoopWidening,
+    NestedParallelization,
+    ThreadCoarsening,
+    Transformation,
+)
+from autotune.transformations.made import Made
 
 
 def widen(draft: Draft, names: Sequence[str]) -> None:
@@ -18,10 +25,21 @@ def widen(draft: Draft, names: Sequence[str]) -> None:
         draft.attempt(LoopWidening(names[0], name))
 
 
-def map_loops(draft: Draft, loops: Sequence[tuple[str, str, int]]) -> str:
-    """Give each loop its dimension and block size, outermost first. Gives the kernel's name."""
-    draft.add(GpuOffload(*loops[0]), *(NestedParallelization(*loop) for loop in loops[1:]))
-    return f"{loops[0][0]}.kernel"
+def map_loops(draft: Draft, loops: Sequence[tuple[str, str, int]]) -> Made:
+    """Give each loop its dimension and block size, outermost first."""
+    return draft.add(GpuOffload(*loops[0]), *(NestedParallelization(*loop) for loop in loops[1:]))
+
+
+def coarsen_in_runs(
+    draft: Draft, name: str, run: int, runs: int, threads: int
+) -> tuple[str, str, str]:
+    """Give each thread some `runs` of `run` neighbours, a block of `threads` apart.
+
+    Returns the loops over the threads, over the runs of one, and within a run.
+    """
+    first = draft.add(ThreadCoarsening(name, run))
+    second = draft.add(ThreadCoarsening(all_runs := first.outer(name), runs, threads))
+    return second.outer(all_runs), second.inner(all_runs), first.inner(name)
 
 
 def stage(draft: Draft, step: Transformation, gpu: GpuLimits) -> bool:

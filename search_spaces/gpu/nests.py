@@ -53,11 +53,11 @@ class GpuRules:
             return
         # Inside a loop, or with arrays that live on the device, the host would cost endless copies.
         free = not draft.program.resident and not locate(draft.program, name)[1]
-        if free and not draft.wants(f"{name}:on device", True, cautious=True):
+        if free and not draft.wants("on device", True, cautious=True, of=name):
             cpu_nest(draft, name, self.cpu)
             return
         best = next(iter(structures))
-        chosen = draft.choose(f"{name}:structure", structures, best, cautious=True)
+        chosen = draft.choose("structure", structures, best, cautious=True, of=name)
         if not draft.attempt_rule(structures[chosen]):
             chooser, draft.chooser = draft.chooser, FixedChooser()
             structures[best](draft)
@@ -72,11 +72,11 @@ class GpuRules:
         body = band[-1].body
 
         def after_interchange(rule: Rule) -> Rule:
-            def both(draft: Draft) -> None:
+            def structure(draft: Draft) -> None:
                 draft.add(LoopInterchange((*maps, *rest)))
                 rule(draft)
 
-            return both
+            return structure
 
         as_grid = ("grid", after_interchange(partial(grid, maps=maps, rest=rest, gpu=self.gpu)))
         as_rows = ("rows", after_interchange(partial(rows, maps=maps, gpu=self.gpu)))
@@ -117,6 +117,6 @@ def _parallel_first(draft: Draft, names: list[str]) -> tuple[list[str], list[str
 
 
 def _library(draft: Draft, name: str) -> None:
-    draft.add(LibraryOffload(name))
-    if draft.program.resident or draft.wants(f"{name}:extract transfers", True, cautious=True):
-        draft.add(TransferExtraction(f"{name}.kernel"))
+    kernel = draft.add(LibraryOffload(name)).kernel
+    if draft.program.resident or draft.wants("extract transfers", True, cautious=True, of=name):
+        draft.add(TransferExtraction(kernel))

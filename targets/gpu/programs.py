@@ -16,7 +16,7 @@ from autotune.targets.codegen.device_calls import KERNEL_TABLE
 from autotune.targets.codegen.host import ENTRY_POINT
 from autotune.targets.gpu.arrays import Place
 from autotune.targets.gpu.device import runtime
-from autotune.targets.plan import Transfer
+from autotune.targets.plan import CopyRecord
 
 
 class LoadedProgram:
@@ -52,7 +52,7 @@ class LoadedProgram:
         # At exit the driver may be gone already.
         weakref.finalize(self, runtime().autotune_drop_program, self.handle).atexit = False
 
-    def transfers(self) -> list[Transfer]:
+    def transfers(self) -> list[CopyRecord]:
         """The copies between host and device that the latest call made."""
         words = np.empty(0, np.uint64)
         while (
@@ -60,6 +60,6 @@ class LoadedProgram:
         ) > words.size:
             words = np.empty(length, np.uint64)
         return [
-            Transfer("out" if outward else "in", self._plan.buffers[buffer].name, nbytes)
+            CopyRecord("out" if outward else "in", self._plan.buffers[buffer].name, nbytes)
             for buffer, outward, nbytes in words[:length].reshape(-1, 3).tolist()
         ]

@@ -10,11 +10,9 @@ from autotune.kernels.api import prepare
 from autotune.kernels.variants import compile_schedule, run
 from autotune.measure.worker import Worker
 from autotune.search import loop
-from autotune.search.apart import NestProposer
-from autotune.search.candidates import Candidate
 from autotune.search.excerpts import excerpt
-from autotune.search.guided import GuidedSampler
-from autotune.search.proposals import Proposer, moves_of
+from autotune.search.samplers import make_strategy
+from autotune.search.strategies import Outcome
 from autotune.search_spaces.choosers import MovesChooser
 from autotune.search_spaces.space import Space
 from autotune.targets.artifact import generate
@@ -80,20 +78,17 @@ def test_nests_that_are_tuned_apart_need_fewer_trials_than_tuned_together():
 
     def trials_needed(apart, seed):
         """In this model each nest is twice as fast with two of its knobs moved."""
-        whole, best = Proposer(GuidedSampler(seed), seed, [{}]), 6
-        nests = NestProposer(whole, seed)
+        strategy = make_strategy("guided", seed)
         for count in range(1, 200):
-            proposal = nests.propose(best)
-            draft = space.draw(MovesChooser(proposal.moves))
-            moves, laps = moves_of(draft.offered.values(), draft.knobs), {}
+            (proposal,) = strategy.propose(1)
+            draft, seconds = space.draw(MovesChooser(proposal.moves)), {}
             for section in draft.sections:
-                own = {name.partition(":")[2] for name in section.knobs & moves.keys()}
-                laps[min(section.loops)] = 2 - len(own & {"order", "tile"}) / 2
-            offered = tuple(draft.offered.values())
-            whole.tell(proposal, offered, draft.knobs, sum(laps.values()))
-            drawn = Candidate(Schedule(), "", None, "", True, 0, draft.knobs, offered)
-            nests.tell(proposal, replace(drawn, sections=draft.sections), laps if apart else {})
-            if (best := min(best, sum(laps.values()))) == 3:
+                own = {key.partition(": ")[2] for key in section.knobs & draft.moves.keys()}
+                seconds[section] = 2 - len(own & {"order", "tile"}) / 2
+            offered, total = tuple(draft.offered.values()), sum(seconds.values())
+            sections = seconds if apart else {}
+            strategy.observe(Outcome(offered, draft.knobs, total, proposal, sections=sections))
+            if total == 3:
                 return count
         return 200
 
@@ -106,6 +101,8 @@ def test_every_timed_nest_belongs_to_one_section():
     target = find_target("cpu")
     program = prepare(three_nests, tuple(random(200, 200 + n) for n in range(3)))[1].program
     draft = Space(program, target.cpu).draw(MovesChooser({}))
-    laps = generate(draft.schedule.apply(program), target).laps
-    assert [[name in s.loops for s in draft.sections] for name in laps] == np.eye(3).tolist()
-    assert sorted(name for s in draft.sections for name in s.knobs) == sorted(draft.knobs)
+    nests = generate(draft.schedule.replay(program), target).timed_nests
+    assert [[name in s.loops for s in draft.sections] for name in nests] == np.eye(3).tolist()
+    assert sorted(key for s in draft.sections for key in s.knobs) == sorted(
+        knob.key for knob in draft.offered.values()
+    )

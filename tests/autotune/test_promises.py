@@ -16,7 +16,7 @@ from tests.support import assert_agrees
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 PARAMETERS = {
-    "Job": "kernel args name target device emulate trials timeout patience sampler seed blas baseline only rules objective",
+    "Job": "kernel args name target device emulate trials timeout patience sampler seed blas baseline only rules objective strategy",
     "GuidedSampler": "seed model",
     "Schedule": "steps names",
     "Record": "schedule seconds sizes origin baseline_seconds target device objective pinned",
@@ -36,7 +36,7 @@ PARAMETERS = {
     "sample": "k args target count seed arch blas objective",
     "to_optuna": "storage db",
     "trials": "db knob_columns",
-    "tune": "k args target trials timeout sampler seed db ray patience blas baseline only rules progress emulate objective",
+    "tune": "k args target trials timeout sampler seed db ray patience blas baseline only rules progress emulate objective strategy",
     "unpin": "k args target db emulate objective",
 }
 KERNEL_FLAGS = "--size --inputs -D -I --target --json"

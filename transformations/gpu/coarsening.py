@@ -1,5 +1,6 @@
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from autotune.ir.dependences import Kind, classify
@@ -10,6 +11,7 @@ from autotune.ir.simplify import simplify
 from autotune.ir.tree import guarded, substitute_in, with_replaced
 from autotune.transformations.bands import serial_loop
 from autotune.transformations.base import LoopName, Transformation, require, require_between
+from autotune.transformations.made import NewElement, Role
 
 
 @dataclass(frozen=True)
@@ -44,3 +46,7 @@ class ThreadCoarsening(Transformation):
         items = Loop(item.name, ZERO, Const(self.factor), body, loop.locals)
         threads = Loop(thread.name, ZERO, simplify(op("mul", self.stride, groups)), (items,))
         return with_replaced(program, loop, threads)
+
+    def roles(self, before: Program, after: Program) -> Iterator[NewElement]:
+        yield NewElement(f"{self.loop}.o", Role.OUTER, self.loop)
+        yield NewElement(f"{self.loop}.c", Role.INNER, self.loop)

@@ -1,5 +1,6 @@
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from autotune.ir.expr import ZERO, Sym, can_fail, op, symbols
@@ -9,6 +10,7 @@ from autotune.ir.simplify import evaluate, simplify
 from autotune.ir.tree import substitute_in, with_replaced
 from autotune.transformations.bands import perfect_band
 from autotune.transformations.base import LoopName, Transformation, require
+from autotune.transformations.made import NewElement, Role
 
 
 @dataclass(frozen=True)
@@ -38,3 +40,6 @@ class LoopCollapse(Transformation):
         loop = Loop(flat.name, ZERO, stop, substitute_in(body, {outer.name: row}), inner.locals)
         program = with_replaced(program, band.top, loop)
         return replace(program, assumptions=(*program.assumptions, op("eq", length, count)))
+
+    def roles(self, before: Program, after: Program) -> Iterator[NewElement]:
+        yield NewElement(f"{self.outer}.flat", Role.COLLAPSED, self.outer)

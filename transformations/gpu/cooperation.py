@@ -67,12 +67,11 @@ class BlockCooperation(Transformation):
         sums = verdict.accumulators - moving
         private = registers(enclosing_kernel(name, path))
         require(private.isdisjoint({s.target.array for s in stores} - sums), "it fills a local")
+        known = program.containers.keys()
         if sums:
             program = accumulate(program, name, sums)
             loop, _ = locate(program, name)
-        updates = [
-            s for s in find_all(loop.body, Assign) if s.target.array.startswith(f"{name}.sum")
-        ]
+        updates = [s for s in find_all(loop.body, Assign) if s.target.array not in known]
         body = with_atomics(loop.body, verdict.accumulators - sums)
         shared = replace(loop, body=body, mode=Mode.GPU_THREADS, width=self.threads, axis="x")
         merges = [AllReduce(update.target, update.combine or "") for update in updates]

@@ -1,6 +1,6 @@
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from autotune.ir.dependences import context, dependences, whole
@@ -14,6 +14,7 @@ from autotune.ir.tree import Path, with_replaced
 from autotune.transformations.bands import longest_band, serial_loop
 from autotune.transformations.base import LoopName, Transformation, require
 from autotune.transformations.gpu.mapping import on_device
+from autotune.transformations.made import NewElement, Role
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,9 @@ class LibraryOffload(Transformation):
         launch = on_device(program, f"{loop.name}.kernel", (loop,), path)
         routine = recognise(program, loop, path)
         return with_replaced(program, loop, replace(launch, routine=routine, own_transfers=True))
+
+    def roles(self, before: Program, after: Program) -> Iterator[NewElement]:
+        yield NewElement(f"{self.loop}.kernel", Role.KERNEL, self.loop)
 
 
 def recognise(program: Program, loop: Loop, path: Path) -> Routine:

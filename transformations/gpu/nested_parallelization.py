@@ -1,5 +1,6 @@
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from autotune.ir.kernel_verifier import verify_mapping, verify_siblings
@@ -9,6 +10,7 @@ from autotune.ir.tree import locate, with_replaced
 from autotune.transformations.bands import serial_loop
 from autotune.transformations.base import LoopName, Transformation, require
 from autotune.transformations.gpu.mapping import enclosing_kernel, find_launch, spread
+from autotune.transformations.made import NewElement, Role
 
 
 @dataclass(frozen=True)
@@ -33,3 +35,6 @@ class NestedParallelization(Transformation):
         verify_mapping(program, launch, *locate(program, grid.name))
         verify_siblings(program, launch, outside)
         return program
+
+    def roles(self, before: Program, after: Program) -> Iterator[NewElement]:
+        yield NewElement(f"{self.loop}.t", Role.THREADS, self.loop)

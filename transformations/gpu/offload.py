@@ -1,5 +1,6 @@
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from autotune.ir.nodes import Program
@@ -7,6 +8,7 @@ from autotune.ir.tree import with_replaced
 from autotune.transformations.bands import serial_loop
 from autotune.transformations.base import LoopName, Transformation
 from autotune.transformations.gpu.mapping import on_device, spread, with_transfers
+from autotune.transformations.made import NewElement, Role
 
 
 @dataclass(frozen=True)
@@ -26,3 +28,7 @@ class GpuOffload(Transformation):
         transfers = with_transfers(program, launch, path)
         body = [replace(launch, body=(grid,)) if s is launch else s for s in transfers]
         return with_replaced(program, loop, *body)
+
+    def roles(self, before: Program, after: Program) -> Iterator[NewElement]:
+        yield NewElement(f"{self.loop}.kernel", Role.KERNEL, self.loop)
+        yield NewElement(f"{self.loop}.t", Role.THREADS, self.loop)

@@ -96,7 +96,7 @@ class _Placement:
         self.launches = [(s, path) for s, path in walk_paths(program.body) if _is_open_launch(s)]
         self.written = written_names(tuple(launch for launch, _ in self.launches))
         buffered = {region.array for launch, _ in self.launches for region in launch.regions}
-        self.homes = {
+        self.locations = {
             name: container.storage
             for name, container in program.containers.items()
             if name in buffered or container.storage is Storage.DEVICE
@@ -105,16 +105,19 @@ class _Placement:
     def placed(self) -> Body:
         visible = self.program.visible
         valid = {
-            n: frozenset([home]) if n in visible else _ANYWHERE for n, home in self.homes.items()
+            n: frozenset([location]) if n in visible else _ANYWHERE
+            for n, location in self.locations.items()
         }
         body = self.block(self.program.body, valid, ())
-        body += self.moves(valid, [(n, home) for n, home in self.homes.items() if n in visible])
-        owned = [name for name, home in self.homes.items() if home is Storage.HOST]
+        body += self.moves(
+            valid, [(n, location) for n, location in self.locations.items() if n in visible]
+        )
+        owned = [name for name, location in self.locations.items() if location is Storage.HOST]
         return (*map(Alloc, owned), *body, *map(Free, owned))
 
     def region(self, name: str, only_written: bool) -> Region:
         """All that any kernel touches, or writes, of an array."""
-        if self.homes[name] is Storage.DEVICE:
+        if self.locations[name] is Storage.DEVICE:
             return all_rows(self.program, name)
         parts = []
         for launch, path in self.launches:
@@ -143,7 +146,7 @@ class _Placement:
         for name, side in wanted:
             if name in valid and side not in valid[name]:
                 valid[name] |= {side}
-                if side is self.homes[name] is Storage.HOST and name not in self.written:
+                if side is self.locations[name] is Storage.HOST and name not in self.written:
                     continue
                 region = self.region(name, only_written=side is Storage.HOST)
                 if not (

@@ -96,15 +96,19 @@ def _in_place(program: Program, loop: Loop, path: Path, scalar: Load) -> Body | 
     span, last = loop.body[users[0] : users[-1]], loop.body[users[-1]]
     if not isinstance(last, Assign) or not last.target.args or not find_all(span, Loop):
         return None
-    home = last.target
-    if home.dtype != scalar.dtype or can_fail(home) or any(loads(e) for e in home.args):
+    destination = last.target
+    if (
+        destination.dtype != scalar.dtype
+        or can_fail(destination)
+        or any(loads(e) for e in destination.args)
+    ):
         return None
     if not isinstance(span[0], Assign) or span[0].target != scalar or last.combine:
         return None
     # Nothing between the first store and the last may look at the element.
-    probe = Part((), (Assign(home, scalar),), ())
+    probe = Part((), (Assign(destination, scalar),), ())
     between = Part((), (*span[1:], Assign(scalar, last.value)), ())
     for meeting in meetings([probe], [between], context(program, (*path, loop))):
-        if meeting.first.load == home:
+        if meeting.first.load == destination:
             return None
-    return _swapped(loop.body, scalar, home)
+    return _swapped(loop.body, scalar, destination)

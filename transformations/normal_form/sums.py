@@ -50,7 +50,7 @@ def _into_destination(
 ) -> Program | None:
     """`s = 0; for k: s += t; C[i, j] += s` adds its terms to `C[i, j]` itself."""
     first, inner, last = users
-    scalar, home = update.target, last.target
+    scalar, destination = update.target, last.target
     is_plain = first.value == const(0, scalar.dtype)
     if (
         not is_plain
@@ -58,13 +58,19 @@ def _into_destination(
         or last.value not in (scalar, op("neg", scalar))
     ):
         return None
-    if can_fail(home) or loads(home)[1:] or sums_in_blocks(home, (*path, loop)):
+    if (
+        can_fail(destination)
+        or loads(destination)[1:]
+        or sums_in_blocks(destination, (*path, loop))
+    ):
         return None
     between = loop.body[loop.body.index(inner) : loop.body.index(last)]
-    probe, others = Part((), (Assign(home, first.value),), ()), Part((), between, ())
+    probe, others = Part((), (Assign(destination, first.value),), ()), Part((), between, ())
     if any(meetings([probe], [others], context(program, (*path, loop)))):
         return None
-    direct = Assign(home, update.value if last.value == scalar else op("neg", update.value), "add")
+    direct = Assign(
+        destination, update.value if last.value == scalar else op("neg", update.value), "add"
+    )
     body = splice(splice(loop.body, last, ()), update, [direct])
     return with_replaced(program, loop, replace(loop, body=body))
 

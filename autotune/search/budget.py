@@ -1,0 +1,48 @@
+"""When a search ends."""
+
+from __future__ import annotations
+
+import math
+import time
+from dataclasses import dataclass
+
+from autotune.search.strategies import Outcome
+
+# After so many repeats in a row the space is taken to be used up.
+_EXHAUSTED = 100
+_REAL_GAIN = 0.99
+_MOST_FINAL_SECONDS = 2.0
+
+
+@dataclass
+class Budget:
+    """So many `trials` in all, until the monotonic time `deadline`, or `patience` without a gain."""
+
+    trials: float
+    deadline: float
+    patience: float
+
+    def __post_init__(self) -> None:
+        self.spent = 0
+        # The time that is set aside for timing the finalists again.
+        self.final_seconds = min(_MOST_FINAL_SECONDS, max(self.deadline - time.monotonic(), 0) / 20)
+        # What the next trial may take: the longest of the recent ones.
+        self.trial_seconds = 0.0
+        self._best_seconds, self._last_gain, self._repeats = math.inf, 0, 0
+
+    def allows_more(self, reserve: float = 0.0) -> bool:
+        """Whether another trial would leave `reserve` seconds to spare. The first is always allowed."""
+        if self.spent >= self.trials or self._repeats >= _EXHAUSTED:
+            return False
+        ends = time.monotonic() + self.trial_seconds + self.final_seconds + reserve
+        is_gaining = self.spent - self._last_gain < self.patience
+        return not self.spent or (is_gaining and ends < self.deadline)
+
+    def charge(self, outcome: Outcome, seconds: float = 0.0) -> None:
+        """Count a trial, whose building and timing took so many `seconds`."""
+        self.trial_seconds = max(0.8 * self.trial_seconds, seconds)
+        self._repeats = self._repeats + 1 if outcome.is_repeat else 0
+        self.spent += not outcome.is_repeat
+        if outcome.seconds < _REAL_GAIN * self._best_seconds:
+            self._last_gain = self.spent
+        self._best_seconds = min(self._best_seconds, outcome.seconds)

@@ -1,0 +1,51 @@
+"""The device's part of a search: check and time candidates, each within a limit."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+from autotune.kernels.source import Call
+from autotune.measure.pools import Pool
+from autotune.measure.workload import Measurement
+from autotune.search.builders import Builders
+from autotune.search.leaderboard import Leaderboard
+from autotune.search.workloads import load
+from autotune.targets.executable import Binary
+
+
+class Timing:
+    """`seconds` is how long the device has been kept busy."""
+
+    def __init__(self, pool: Pool, builders: Builders) -> None:
+        self.pool, self.builders, self.seconds = pool, builders, 0.0
+        # A GPU's first run loads code, and perhaps a library.
+        self._start_up = 20 if pool.target.gpu else 1
+
+    def baseline(self, call: Call, binary: Binary, limit: float) -> float:
+        """Hand the arguments to the device, and time the code that candidates are checked against."""
+        with self._using_device([binary]):
+            return load(call, binary, self.pool, limit)
+
+    def candidate(self, binary: Binary, leaders: Leaderboard) -> Measurement:
+        best = leaders.best_seconds
+        slowest = min(3 * leaders.slow_seconds, (30 if best < 0.1 else 3) * best)
+        with self._using_device([binary]):
+            return self.pool.timer.measure(binary, best, slowest + self._start_up)
+
+    def by_turns(
+        self, binaries: list[Binary], seconds: float, leaders: Leaderboard
+    ) -> list[Measurement]:
+        limit = 3 * leaders.slow_seconds + self._start_up
+        with self._using_device(binaries):
+            return self.pool.timer.retime(binaries, seconds, limit)
+
+    @contextmanager
+    def _using_device(self, binaries: Sequence[Binary]) -> Iterator[None]:
+        # Code that computes on the host is timed with no compiler of ours running beside it.
+        if any(binary.artifact.computes_on_host for binary in binaries):
+            self.builders.wait()
+        began = time.monotonic()
+        yield
+        self.seconds += time.monotonic() - began
