@@ -49,6 +49,8 @@ class Site:
 
 @node
 class Const:
+    """A number of some dtype."""
+
     value: Number = field(compare=False)
     dtype: str = INDEX
     # Compared in place of the value, since 0.0 == -0.0 and nan != nan.

@@ -23,23 +23,29 @@ class Storage(StrEnum):
 class Mode(StrEnum):
     """How the iterations of a loop are run."""
 
+    # In order.
     SERIAL = "serial"
+    # In order, with `width` copies of the body.
     UNROLLED = "unrolled"
+    # On the CPU's SIMD lanes, `width` iterations at a time.
     VECTOR = "vector"
+    # On the CPU's threads, which take `width` iterations at a time, or even shares if that is 0.
     THREADS = "threads"
     # In order, on the host. The launches of `width` iterations go to the device as one graph.
     GRAPH = "graph"
+    # On the blocks of a GPU's grid, along `axis`.
     GPU_BLOCKS = "gpu blocks"
+    # On the `width` threads of a block, along `axis`.
     GPU_THREADS = "gpu threads"
-    # Every thread of the block takes part, whatever the enclosing maps' conditions say.
+    # On every thread of the block, whatever the conditions of the enclosing maps say.
     GPU_TEAM = "gpu team"
-    # The remaining modes come from lowering. This one is unrolled until no loop is left.
+    # From lowering: unrolled until no loop is left.
     FULLY_UNROLLED = "fully unrolled"
-    # Written out as operations on vector registers of `width` lanes.
+    # From lowering: written out as operations on vector registers of `width` lanes.
     EXPLICIT_VECTOR = "explicit vector"
-    # Its iterations are independent, but the compiler is left to find that out.
+    # From lowering: the iterations are independent, but the compiler is left to find that out.
     AUTO_VECTOR = "auto vector"
-    # In order, and it ends as soon as the `if` that makes up its body fails.
+    # From lowering: in order, and it ends as soon as the `if` that makes up its body fails.
     EARLY_EXIT = "early exit"
 
     @property

@@ -34,7 +34,7 @@ td, th { text-align: left; padding: .2em 1.2em .2em 0; border-bottom: 1px solid 
 
 
 def report(db: Location = None) -> str:
-    """The page, as text."""
+    """A report on every study in the database, as the text of one HTML page."""
     database = Database(db)
     database.require_existing()
     query = (

@@ -1,5 +1,8 @@
 """Legal rewrites of a program, one a file, and the schedules that they make up."""
 
+import importlib
+import pkgutil
+
 from autotune.transformations.accumulation import LocalAccumulation
 from autotune.transformations.affine_tiling import AffineTiling
 from autotune.transformations.base import Transformation
@@ -75,3 +78,11 @@ __all__ = [
     "Transformation",
     "Vectorization",
 ]
+
+# The list above is for type checkers. A step in a new file needs no entry there to be exported.
+for _module in pkgutil.walk_packages(__path__, f"{__name__}."):
+    importlib.import_module(_module.name)
+for _name, _step in Transformation.registry.items():
+    if _step.is_built_in() and _name not in __all__:
+        globals()[_name] = _step
+        __all__ += [_name]

@@ -26,7 +26,10 @@ from autotune.transformations.buffers import Buffer
 
 @dataclass(frozen=True)
 class LocalAccumulation(Transformation):
-    """Gather a reduction loop's updates in registers, and add them to memory once, after it."""
+    """Gather a reduction loop's updates in registers, and add them to memory once, after it.
+
+    Example on `matmul`: LoopInterchange(("i", "j", "k")), LocalAccumulation("k")
+    """
 
     loop: LoopName
 

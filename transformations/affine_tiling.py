@@ -32,10 +32,13 @@ def as_text(times: Times) -> tuple[str, ...]:
 class AffineTiling(Transformation):
     """Give each loop-free piece of a nest new coordinates, and tile the first of them.
 
-    That shifts, skews and fuses at once. `times` has for each piece the rows of its coordinates:
-    a factor for each index around it, then a constant. A size of 0 leaves one whole. Within a
-    tile they run in the `order`. In a `wavefront`, the tiles of loop `loop.t1` are independent.
-    With `separate`, a tile that has no dependences inside runs each piece as a nest of its own.
+    That shifts, skews and fuses at once. `times` has for each piece the rows of its coordinates: a
+    factor for each index around it, then a constant. A size of 0 leaves one whole. Within a tile
+    they run in the `order`. In a `wavefront`, the tiles of loop `loop.t1` are independent. With
+    `separate`, a tile that has no dependences inside runs each piece as a nest of its own. The
+    search takes the `times` from isl's scheduler, for time tiles, blocked solvers and wavefronts.
+
+    Example on `sweep`: AffineTiling("_t", ("1 0 0, 1 1 0",), (4, 16), (0, 1))
     """
 
     loop: LoopName

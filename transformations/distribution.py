@@ -14,7 +14,10 @@ from autotune.transformations.base import LoopName, Transformation, require
 
 @dataclass(frozen=True)
 class LoopDistribution(Transformation):
-    """Split a loop into as many loops as its dependences allow: `i` gives `i.1`, `i.2` and so on."""
+    """Split a loop into as many loops as its dependences allow: `i` gives `i.1`, `i.2` and so on.
+
+    Example on `two_updates`: LoopDistribution("i")
+    """
 
     loop: LoopName
 

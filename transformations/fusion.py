@@ -22,7 +22,10 @@ from autotune.transformations.base import LoopName, Transformation, require, req
 
 @dataclass(frozen=True)
 class LoopFusion(Transformation):
-    """Merge a loop into an earlier one, running `shift` iterations behind. What lies between steps aside."""
+    """Merge a loop into an earlier one, running `shift` iterations behind. What lies between steps aside.
+
+    Example on `two_passes`: LoopFusion("i", "j")
+    """
 
     first: LoopName
     second: LoopName

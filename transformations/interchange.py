@@ -10,7 +10,10 @@ from autotune.transformations.base import LoopName, Transformation
 
 @dataclass(frozen=True)
 class LoopInterchange(Transformation):
-    """Put directly nested loops in the given order, outermost first."""
+    """Put directly nested loops in the given order, outermost first.
+
+    Example on `scale`: LoopInterchange(("j", "i"))
+    """
 
     order: tuple[LoopName, ...]
 

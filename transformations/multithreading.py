@@ -14,7 +14,10 @@ from autotune.transformations.base import LoopName, Transformation, require, req
 class Multithreading(Transformation):
     """Run a map or a reduction on the CPU's threads.
 
-    Threads take `chunk` iterations at a time; with 0 each gets one even share.
+    Threads take `chunk` iterations at a time; with 0 each gets one even share. Each thread has its
+    own copy of an accumulator.
+
+    Example on `scale`: Multithreading("i")
     """
 
     loop: LoopName

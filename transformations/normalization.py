@@ -15,7 +15,13 @@ from autotune.transformations.normal_form.sums import with_sums_freed
 
 @dataclass(frozen=True)
 class Normalization(Transformation):
-    """Bring the many spellings of one computation to one form, with its reductions marked."""
+    """Bring the many spellings of one computation to one form, with its reductions marked.
+
+    It comes first. It forwards scalar temporaries, splits imperfect nests, and orders loops by
+    stride.
+
+    Example on `row_sums`: Normalization()
+    """
 
     def apply(self, program: Program) -> Program:
         loops = find_all(program.body, Loop)

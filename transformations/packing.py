@@ -41,6 +41,8 @@ class Packing(Transformation):
     """At the top of `loop`, copy the operands that the inner loop `across` uses over and over.
 
     Each goes into a buffer `loop.pack` in the order of its use, already scaled or converted.
+
+    Example on `matmul`: LoopInterchange(("j", "i", "k")), Packing("j", "i")
     """
 
     loop: LoopName

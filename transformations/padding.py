@@ -28,6 +28,9 @@ class TilePadding(Transformation):
     """Run a loop within a tile over the tile's full width, even at the edge of the arrays.
 
     The extra iterations must touch only buffers, and update cells that nobody reads.
+
+    Example on `add_up`: LoopTiling(("i",), (24,)), LoopInterchange(("i.o", "_t")),
+    LocalAccumulation("_t"), Packing("i.o", "_t"), TilePadding("i.i")
     """
 
     loop: LoopName

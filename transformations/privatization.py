@@ -14,7 +14,10 @@ from autotune.transformations.base import ArrayName, LoopName, Transformation, r
 
 @dataclass(frozen=True)
 class ArrayPrivatization(Transformation):
-    """Give each iteration of `loop` its own temporary `array`, shrunk to the axes that it uses."""
+    """Give each iteration of `loop` its own temporary `array`, shrunk to the axes that it uses.
+
+    Example on `two_passes`: LoopFusion("i", "j"), ArrayPrivatization("i", "squares")
+    """
 
     loop: LoopName
     array: ArrayName

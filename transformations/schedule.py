@@ -65,7 +65,7 @@ def renaming(old: Sequence[str], new: Sequence[str]) -> Callable[[str], str]:
 
 @dataclass(frozen=True)
 class Schedule:
-    """No steps at all leave the loops as they were written.
+    """A list of transformations. The empty one leaves the loops as they were written.
 
     `names` lists the kernel's elements as they were called when the schedule was made, so that it
     still applies after the user renames a variable.
@@ -105,11 +105,13 @@ class Schedule:
         return program
 
     def to_json(self) -> str:
+        """The schedule in format version 1."""
         steps = [step.to_dict() for step in self.steps]
         return json.dumps({"version": FORMAT_VERSION, "names": self.names, "steps": steps})
 
     @staticmethod
     def from_json(text: str | bytes) -> Schedule:
+        """Raises `UsageError`, with the place, if the text is no schedule."""
         try:
             parsed = json.loads(text.encode() if isinstance(text, str) else text)
         except (ValueError, TypeError, RecursionError) as error:

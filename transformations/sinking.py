@@ -26,6 +26,8 @@ class LoopSinking(Transformation):
     """Move a short parallel loop inside all the loops that it holds: `i` gives `i.1`, `i.2` and so on.
 
     Its iterations then advance side by side. What each had for itself gains an axis.
+
+    Example on `scale`: LoopTiling(("i",), (4,)), LoopSinking("i.i")
     """
 
     loop: LoopName

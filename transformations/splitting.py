@@ -17,7 +17,10 @@ _SIDES = ("before", "at", "after")
 
 @dataclass(frozen=True)
 class LoopSplitting(Transformation):
-    """Cut a loop where it meets an outer index: `i` gives `i.before`, `i.at` and `i.after`."""
+    """Cut a loop where it meets an outer index: `i` gives `i.before`, `i.at` and `i.after`.
+
+    Example on `pivot`: LoopSplitting("i", "k")
+    """
 
     loop: LoopName
     pivot: LoopName

@@ -13,7 +13,10 @@ from autotune.transformations.made import NewElement, Role
 
 @dataclass(frozen=True)
 class LoopTiling(Transformation):
-    """Cut directly nested loops into tiles: `i` gives `i.o` over the tiles and `i.i` within one."""
+    """Cut directly nested loops into tiles: `i` gives `i.o` over the tiles and `i.i` within one.
+
+    Example on `scale`: LoopTiling(("i", "j"), (8, 16))
+    """
 
     loops: tuple[LoopName, ...]
     sizes: tuple[int, ...]

@@ -10,7 +10,10 @@ from autotune.transformations.base import LoopName, Transformation, require_betw
 
 @dataclass(frozen=True)
 class LoopUnrolling(Transformation):
-    """Repeat a loop's body `factor` times. A loop no longer than that disappears."""
+    """Repeat a loop's body `factor` times. A loop no longer than that disappears.
+
+    Example on `smooth`: LoopUnrolling("i", 4)
+    """
 
     loop: LoopName
     factor: int

@@ -17,6 +17,8 @@ class Vectorization(Transformation):
     """Run a loop `lanes` iterations at a time in SIMD registers.
 
     A reduction keeps one partial result a lane, so lanes beyond a register's hide its latency.
+
+    Example on `row_sums`: Vectorization("j", 4)
     """
 
     loop: LoopName

@@ -32,15 +32,19 @@ from autotune.transformations import Schedule
 
 @dataclass(frozen=True)
 class TuningResult:
+    """The `best` record of a study, and all its `trials`, those of earlier runs included."""
+
     best: Record
     trials: pd.DataFrame
 
     @property
     def baseline_seconds(self) -> float:
+        """The time of the baseline, by default the loops as written."""
         return self.best.baseline_seconds
 
     @property
     def speedup(self) -> float:
+        """The baseline's time over the best."""
         return self.baseline_seconds / self.best.seconds
 
     def __repr__(self) -> str:

@@ -11,7 +11,11 @@ from autotune.transformations.gpu.mapping import find_launch
 
 @dataclass(frozen=True)
 class BlockGrouping(Transformation):
-    """Start the blocks of `rows` grid rows column by column, so that they share operands in L2."""
+    """Start the blocks of `rows` grid rows column by column, so that they share operands in L2.
+
+    Example on `scale`: GpuOffload("i", "y", 8), NestedParallelization("j", "x", 8),
+    BlockGrouping("i.kernel", 4)
+    """
 
     kernel: KernelName
     rows: int

@@ -22,7 +22,11 @@ from autotune.transformations.gpu.staging import is_staging_copy
 
 @dataclass(frozen=True)
 class BoundsPropagation(Transformation):
-    """Move the maps' bounds guards inside the barriers, so that padding threads reach them too."""
+    """Move the maps' bounds guards inside the barriers, so that padding threads reach them too.
+
+    Example on `row_sums`: GpuOffload("i.2", "y", 3), BlockCooperation("i.2.t", 32),
+    BoundsPropagation("i.2.kernel")
+    """
 
     kernel: KernelName
 

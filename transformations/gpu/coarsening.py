@@ -18,7 +18,10 @@ from autotune.transformations.made import NewElement, Role
 class ThreadCoarsening(Transformation):
     """Split `i` into `i.o`, to be mapped to threads, and `i.c`, the `factor` items of each.
 
-    A thread's items lie `stride` apart: 1 keeps them contiguous, the block size coalesced.
+    A thread's items lie `stride` apart: 1 keeps them contiguous, the block size coalesced. It comes
+    before the mapping. Once unrolled, aligned runs become 16-byte accesses.
+
+    Example on `halve`: ThreadCoarsening("i", 4)
     """
 
     loop: LoopName

@@ -15,7 +15,10 @@ from autotune.transformations.made import NewElement, Role
 
 @dataclass(frozen=True)
 class LoopCollapse(Transformation):
-    """Run two directly nested loops as the one loop `outer.flat`, in the same order."""
+    """Run two directly nested loops as the one loop `outer.flat`, in the same order.
+
+    Example on `scale`: LoopCollapse("i", "j")
+    """
 
     outer: LoopName
     inner: LoopName

@@ -25,8 +25,10 @@ from autotune.transformations.gpu.mapping import enclosing_kernel, with_atomics
 class BlockCooperation(Transformation):
     """Let `threads` threads along X share each iteration of a GPU map's thread loop.
 
-    They stride through its parallel inner loops together and merge their sums by warp shuffles,
-    so that a reduction and its consumer stay in one kernel.
+    They stride through its parallel inner loops together and merge their sums by warp shuffles, so
+    that a reduction and its consumer stay in one kernel.
+
+    Example on `row_sums`: GpuOffload("i.2", "y", 4), BlockCooperation("i.2.t", 32)
     """
 
     loop: LoopName

@@ -24,7 +24,11 @@ from autotune.transformations.gpu.staging import is_staging_copy
 
 @dataclass(frozen=True)
 class DoubleBuffering(Transformation):
-    """Fetch the next iteration's tiles while this one computes, with one barrier in place of two."""
+    """Fetch the next iteration's tiles while this one computes, with one barrier in place of two.
+
+    Example on `row_sums`: GpuOffload("i.2"), LoopTiling(("j",), (2,)),
+    SharedMemoryStaging("j.o", "A"), DoubleBuffering("j.o")
+    """
 
     loop: LoopName
 

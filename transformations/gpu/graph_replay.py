@@ -12,7 +12,10 @@ from autotune.transformations.base import LoopName, Transformation, require, req
 class GraphReplay(Transformation):
     """Send the launches of `iterations` iterations of a host loop to the device as one graph.
 
-    The launches and their order stay as they are. Each then costs the host next to nothing.
+    The launches and their order stay as they are. Each then costs the host next to nothing. It
+    comes after the transfers have left the loop.
+
+    Example on `halve`: GpuOffload("i"), TransferMinimization(), GraphReplay("_t", 8)
     """
 
     loop: LoopName

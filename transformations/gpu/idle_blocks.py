@@ -20,7 +20,11 @@ from autotune.transformations.gpu.mapping import find_launch
 
 @dataclass(frozen=True)
 class IdleBlockSkipping(Transformation):
-    """Let blocks that would store nothing, such as those outside a triangle, end at once."""
+    """Let blocks that would store nothing, such as those outside a triangle, end at once.
+
+    Example on `triangle`: LoopWidening("i", "j"), GpuOffload("i", "y", 8),
+    NestedParallelization("j", "x", 8), IdleBlockSkipping("i.kernel")
+    """
 
     kernel: KernelName
 

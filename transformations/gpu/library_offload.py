@@ -21,7 +21,10 @@ from autotune.transformations.made import NewElement, Role
 class LibraryOffload(Transformation):
     """Hand a nest that is a memset, a memcpy or a (batched) matmul to the vendor's library.
 
-    The node `loop.kernel` does its own transfers until they are extracted.
+    The node `loop.kernel` does its own transfers until they are extracted. A layout that the
+    library does not take gets a plain strided GPU kernel.
+
+    Example on `matmul`: LibraryOffload("i")
     """
 
     loop: LoopName

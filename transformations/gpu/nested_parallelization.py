@@ -15,7 +15,12 @@ from autotune.transformations.made import NewElement, Role
 
 @dataclass(frozen=True)
 class NestedParallelization(Transformation):
-    """Give a map or reduction inside a GPU map a dimension of the grid of its own."""
+    """Give a map or reduction inside a GPU map a dimension of the grid of its own.
+
+    A reduction then uses atomics.
+
+    Example on `scale`: GpuOffload("i", "y", 8), NestedParallelization("j", "x", 8)
+    """
 
     loop: LoopName
     dimension: str = "y"

@@ -10,7 +10,12 @@ from autotune.transformations.gpu.mapping import find_launch
 
 @dataclass(frozen=True)
 class MinimumOccupancy(Transformation):
-    """Have the compiler use few enough registers for `blocks` blocks to share a multiprocessor."""
+    """Have the compiler use few enough registers for `blocks` blocks to share a multiprocessor.
+
+    It uses `__launch_bounds__`, and has no effect on HIP.
+
+    Example on `smooth`: GpuOffload("i"), MinimumOccupancy("i.kernel", 2)
+    """
 
     kernel: KernelName
     blocks: int

@@ -13,7 +13,10 @@ from autotune.transformations.made import NewElement, Role
 
 @dataclass(frozen=True)
 class GpuOffload(Transformation):
-    """Make a map or a reduction the kernel `loop.kernel`, with one thread for each iteration."""
+    """Make a map or a reduction the kernel `loop.kernel`, with one thread for each iteration.
+
+    Example on `smooth`: GpuOffload("i")
+    """
 
     loop: LoopName
     dimension: str = "x"

@@ -23,8 +23,10 @@ from autotune.transformations.gpu.mapping import on_device, with_transfers
 class RemainderOffload(Transformation):
     """Run on one GPU thread each statement of the host's that touches the device's data.
 
-    The host then need not wait for that data. A statement with loops moves only if its
-    outermost ones are among the `loops`.
+    The host then need not wait for that data. A statement with loops moves only if its outermost
+    ones are among the `loops`.
+
+    Example on `rescale`: GpuOffload("i"), RemainderOffload()
     """
 
     loops: tuple[LoopName, ...] = ()

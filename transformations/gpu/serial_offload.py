@@ -15,6 +15,8 @@ class SerialOffload(Transformation):
     """Run what is left between the kernels of a host loop on one GPU thread.
 
     That is slow, but the arrays need not travel to the host and back in every iteration.
+
+    Example on `rescale`: GpuOffload("i"), SerialOffload("_t")
     """
 
     loop: LoopName

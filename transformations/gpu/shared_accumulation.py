@@ -28,6 +28,8 @@ class SharedAccumulation(Transformation):
     """Let each block scatter into a copy of `array` in shared memory, and merge that once.
 
     `loop` is the kernel's innermost thread loop.
+
+    Example on `histogram`: GpuOffload("i"), SharedAccumulation("i.t", "counts")
     """
 
     loop: LoopName

@@ -62,6 +62,8 @@ class SharedMemoryStaging(Transformation):
 
     Each thread fetches `vector` neighbours at a time. Rows get `padding` against bank conflicts,
     and `transposed` swaps the tile's last two axes.
+
+    Example on `smooth`: GpuOffload("i"), SharedMemoryStaging("i.t", "x")
     """
 
     loop: LoopName

@@ -10,7 +10,10 @@ from autotune.transformations.gpu.mapping import find_launch, with_transfers
 
 @dataclass(frozen=True)
 class TransferExtraction(Transformation):
-    """Turn the transfers inside a library node into nodes, which can then be minimised."""
+    """Turn the transfers inside a library node into nodes, which can then be minimised.
+
+    Example on `matmul`: LibraryOffload("i"), TransferExtraction("i.kernel")
+    """
 
     kernel: KernelName
 

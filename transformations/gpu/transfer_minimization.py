@@ -46,7 +46,10 @@ _ANYWHERE = frozenset([Storage.HOST, Storage.DEVICE])
 class TransferMinimization(Transformation):
     """Keep one device buffer an array, and copy only where the other side's content is stale.
 
-    Copies move out of every loop that does not need them, such as a time loop of kernels.
+    Copies move out of every loop that does not need them, such as a time loop of kernels. It comes
+    after the loops' steps: a step that would move code across a copy is refused.
+
+    Example on `halve`: GpuOffload("i"), TransferMinimization()
     """
 
     places_transfers = True

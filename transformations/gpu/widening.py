@@ -13,7 +13,10 @@ from autotune.transformations.base import LoopName, Transformation, require
 
 @dataclass(frozen=True)
 class LoopWidening(Transformation):
-    """Make a triangular loop rectangular within `outer`, with its old bounds as a guard."""
+    """Make a triangular loop rectangular within `outer`, with its old bounds as a guard.
+
+    Example on `triangle`: LoopWidening("i", "j")
+    """
 
     outer: LoopName
     loop: LoopName
