@@ -169,13 +169,13 @@ def at_sizes(isl_object: Any, sizes: Mapping[str, int]) -> Any:
     return isl_object
 
 
-def parameter_inequalities(convex: Any, atoms: Mapping[str, Expr] | None = None) -> list[Linear]:
+def parameter_inequalities(convex: Any) -> list[Linear]:
     """The forms that a convex set of parameters keeps non-negative. Strides are forgotten."""
     forms = []
     for constraint in convex.remove_divs().get_constraints():
         named = {n: v.to_python() for n, v in constraint.get_coefficients_by_name().items()}
         constant = named.pop(1, 0)
-        terms = {(atoms or {}).get(ir_name(n), Sym(ir_name(n))): c for n, c in named.items()}
+        terms: dict[Expr, int] = {Sym(ir_name(n)): c for n, c in named.items()}
         forms.append(Linear(terms, constant))
         if constraint.is_equality():
             forms.append(forms[-1] * -1)

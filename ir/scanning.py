@@ -1,18 +1,23 @@
-"""From statement instances and their new times to loops, through isl's code generator."""
+"""From sets of statement instances to loops. isl's code generator makes all of them."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from itertools import count
 from typing import Any
 
 import islpy as isl
 
-from autotune.ir.expr import Const, Expr, Sym, fold, op
+from autotune.ir.domains import bounded_by, constraints, substituted
+from autotune.ir.errors import IllegalScheduleError
+from autotune.ir.expr import FALSE, ZERO, Const, Expr, Sym, can_fail, fold, op, operands_of, symbols
 from autotune.ir.isl_context import IslMap, IslSet, parse_union_map
-from autotune.ir.nodes import Body, Container, If, Loop
-from autotune.ir.polyhedra import ir_name
-from autotune.ir.simplify import simplify
+from autotune.ir.linear import Linear
+from autotune.ir.nodes import Barrier, Body, Container, If, Loop, Statement, children
+from autotune.ir.polyhedra import Formula, ir_name, points, without_parameters
+from autotune.ir.simplify import non_negative, simplify, substitute
+from autotune.ir.tree import find_all, guarded, walk
 
 # Gives the statements of a numbered piece at some indices, and the scalars that they need.
 Instance = Callable[[int, Sequence[Expr]], tuple[Body, tuple[Container, ...]]]
@@ -31,11 +36,16 @@ _MIRRORED = {"ge": "le", "gt": "lt"}
 
 
 def scanned(
-    times: Sequence[IslMap], labels: Sequence[str], known: IslSet, instance: Instance
+    times: Sequence[IslMap],
+    labels: Sequence[str],
+    known: IslSet,
+    instance: Instance,
+    keeps_indices: bool = False,
 ) -> tuple[Body, tuple[Container, ...]]:
     """Loops that run each piece's instances in the order of their times, and what to declare.
 
     The loops over time coordinate d are called `labels[d]`, with a number if there are several.
+    A loop with a stride counts from 0, unless it `keeps_indices` and skips values with a guard.
     """
     schedule = parse_union_map()
     for number, time in enumerate(times):
@@ -44,8 +54,87 @@ def scanned(
     # Each piece once: the proofs that follow grow with the square of the copies.
     options = parse_union_map(f"{{ [{coordinates}] -> atomic[x] }}")
     build = isl.AstBuild.from_context(known).set_options(options)
-    reader = _Reader(labels, instance)
+    reader = _Reader(labels, instance, keeps_indices)
     return reader.body(build.node_from_schedule_map(schedule)), tuple(reader.locals)
+
+
+@dataclass(frozen=True)
+class Nest:
+    """Loops without a body, and the conditions that their bounds could not express."""
+
+    loops: tuple[Loop, ...]
+    conditions: tuple[Expr, ...]
+
+    def around(self, body: Body, private: tuple[Container, ...] = ()) -> Body:
+        body = guarded(self.conditions, body)
+        for loop in reversed(self.loops):
+            body, private = (replace(loop, body=body, locals=private),), ()
+        return body
+
+
+def perfect_nest(
+    names: Sequence[str],
+    forms: Iterable[Linear],
+    outer: Iterable[Statement],
+    dropped: Sequence[str] = (),
+) -> Nest:
+    """Loops over `names`, in that order, that visit the points where all forms are non-negative.
+
+    With `dropped` indices, they visit the points for which some value of those would do.
+    """
+    forms, indices = list(forms), {*names, *dropped}
+    if any(can_fail(form.expr()) for form in forms):
+        raise IllegalScheduleError("a loop bound may fail, so it must be evaluated where it is")
+    # What isl cannot state, such as a bound that is read from an array, becomes a parameter.
+    stand_ins: dict[Expr, Sym] = {}
+
+    def is_convex(form: Linear) -> bool:
+        return all(isinstance(a, Sym) or symbols(a).isdisjoint(indices) for a in form.terms)
+
+    def convex_set(given: Iterable[Linear]) -> IslSet:
+        conditions = []
+        for form in filter(is_convex, given):
+            terms: dict[Expr, int] = {
+                a if isinstance(a, Sym) else stand_ins.setdefault(a, Sym(f"?{len(stand_ins)}")): c
+                for a, c in form.terms.items()
+            }
+            conditions.append(op("le", 0, Linear(terms, form.constant).expr()))
+        return points((), *conditions)
+
+    domain, known = without_parameters(convex_set(forms), dropped), convex_set(constraints(outer))
+    loops, tests = _scanned_domain(names, domain.remove_divs(), known)
+    atoms = {symbol.name: atom for atom, symbol in stand_ins.items()}
+    irregular = [f for f in forms if not is_convex(f) and symbols(f.expr()).isdisjoint(dropped)]
+    return Nest(
+        tuple(bounded_by(s.name, substituted(constraints([s]), atoms)) for s in loops),
+        (*(substitute(test, atoms) for test in tests), *map(non_negative, irregular)),
+    )
+
+
+def _scanned_domain(
+    names: Sequence[str], domain: IslSet, known: IslSet
+) -> tuple[list[Loop], list[Expr]]:
+    """One loop for each name, and the guards that those loops do not imply."""
+    values: dict[str, Expr] = {}
+
+    def instance(_: int, indices: Sequence[Expr]) -> tuple[Body, tuple[Container, ...]]:
+        values.update(zip(names, indices, strict=True))
+        return (Barrier(),), ()  # any statement will do
+
+    same = Formula().map(list(map(Sym, names)), list(map(Sym, names))).intersect_params(domain)
+    same = without_parameters(same, names).intersect_params(known)
+    if not same.domain().is_bounded():
+        raise IllegalScheduleError(f"the bounds of loops `{'`, `'.join(names)}` are not all affine")
+    body, _ = scanned([same], names, known, instance, keeps_indices=True)
+    if not body:
+        return [Loop(name, ZERO, ZERO, ()) for name in names], [] if names else [FALSE]
+    if any(len(children(statement)) > 1 for statement in walk(body)) or len(body) > 1:
+        raise IllegalScheduleError("the iterations do not form one perfect nest")
+    # isl leaves out a loop of one iteration, but later steps may refer to it.
+    made = {loop.name: loop for loop in find_all(body, Loop)}
+    loops = [made.get(n) or Loop(n, values[n], op("add", values[n], 1), ()) for n in names]
+    tests = (test for guard in find_all(body, If) for test in operands_of("and", guard.condition))
+    return loops, [t for t in tests if not points(loops, op("not", t)).intersect(known).is_empty()]
 
 
 def names_for(label: str) -> Iterator[str]:
@@ -54,7 +143,8 @@ def names_for(label: str) -> Iterator[str]:
 
 
 class _Reader:
-    def __init__(self, labels: Sequence[str], instance: Instance) -> None:
+    def __init__(self, labels: Sequence[str], instance: Instance, keeps_indices: bool) -> None:
+        self.keeps_indices = keeps_indices
         self.names = [names_for(label) for label in labels]
         self.instance = instance
         self.values: dict[str, Expr] = {}
@@ -105,13 +195,16 @@ class _Reader:
         assert test.get_op_type().name in ("le", "lt"), "isl gives each loop one upper bound"
         stop: Expr = op("add", self.expr(test.get_op_arg(1)), int(test.get_op_type().name == "le"))
         self.values[iterator] = Sym(name)
-        if step != 1:
+        on_stride: list[Expr] = []
+        if step != 1 and self.keeps_indices:
+            on_stride = [op("eq", op("mod", op("sub", Sym(name), start), step), 0)]
+        elif step != 1:
             self.values[iterator] = op("add", start, op("mul", step, Sym(name)))
             start, stop = (
                 Const(0),
                 op("floordiv", op("add", op("sub", stop, start), step - 1), step),
             )
         outer, self.locals = self.locals, []
-        body = self.body(node.for_get_body())
+        body = guarded(on_stride, self.body(node.for_get_body()))
         private, self.locals = tuple(self.locals), outer
         return (Loop(name, start, simplify(stop), body, private),)

@@ -6,12 +6,13 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from autotune.ir.dependences import broken_dependence, context, whole
-from autotune.ir.domains import constraints, derive, substituted
+from autotune.ir.domains import constraints, substituted
 from autotune.ir.errors import IllegalScheduleError
 from autotune.ir.expr import Expr, Sym
 from autotune.ir.kernels import is_index_guard
 from autotune.ir.linear import Linear
 from autotune.ir.nodes import Body, Container, If, Loop, Mode, Program, Statement
+from autotune.ir.scanning import perfect_nest
 from autotune.ir.tree import (
     Path,
     element_names,
@@ -98,7 +99,7 @@ def reorder(
         raise IllegalScheduleError(f"{broken}: {what}")
     forms = [*substituted(constraints(band.loops), old or {}), *limits]
     body: Body = substitute_in(part.body, old or {})
-    nest = derive(list(new), forms, band.path).around(body, band.loops[-1].locals)
+    nest = perfect_nest(list(new), forms, band.path).around(body, band.loops[-1].locals)
     return with_replaced(program, band.top, *nest)
 
 

@@ -6,10 +6,11 @@ import math
 from collections.abc import Collection
 from dataclasses import dataclass, replace
 
-from autotune.ir.domains import Nest, constraints, derive, substituted
+from autotune.ir.domains import constraints, substituted
 from autotune.ir.expr import Const, Expr, Load, Sym, op
 from autotune.ir.linear import Interval
 from autotune.ir.nodes import Container, Loop, Mode, Program
+from autotune.ir.scanning import Nest, perfect_nest
 from autotune.ir.simplify import simplify, substitute
 from autotune.ir.tree import Path, exact_ranges, loops_of, ranges_at
 from autotune.transformations.base import require
@@ -76,4 +77,4 @@ class Buffer:
         names = [loop.name for loop in self.everywhere(stage).loops]
         dropped = [loop.name for loop in loops_of(self.inner) if loop not in self.loops]
         forms = substituted(constraints(self.inner), self.renaming(stage))
-        return self._like_originals(derive(names, forms, self.outer, dropped))
+        return self._like_originals(perfect_nest(names, forms, self.outer, dropped))

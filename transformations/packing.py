@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from autotune.ir.dependences import Part, context, meetings
-from autotune.ir.domains import Nest
 from autotune.ir.expr import (
     FALSE,
     Const,
@@ -20,6 +19,7 @@ from autotune.ir.expr import (
     with_args,
 )
 from autotune.ir.nodes import Assign, Body, Loop, Mode, Program
+from autotune.ir.scanning import Nest
 from autotune.ir.simplify import simplify
 from autotune.ir.tree import (
     local_names,

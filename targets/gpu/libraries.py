@@ -196,10 +196,12 @@ _foreign_library = cache(ForeignLibrary)
 def _importer(array: Any) -> Callable[[Any], Any] | None:
     """The function with which an array's own library takes in another's."""
     parts = type(array).__module__.split(".")
-    homes = [sys.modules.get(".".join(parts[:n])) for n in range(1, len(parts) + 1)]
+    candidates = [sys.modules.get(".".join(parts[:n])) for n in range(1, len(parts) + 1)]
     if hasattr(array, "__array_namespace__"):
-        homes.insert(0, array.__array_namespace__())
-    found = (getattr(h, name, None) for h in homes for name in ("from_dlpack", "as_cuda_array"))
+        candidates.insert(0, array.__array_namespace__())
+    found = (
+        getattr(h, name, None) for h in candidates for name in ("from_dlpack", "as_cuda_array")
+    )
     return next(filter(None, found), None)
 
 

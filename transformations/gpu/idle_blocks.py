@@ -2,9 +2,10 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
-from autotune.ir.domains import constraints, derive
+from autotune.ir.domains import constraints
 from autotune.ir.kernels import mapped
 from autotune.ir.nodes import Assign, Mode, Program
+from autotune.ir.scanning import perfect_nest
 from autotune.ir.tree import (
     checks_in,
     guarded,
@@ -43,7 +44,7 @@ class IdleBlockSkipping(Transformation):
         )
         require(not checks_in(launch.body), f"every block of `{launch.name}` has checks to make")
         within = [loop.name for loop in loops_of(paths[0]) if loop not in blocks]
-        busy = derive([], constraints(paths[0]), (*outside, *blocks), within).conditions
+        busy = perfect_nest([], constraints(paths[0]), (*outside, *blocks), within).conditions
         return with_replaced(
             program, blocks[-1], replace(blocks[-1], body=guarded(busy, blocks[-1].body))
         )
