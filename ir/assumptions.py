@@ -1,4 +1,4 @@
-"""Answer questions at one set of sizes, and record what the answers assume of the sizes."""
+"""Decide conditions at concrete sizes, and record what each decision assumes about the sizes."""
 
 from __future__ import annotations
 
@@ -46,7 +46,7 @@ class Assumptions:
 
     @property
     def equalities(self) -> list[Linear]:
-        """The forms that are assumed to be zero, each with both signs."""
+        """The linear forms that are assumed to be zero. Each is listed along with its negation."""
         forms = list(self._forms.values())
         return [form for form in forms if form * -1 in forms]
 
@@ -54,7 +54,7 @@ class Assumptions:
         return symbols(expr) <= self.sizes.keys() and not loads(expr)
 
     def assume(self, form: Linear) -> None:
-        """Rely on `form >= 0`. Of forms that differ by a constant, the tightest is enough."""
+        """Assume `form >= 0`. Among forms that differ only by a constant, keep the tightest."""
         terms = frozenset(form.terms.items())
         if not all(isinstance(atom, Sym) for atom in form.terms):
             self._others[non_negative(form)] = None
@@ -65,21 +65,21 @@ class Assumptions:
             self._forms[terms] = form
 
     def value(self, expr: Expr) -> int:
-        """The value of an expression over sizes, which is relied on from now on."""
+        """Evaluate an expression over sizes, and assume from now on that it has this value."""
         value = evaluate(expr, self.sizes)
         self.assume(linear(expr) - value)
         self.assume(linear(expr) * -1 + value)
         return value
 
     def pinned(self, expr: Expr) -> Expr:
-        """The expression with values in place of the sizes that keep it from being affine."""
+        """Substitute values for the sizes that make the expression non-affine, and assume them."""
         names = sorted(non_affine_symbols(expr) & self.sizes.keys())
         return simplify(
             substitute(expr, {n: Const(self.value(Sym(n))) for n in names}), self.ranges
         )
 
     def decide(self, condition: Expr, path: Path) -> bool | None:
-        """What a condition is wherever the path is reached; None if that varies."""
+        """The condition's value over the path's iteration domain; None if varying or unknown."""
         condition = self.pinned(condition)
         if isinstance(condition, Const):
             return bool(condition.value)
@@ -103,7 +103,10 @@ class Assumptions:
 
     @exclusive()
     def never(self, condition: Expr, path: Path, otherwise: KernelFault | None = None) -> bool:
-        """Whether the condition is false wherever the path is reached; raises if surely not."""
+        """Whether the condition is false throughout the iteration domain of the path.
+
+        If the condition certainly holds at some point of the domain, raise `otherwise`, if given.
+        """
         formula = Formula()
         formula.enter(path, hide=True)
         formula.require(condition)

@@ -1,4 +1,4 @@
-"""Settle, before a call runs, every check that the sizes alone decide."""
+"""Resolve ahead of a call the bounds checks and other checks that depend only on the sizes."""
 
 from __future__ import annotations
 
@@ -38,7 +38,7 @@ from autotune.ir.tree import (
 
 
 def _index_expressions(program: Program) -> Iterator[Expr]:
-    """The expressions that decide what runs and what it touches."""
+    """The shapes, loop bounds, data-independent conditions and subscripts of a program."""
     for container in program.containers.values():
         yield from container.shape
     for statement in walk(program.body):
@@ -52,7 +52,7 @@ def _index_expressions(program: Program) -> Iterator[Expr]:
 
 
 def size_symbols(program: Program) -> list[str]:
-    """The symbols that shape the work, as opposed to integers that are only computed with."""
+    """The symbols used in shapes, bounds, conditions or subscripts, and not only as data."""
     used = {name for expr in _index_expressions(program) for name in symbols(expr)}
     return [name for name in program.symbols if name in used]
 

@@ -22,7 +22,7 @@ def without_dead_code(program: Program) -> Program:
 
 
 def _needed(body: Body, visible: set[str]) -> frozenset[str]:
-    """The containers that a result, a branch or a check depends on. Feeding itself does not count."""
+    """The containers that a result, a branch or a check depends on, ignoring self-dependences."""
     sources: dict[str, set[str]] = defaultdict(set)
     pending = list(visible)
     for statement in walk(body):

@@ -20,7 +20,7 @@ from autotune.ir.tree import Path, local_names, own_reads, walk_paths, written_n
 
 @node
 class Access:
-    """One reference to memory. `path` leads to it from the body that was searched."""
+    """One memory access. `path` holds the statements around it within the searched body."""
 
     load: Load
     path: Path
@@ -49,9 +49,9 @@ def accesses(body: Body) -> tuple[Access, ...]:
 
 @node
 class Part:
-    """A body whose instances are told apart by the indices of the `band` of loops around it.
+    """A body with one instance for each iteration of the `band` of loops around it.
 
-    `time` orders these instances among those of all parts under comparison.
+    `time` maps each instance to a vector. Instances of all parts run in lexicographic time order.
     """
 
     band: tuple[Loop, ...]
@@ -70,7 +70,7 @@ def whole(band: Sequence[Loop]) -> Part:
 
 @dataclass(frozen=True)
 class Conflict:
-    """Two accesses that meet; `pairs` maps the times of the first to those of the second."""
+    """Two accesses to the same element. `pairs` maps the times of `first` to those of `second`."""
 
     first: Access
     second: Access
@@ -87,7 +87,7 @@ class Conflict:
 
 
 def context(program: Program, path: Path) -> IslSet:
-    """What holds of sizes and outer indices at the end of a path."""
+    """The known constraints on sizes and enclosing loop indices inside the path."""
     return points(path, assumptions=program.assumptions)
 
 
@@ -107,7 +107,7 @@ _Placed = tuple[tuple[Loop, ...], tuple[Expr, ...], Access]
 
 
 def meetings(sources: Sequence[Part], sinks: Sequence[Part], known: IslSet) -> Iterator[Conflict]:
-    """Pairs of accesses to the same element, one a write, in whatever order they happen."""
+    """Pairs of accesses to the same element, at least one a write, in either execution order."""
     written = {name for part in (*sources, *sinks) for name in written_names(part.body)}
 
     def by_container(parts: Sequence[Part]) -> dict[str, dict[_Placed, None]]:
@@ -132,7 +132,7 @@ def meetings(sources: Sequence[Part], sinks: Sequence[Part], known: IslSet) -> I
 def dependences(
     parts: Sequence[Part], known: IslSet, sinks: Sequence[Part] | None = None
 ) -> Iterator[Conflict]:
-    """The meetings in which the first access runs at an earlier time than the second."""
+    """The conflicts in which the first access runs at an earlier time than the second."""
     for meeting in meetings(parts, sinks or parts, known):
         pairs = ordered_before(meeting.pairs)
         if not pairs.is_empty():
@@ -142,7 +142,7 @@ def dependences(
 def broken_dependence(
     parts: Sequence[Part], new_times: Sequence[tuple[Expr, ...]], known: IslSet
 ) -> Conflict | None:
-    """The one proof for all reordering: a dependence that the new times would turn around."""
+    """Find a dependence that the new times would violate. Every reordering is checked with this."""
 
     @cache
     def retime() -> IslMap:
@@ -155,7 +155,7 @@ def broken_dependence(
 def turned_around(
     parts: Sequence[Part], retime: Callable[[], IslMap], known: IslSet
 ) -> Conflict | None:
-    """`retime` gives the map from old times to new ones. Without dependences it is never needed."""
+    """Find a dependence that `retime()` violates. That map of old to new times is built lazily."""
     for conflict in dependences(parts, known):
         if not conflict.commutes:
             moved = conflict.pairs.apply_domain(retime()).apply_range(retime())
@@ -183,7 +183,7 @@ class Verdict:
 
 @exclusive()
 def carried_dependences(program: Program, loop: Loop, path: Path) -> list[str]:
-    """In words, each dependence from one iteration of a loop to a later one."""
+    """Describe each dependence that the loop carries, for messages."""
     return list(dict.fromkeys(map(str, dependences([whole([loop])], context(program, path)))))
 
 
@@ -207,7 +207,7 @@ def judge(part: Part, known: IslSet, ignored: Iterable[str] = ()) -> Verdict:
             accumulators.add(name)
         elif not meeting.commutes and (meeting.first.combine or meeting.second.combine):
             used_while_updated[name] = meeting
-    # A partial result is private, so even its own iteration must not look at the accumulator.
+    # Threads accumulate private partial results, so no iteration may otherwise use an accumulator.
     for name in sorted(accumulators & used_while_updated.keys()):
         return Verdict(Kind.FOR, reason=f"`{name}` is used while it is still being accumulated")
     return Verdict(Kind.REDUCE if accumulators else Kind.MAP, frozenset(accumulators))

@@ -19,9 +19,10 @@ class ElementType:
     kind: str
     itemsize: int
     c_type: str
-    # What ends its literals and the names of its math functions, as in `1.5f` and `sqrtf`.
+    # The suffix of the type's C literals and math functions, as in `1.5f` and `sqrtf`.
     suffix: str = ""
-    # For "cuda" and "hip", where they do not know `c_type`: their own type, and its header.
+    # If "cuda" or "hip" lacks `c_type`: the type to use there instead, and the header that
+    # declares it.
     on_gpus: Mapping[str, tuple[str, str]] = field(default_factory=dict)
 
 
@@ -68,7 +69,7 @@ def integer_range(dtype: str) -> tuple[int, int]:
 
 
 def convert(value: Number, dtype: str) -> Number:
-    """`value` as `dtype` holds it: integers wrap and floats round."""
+    """Convert `value` to `dtype`: integers wrap and floats round."""
     if dtype == BOOL:
         return bool(value)
     if dtype in FLOATS:

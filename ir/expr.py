@@ -30,7 +30,7 @@ def node(cls: type[T]) -> type[T]:
         return known
 
     made.__hash__ = cached_hash
-    # Hashes of strings differ between processes: a pickle carries the fields alone.
+    # String hashes differ between processes, so pickle only the fields and not the cached hash.
     made.__reduce__ = lambda self: (cls, tuple(getattr(self, name) for name in names))
     return cls
 
@@ -91,8 +91,8 @@ class Op:
     """An operation that cannot fail.
 
     Integers wrap; `floordiv` and `mod` round down and give 0 for a zero divisor. `min` and `max`
-    keep their first operand unless the second beats it, while `minimum` and `maximum` pass NaN on.
-    `and`, `or` and `select` evaluate only the operands that they need.
+    return their first operand unless the second is strictly smaller or larger, while `minimum` and
+    `maximum` propagate NaN. `and`, `or` and `select` short-circuit.
     """
 
     op: str
@@ -102,10 +102,11 @@ class Op:
 
 @node
 class Check:
-    """An operation that makes the call raise when it fails, and then yields a harmless value.
+    """A checked operation. On failure it yields a harmless value, and the call later raises.
 
-    `index(e, n)` is a Python subscript. `within(x, low, high)` lets NaN pass, `strictly` does not,
-    and `outside` is the opposite of `strictly`. `add`, `sub`, `mul` and `pow` must not overflow.
+    `index(e, n)` is a Python subscript. `within(x, low, high)` is a range check that accepts NaN,
+    `strictly` rejects NaN, and `outside` is its opposite. `add`, `sub`, `mul` and `pow` fail on
+    overflow.
     """
 
     op: str
@@ -188,7 +189,7 @@ def symbols(expr: Expr) -> frozenset[str]:
 
 
 def size_of(expr: Expr) -> int:
-    """Its nodes when written out, however much of it is shared in memory."""
+    """The number of nodes in the expression, counting a shared subexpression at every use."""
     known: int | None = expr.__dict__.get("_size")
     if known is None:
         known = expr.__dict__["_size"] = 1 + sum(map(size_of, expr.args))

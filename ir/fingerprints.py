@@ -1,7 +1,7 @@
 """The digests under which a kernel is stored.
 
-Every database holds them, so the text that is hashed here is a storage format and must not change.
-It covers what front ends make, and shares nothing with the printer.
+Every database holds these digests, so the hashed text is a storage format and must not change. The
+encoding covers only the nodes that front ends produce, and shares no code with the printer.
 """
 
 from __future__ import annotations
@@ -40,8 +40,8 @@ _INFIX = {name: (sign, n) for n, level in enumerate(_LEVELS) for name, sign in l
 def fingerprint(program: Program, sorts_terms: bool = True) -> str:
     """A digest of what the program computes. Names, comments and sizes play no part.
 
-    The IR orders the terms of `i + j` by their names, so they are sorted again here. Studies that
-    were stored without that are found with `sorts_terms=False`.
+    The IR orders the terms of `i + j` by name, so they are sorted again here after renaming.
+    `sorts_terms=False` gives the digest that earlier releases stored, which skipped this sorting.
     """
     encoder = _Encoder(program, sorts_terms)
     title = "strict" if program.strict_fp else "kernel"
@@ -80,7 +80,7 @@ class _Encoder:
         return f"{expr.dtype if expr.op == 'cast' else expr.op}({self.listed(expr.args)})"
 
     def sorted_sum(self, expr: Op) -> str:
-        """Empty unless it is a sum of indices in which names could decide the order."""
+        """Encode an index sum with sorted terms. Return "" if names cannot affect their order."""
         form = linear(expr)
         if len(set(form.terms.values())) == len(form.terms) or can_fail(expr):
             return ""

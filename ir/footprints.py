@@ -40,7 +40,7 @@ from autotune.ir.polyhedra import Formula, at_sizes, points, without_parameters
 from autotune.ir.simplify import simplify
 from autotune.ir.tree import Path, else_arm, loops_of, size_ranges, touched_names, written_names
 
-# A fraction of a second. Giving up costs one needless copy.
+# isl's budget for `overwrites`: a fraction of a second. Giving up costs one needless copy.
 _COVERAGE_OPERATIONS = 200_000
 
 
@@ -82,7 +82,7 @@ def all_rows(program: Program, array: str) -> Region:
 
 
 def hull(program: Program, array: str, parts: Iterable[tuple[Expr, Expr, Path]]) -> Region:
-    """The rows that hold every range `start` to `stop`, over all iterations of its path."""
+    """One range of rows that covers each part's `start` to `stop` in all iterations of its path."""
     whole = all_rows(program, array)
     starts, stops = [], []
     for start, stop, path in parts:
@@ -100,7 +100,7 @@ def touched_rows(program: Program, body: Body, array: str, only_written: bool = 
 
 
 def _divides(load: Load) -> bool:
-    """Subtracting a set with divisions in it can take isl minutes."""
+    """Whether a subscript divides. isl can take minutes to subtract a set with divisions in it."""
     return any(isinstance(e, Op) and e.op in ("floordiv", "mod") for e in subexpressions(load))
 
 
@@ -177,7 +177,7 @@ def _overwrites(program: Program, body: Body, region: Region, path: Path) -> boo
 def transfers_around(
     program: Program, body: Body, regions: Iterable[Region], path: Path
 ) -> tuple[Body, Body]:
-    """What must come before and after a body to run it on buffers of its own."""
+    """The allocations, copies and frees needed before and after a body to run it on the device."""
     before: Body = ()
     after: Body = ()
     for region in regions:

@@ -1,8 +1,8 @@
 """The one isl context, the lock that guards it, and the limits on how long it may work.
 
 The limits belong to the context, so one thread's limits would stop another thread's work. Every
-function through which isl is entered therefore runs under `exclusive` or `limited`. Their callers
-need no lock.
+entry point to isl therefore runs under `exclusive` or `limited`, and the callers of these entry
+points need no lock.
 """
 
 from __future__ import annotations
@@ -29,7 +29,7 @@ _SIGEV_THREAD = 2
 _TIMERS = ctypes.CDLL("librt.so.1", use_errno=True)
 _LOCK = threading.RLock()
 
-# A context of our own leaves a user's islpy code, in the default one, with its own options.
+# We use our own context so that these options do not affect a user's islpy code.
 _CONTEXT = isl.Context()
 _CONTEXT.set_schedule_maximize_band_depth(1)
 _CONTEXT.set_schedule_whole_component(1)
@@ -78,7 +78,7 @@ def limited(operations: int, seconds: float | None = None) -> Iterator[None]:
 
 
 def proof_limits(statements: int) -> AbstractContextManager[None]:
-    """The limits for one step, or one run of the verifier, on a program of so many statements."""
+    """The limits for one transformation or verifier run, given the program's statement count."""
     return limited(_PROOF_OPERATIONS, _PROOF_SECONDS + _SECONDS_PER_STATEMENT * statements)
 
 
@@ -109,10 +109,10 @@ def _abort_event() -> _TimerEvent:
 
 @contextmanager
 def _time_limit(seconds: float) -> Iterator[None]:
-    """Stop isl after so much CPU time, since its count of operations does not see integers grow.
+    """Limit isl's CPU time, since its operation count ignores the cost of ever larger integers.
 
-    isl holds the interpreter's lock, so no Python thread or signal handler can interrupt it. A
-    POSIX timer does so from a thread of the C library.
+    isl holds the GIL, so no Python thread or signal handler can interrupt it. A POSIX timer aborts
+    it instead, from a thread that the C library starts.
     """
     timer, began = ctypes.c_void_p(), time.thread_time()
     event = ctypes.byref(_abort_event())

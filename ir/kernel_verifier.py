@@ -111,7 +111,7 @@ def verify_mapping(program: Program, launch: Launch, loop: Loop, path: Path) -> 
 
 
 def verify_siblings(program: Program, launch: Launch, path: Path) -> None:
-    """Statements under different mapped loops run on different threads, in no fixed order."""
+    """Check for races between statements that run on different threads, in no fixed order."""
     _Races(launch, context(program, path)).verify()
 
 
@@ -150,7 +150,10 @@ class _Races:
         return [a for a in own_accesses(statement, path) if a.load.array in self.watched]
 
     def scan(self, body: Body, path: Path, pending: _Pending) -> _Pending:
-        """`pending` holds the accesses since the last barrier, with the loops that moved on."""
+        """Check a body for missing barriers, and return `pending` as it is after the body.
+
+        `pending` pairs each access since the last barrier with the loops that have advanced since.
+        """
         for statement in body:
             if isinstance(statement, Barrier):
                 pending = {}
@@ -169,7 +172,7 @@ class _Races:
         return pending
 
     def next_round(self, loop: Loop | While, pending: _Pending) -> _Pending:
-        """What one iteration leaves unordered for the next one on the same block."""
+        """The accesses that can race with the loop's next iteration in the same thread block."""
         name = loop.name if isinstance(loop, Loop) else ""
         mode = loop.mode if isinstance(loop, Loop) else Mode.SERIAL
         spreads = mapped(walk(loop.body), Mode.GPU_THREADS, Mode.GPU_TEAM)
@@ -198,7 +201,10 @@ class _Races:
             )
 
     def meet(self, first: Access, second: Access, moved: Iterable[str]) -> bool:
-        """Whether they touch one element while the loops around both stand still."""
+        """Whether the accesses can touch the same element.
+
+        They are in the same iteration of every loop around both, except for the `moved` loops.
+        """
         common = {s.name for s in loops_of(first.path)} & {s.name for s in loops_of(second.path)}
         cells = []
         for access in (first, second):

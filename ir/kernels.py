@@ -46,7 +46,7 @@ def block_shape(launch: Launch) -> tuple[int, ...]:
 
 
 def host_reads(launch: Launch) -> set[str]:
-    """The containers from which the host works out the grid, or a library's scalar."""
+    """The containers that the host reads to compute the grid or a library call's scalar."""
     values = [loop.stop for loop in mapped(walk(launch.body), Mode.GPU_BLOCKS)]
     values += [launch.routine.scalar] if launch.routine else []
     return {load.array for value in values for load in loads(value)}
@@ -60,7 +60,7 @@ def shared_bytes(launch: Launch, warp: int) -> int:
 
 
 def registers(launch: Launch) -> set[str]:
-    """The containers of which each thread has its own."""
+    """The containers that are private to each thread."""
     return local_names([launch]) - {c.name for c in launch.locals if c.storage is Storage.SHARED}
 
 
@@ -69,7 +69,7 @@ def synchronises(body: Iterable[Statement]) -> bool:
 
 
 def is_index_guard(statement: Statement) -> bool:
-    """Whether this is an `if` like a map's bounds check, whose outcome nothing inside can change."""
+    """Whether this is an `if` without `else` on indices and sizes alone, like a bounds check."""
     if not isinstance(statement, If) or statement.orelse:
         return False
     return not loads(statement.condition) and not can_fail(statement.condition)
@@ -80,7 +80,7 @@ def differs(expr: Expr, varying: set[str]) -> bool:
 
 
 def diverges(step: Statement, varying: set[str]) -> bool:
-    """Whether the threads of a block may disagree on how often the inside of this runs."""
+    """Whether the threads of a block may run this statement's body a different number of times."""
     if isinstance(step, Loop) and step.mode in (Mode.GPU_THREADS, Mode.GPU_TEAM):
         return (step.start, step.stop) != (Const(0), Const(step.width))
     controls = isinstance(step, Loop | If | While)

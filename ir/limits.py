@@ -1,4 +1,4 @@
-"""What a processor offers, as far as schedules care."""
+"""The hardware limits of CPUs and GPUs that matter to schedules."""
 
 from __future__ import annotations
 
@@ -34,7 +34,7 @@ class GpuLimits:
 
 
 def _amd(arch: str, multiprocessors: int, l2_bytes: int, warp: int = 64, l3: int = 0) -> GpuLimits:
-    # HIP counts a grid in threads, and an axis holds fewer than 2^32 of them.
+    # HIP measures a grid in threads, not blocks, and allows fewer than 2^32 along an axis.
     grid = (2**22 - 1, 65535, 65535)
     return GpuLimits(arch, multiprocessors, l2_bytes, warp, 1024, (1024,) * 3, grid, 64 * 1024, l3)
 
@@ -62,12 +62,15 @@ ARCHITECTURES = {
 
 
 def plain_architecture(name: str) -> str:
-    """Without AMD's features, as in `gfx90a:sramecc+:xnack-`. Code built so runs under any of them."""
+    """Strip AMD's feature flags, as in `gfx90a:sramecc+:xnack-`.
+
+    Code that is built without them runs under any of their settings.
+    """
     return name.partition(":")[0]
 
 
 def architecture(target: str, name: str | None = None) -> GpuLimits:
-    """The limits of a named architecture; by default those of the target's first."""
+    """The limits of a named architecture, or by default of the first one listed for the target."""
     for limits in ARCHITECTURES[target]:
         if name is None or plain_architecture(str(name)) == limits.arch:
             return limits

@@ -13,7 +13,7 @@ from autotune.ir.expr import Check, Const, Expr, Op, Sym, op, symbols
 Interval: TypeAlias = tuple[int, int]
 Ranges: TypeAlias = Mapping[str, Interval]
 
-# Front ends pass larger integers as data, so sums of sizes never overflow.
+# The largest size symbol. Front ends pass larger integers as data, so sums of sizes never overflow.
 SIZE_LIMIT = 2**40
 
 

@@ -27,19 +27,19 @@ class Mode(StrEnum):
     UNROLLED = "unrolled"
     VECTOR = "vector"
     THREADS = "threads"
-    # In order, on the host. The launches of `width` iterations go to the device as one graph.
+    # Sequential on the host. The launches of every `width` iterations form one GPU graph.
     GRAPH = "graph"
     GPU_BLOCKS = "gpu blocks"
     GPU_THREADS = "gpu threads"
-    # Every thread of the block takes part, whatever the enclosing maps' conditions say.
+    # Shared among all threads of the block, even those that fail an enclosing loop's bounds check.
     GPU_TEAM = "gpu team"
     # The remaining modes come from lowering. This one is unrolled until no loop is left.
     FULLY_UNROLLED = "fully unrolled"
     # Written out as operations on vector registers of `width` lanes.
     EXPLICIT_VECTOR = "explicit vector"
-    # Its iterations are independent, but the compiler is left to find that out.
+    # The iterations are independent, but vectorising them is left to the C compiler.
     AUTO_VECTOR = "auto vector"
-    # In order, and it ends as soon as the `if` that makes up its body fails.
+    # Sequential. The body is a single `if`, and the loop exits once its condition is false.
     EARLY_EXIT = "early exit"
 
     @property
@@ -57,7 +57,7 @@ class Mode(StrEnum):
 
 @node
 class Container:
-    """An array, or a scalar if it has no `shape`. Lowering puts the host's large locals `on_heap`."""
+    """An array, or a scalar if `shape` is empty. Lowering sets `on_heap` for large host locals."""
 
     name: str
     dtype: str
@@ -75,10 +75,10 @@ class Container:
 
 @node
 class Assign:
-    """`target = value`. With `combine` it is an update, such as `+=`, that commutes with its like.
+    """`target = value`, or with `combine` an update such as `+=`. Updates of one kind commute.
 
-    `original_time` says when it ran before any loop was reordered: see `autotune.ir.order`. It is
-    empty for a statement that a step has added.
+    `original_time` is each instance's position in the execution order before any reordering: see
+    `autotune.ir.order`. It is empty for a statement that a transformation has added.
     """
 
     target: Load
@@ -101,10 +101,10 @@ class PartialResult:
 class Loop:
     """Runs `name` from `start` up to, not including, `stop`. Each iteration has its own `locals`.
 
-    Whether it is a map, a reduction or sequential is proven, never stored: see `dependences`.
-    `width` is the unroll factor, the lanes of a vector, the chunk of a thread or the block size.
-    Lowering adds the `partial_results` of a loop on CPU threads, and the `wide_accesses` of an
-    unrolled loop on a GPU, each of which is one load or store for all its iterations.
+    Whether the loop is a map, a reduction or sequential is derived, never stored: see
+    `dependences`. `width` is the unroll factor, vector length, OpenMP chunk size or thread block
+    size. Lowering adds `partial_results` to a loop on CPU threads, and `wide_accesses` to an
+    unrolled GPU loop. A wide access is one vector load or store that serves all iterations.
     """
 
     name: str
@@ -160,14 +160,14 @@ class Region:
 
 @node
 class Alloc:
-    """Allocate the device side of a host container."""
+    """Allocate the device buffer of a host container."""
 
     array: str
 
 
 @node
 class Free:
-    """Free the device side of a host container."""
+    """Free the device buffer of a host container."""
 
     array: str
 
@@ -188,7 +188,7 @@ class CopyOut:
 
 @node
 class HeapAlloc:
-    """Allocate a container that is `on_heap`. Until its `HeapFree`, a failure skips all work."""
+    """Allocate an `on_heap` container. On failure, the code up to its `HeapFree` is skipped."""
 
     array: str
 
@@ -228,12 +228,12 @@ class Routine:
 
 @node
 class Launch:
-    """Work on the device, touching `regions`.
+    """A GPU kernel launch or a library call that accesses `regions`.
 
-    With a `routine` the library does the work, and `body` only says what that means. Such a node
-    may do its `own_transfers`, which no step can then see or remove. Lowering lists them as those
-    `before` and `after` the call. Blocks start in groups of `block_rows` rows of the grid, and
-    `resident_blocks` should fit on one multiprocessor.
+    With a `routine`, the library does the work and `body` only describes its effect. If such a node
+    has `own_transfers`, no transformation can see or remove its transfers, and lowering lists them
+    in `before` and `after`. Thread blocks are ordered in groups of `block_rows` grid rows, and
+    `resident_blocks` of them should fit on one multiprocessor at once.
     """
 
     name: str

@@ -1,4 +1,4 @@
-"""An imperfect loop nest as loop-free pieces, and the orders that isl proposes for them."""
+"""Split an imperfect loop nest into loop-free pieces, and ask isl's scheduler to reorder them."""
 
 from __future__ import annotations
 
@@ -19,7 +19,8 @@ from autotune.ir.linear import is_affine
 from autotune.ir.nodes import Container, Loop, Mode, While
 from autotune.ir.tree import touched_names, walk
 
-# For each piece and each coordinate of time: a factor for each of its indices, then a constant.
+# An affine schedule. For each piece and time dimension: a coefficient per loop index, then
+# a constant.
 Times: TypeAlias = tuple[tuple[tuple[int, ...], ...], ...]
 
 _MOST_PIECES = 12
@@ -35,7 +36,7 @@ class Piece:
         return [Sym(loop.name) for loop in self.part.band]
 
     def placed(self, time: Sequence[Expr]) -> IslMap:
-        """From its instances to these coordinates."""
+        """The isl map from the piece's instances to the given time vector."""
         return self.part.formula().map(self.indices, time)
 
 
@@ -73,7 +74,7 @@ def _runs(loop: Loop, outer: tuple[Loop, ...], time: tuple[Expr, ...]) -> Iterat
 
 
 def dependences_between(pieces: Sequence[Piece], known: IslSet, commuting: bool) -> IslMap:
-    """Between the old times: the dependences that are `commuting`, or the others."""
+    """The dependences between commuting updates, or all the others, as a map on original times."""
     parts = [piece.part for piece in pieces]
     pairs = parse_union_map()
     for conflict in dependences(parts, known):
@@ -83,7 +84,7 @@ def dependences_between(pieces: Sequence[Piece], known: IslSet, commuting: bool)
 
 
 def proposed_times(pieces: Sequence[Piece], known: IslSet) -> tuple[Times, int]:
-    """Times from isl's scheduler, and how many of their first coordinates may be tiled."""
+    """A schedule from isl's scheduler, and how many of its leading dimensions may be tiled."""
     instances = parse_union_map()
     for number, piece in enumerate(pieces):
         old = piece.placed(piece.part.time).set_tuple_name(isl.dim_type.in_, f"S{number}")
@@ -96,7 +97,7 @@ def proposed_times(pieces: Sequence[Piece], known: IslSet) -> tuple[Times, int]:
     order = between_instances(commuting=False)
     wanted = isl.ScheduleConstraints.on_domain(instances.domain())
     try:
-        # The terms of one sum should stay together, in the same tiles of the first coordinates.
+        # Prefer to keep the terms of one sum in the same tile of the leading dimensions.
         wanted = wanted.set_coincidence(between_instances(commuting=True))
         schedule = wanted.set_validity(order).set_proximity(order).compute_schedule()
     except isl.Error:
@@ -115,7 +116,7 @@ def proposed_times(pieces: Sequence[Piece], known: IslSet) -> tuple[Times, int]:
 
 
 def _unskewed(times: Times, depth: int, order: IslMap) -> Times:
-    """Take earlier coordinates out of later ones for as long as no dependence then runs backwards."""
+    """Reduce skew: subtract outer dimensions from inner ones while no dependence is reversed."""
 
     def runs_forwards(rows: Sequence[Sequence[int]]) -> bool:
         cases = []

@@ -50,7 +50,7 @@ def simplify(expr: Expr, ranges: Ranges | None = None) -> Expr:
 
 @lru_cache(maxsize=32768)
 def _simplified(expr: Expr, ranges: frozenset[tuple[str, Interval]]) -> Expr:
-    """Remembered, since every step and every check goes over the same bounds again."""
+    """Cached, since every transformation and every check simplifies the same bounds again."""
     known = dict(ranges)
     expr = with_args(expr, [simplify(arg, known) for arg in expr.args])
     if isinstance(expr, Check):
@@ -112,7 +112,7 @@ def _fold(expr: Op, values: list[Number]) -> Number | None:
 
 
 def _holds(wide: str, dtype: str) -> bool:
-    """Whether a conversion keeps every value, and its being an integer or a float."""
+    """Whether converting `dtype` to `wide` is lossless, and stays within integers or floats."""
     if wide in FLOATS or dtype in FLOATS:
         return (wide, dtype) == ("float64", "float32")
     return all(_fits(end, wide) for end in integer_range(dtype))
@@ -166,7 +166,7 @@ def _compare(expr: Op, gap: Linear, ranges: Ranges) -> Expr:
         return Const((low == high == 0) == (expr.op == "eq"), BOOL) if decided else expr
     if low >= 0 or high < 0:
         return TRUE if low >= 0 else FALSE
-    # `4*i + lane < 4*n` does not depend on the lane: neighbouring accesses then share one guard.
+    # Drop `lane` from `4*i + lane < 4*n`, so that neighbouring accesses share one bounds check.
     for divisor in sorted({abs(c) for c in gap.terms.values()} - {1}, reverse=True):
         quotient, remainder = _split(gap, divisor)
         first, last = (end // divisor for end in remainder.interval(ranges))
@@ -182,7 +182,7 @@ def non_negative(form: Linear) -> Expr:
 
 
 def _without_check(check: Check, ranges: Ranges) -> Expr:
-    """The plain operation where the check is sure to pass."""
+    """Replace a check that is sure to pass by the unchecked operation."""
     value = check.args[0]
     match check:
         case Check("add" | "sub" | "mul"):

@@ -47,7 +47,7 @@ from autotune.ir.nodes import (
 from autotune.ir.simplify import simplify, substitute
 
 S = TypeVar("S", bound=Statement)
-# What encloses a statement, outermost first. An else-arm appears as an `If` on the negation.
+# The statements around a statement, outermost first. An else branch appears as a negated `If`.
 Path: TypeAlias = tuple[Loop | If | While | Launch, ...]
 
 
@@ -94,7 +94,10 @@ def loops_of(path: Path) -> list[Loop]:
 
 
 def sums_in_blocks(total: Expr, path: Path) -> bool:
-    """Whether the innermost loop adds partial sums to one float32, too short for all their terms."""
+    """Whether the innermost loop accumulates into one float32 element.
+
+    Partial sums must then be kept: adding each term straight to `total` would lose precision.
+    """
     loops = loops_of(path)
     return total.dtype == "float32" and bool(loops) and loops[-1].name not in symbols(total)
 
@@ -224,7 +227,7 @@ def map_statements(body: Body, change: Callable[[Statement], Iterable[Statement]
 
 
 def map_with_paths(program: Program, change: Callable[[Statement, Path], Statement]) -> Program:
-    """Replace each statement, innermost first. `change` also gets what enclosed it beforehand."""
+    """Replace each statement, innermost first. `change` also gets the statement's original path."""
 
     def block(body: Body, path: Path) -> Body:
         return tuple(change(rebuilt(statement, path), path) for statement in body)
@@ -241,7 +244,7 @@ def map_with_paths(program: Program, change: Callable[[Statement, Path], Stateme
 
 
 def splice(body: Body, old: Statement, new: Iterable[Statement]) -> Body:
-    """Put `new` where the very object `old` stands."""
+    """Replace the statement `old`, found by identity, with the statements `new`."""
     replacement = tuple(new)
 
     def visit(statements: Body) -> Body:
@@ -262,7 +265,7 @@ def with_replaced(program: Program, old: Statement, *new: Statement) -> Program:
 
 
 def with_siblings(program: Program, old: Body, new: Body) -> Program:
-    """Put `new` in place of the very tuple of statements `old`."""
+    """Replace the body `old`, found by identity, with `new`."""
 
     def visit(body: Body) -> Body:
         return new if body is old else tuple(map_bodies(statement, visit) for statement in body)
@@ -271,7 +274,7 @@ def with_siblings(program: Program, old: Body, new: Body) -> Program:
 
 
 def with_local(program: Program, old: Statement, new: Body, *declared: Container) -> Program:
-    """Replace a statement by others that need containers, declared in the scope around it."""
+    """Replace a statement, and add the `declared` containers to the scope around it."""
     path = next(path for statement, path in walk_paths(program.body) if statement is old)
     scope = next((step for step in reversed(path) if isinstance(step, Loop | Launch)), None)
     if scope is None:
@@ -281,7 +284,7 @@ def with_local(program: Program, old: Statement, new: Body, *declared: Container
 
 
 def guarded(conditions: Iterable[Expr], body: Body) -> Body:
-    """The body under the conditions, which join its own if it is a lone `if`."""
+    """Wrap the body in an `if` on the conditions, merging with the body if that is a lone `if`."""
     tests = [test for condition in conditions for test in operands_of("and", condition)]
     match body:
         case [If(condition, inner, ())]:
@@ -314,7 +317,7 @@ def map_own_expressions(statement: Statement, change: Callable[[Expr], Expr]) ->
             assert isinstance(new_target, Load)
             if not isinstance(statement, Assign):
                 return replace(statement, target=new_target)
-            # Substituting a loop's index also rewrites the time, so a step need not know of it.
+            # Rewrite `original_time` too, so that substituting a loop index keeps it up to date.
             time = tuple(e if type(e) is Const else change(e) for e in statement.original_time)
             return Assign(
                 new_target, change(statement.value), statement.combine, statement.atomic, time
@@ -372,7 +375,7 @@ def extent(loop: Loop, ranges: Ranges) -> int:
 
 
 def size_ranges(program: Program) -> dict[str, Interval]:
-    """What is known of the sizes whatever their values: no extent is negative."""
+    """The ranges that hold for the sizes in every call: no extent is negative."""
     extents = {name for c in program.arguments for e in c.shape for name in symbols(e)}
     return dict.fromkeys(extents, (0, SIZE_LIMIT))
 

@@ -1,4 +1,4 @@
-"""The verifier's rules for types: every operator is in the table, and gets what it takes."""
+"""The verifier's type rules: every operator is known, and has the right operand count and types."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ def _verify(expr: Expr) -> None:
     if expr.op not in table:
         raise IllegalScheduleError(unknown("operator", expr.op, table))
     row = table[expr.op]
-    # A constant's text suits any type, and the condition of a `select` has a type of its own.
+    # Skip constants, whose literals suit any type, and the condition of a `select`.
     dtypes = {arg.dtype for arg in expr.args[expr.op == "select" :] if not isinstance(arg, Const)}
     if not row.gives_bool and expr.op != "cast":
         dtypes.add(expr.dtype)

@@ -10,7 +10,7 @@ from autotune.ir.linear import Ranges
 from autotune.ir.nodes import Assign, Body, Loop, Program, While
 from autotune.ir.tree import Path, exact_ranges, extent, ranges_at, walk_paths
 
-# Stands in for a trip count that only the data knows.
+# The trip count assumed for a loop whose bounds depend on data.
 _UNKNOWN_TRIPS = 32
 
 
@@ -20,7 +20,7 @@ def trips(loop: Loop, ranges: Ranges) -> int:
 
 
 def executions(path: Path, ranges: Ranges) -> int:
-    """How often the end of a path is reached, at most."""
+    """How often the path's innermost body runs at most, guessing data-dependent trip counts."""
     ranges = ranges_at(path, ranges)
     counts = (
         trips(s, ranges) if isinstance(s, Loop) else _UNKNOWN_TRIPS
@@ -31,7 +31,7 @@ def executions(path: Path, ranges: Ranges) -> int:
 
 
 def operations(program: Program, body: Body, outer: Path = ()) -> int:
-    """The stores and arithmetic of one run of a body. Transfers count for nothing."""
+    """Estimate the stores and arithmetic operations in one run of a body, ignoring transfers."""
     ranges = ranges_at(outer, exact_ranges(program))
     total = 0
     for statement, path in walk_paths(body):
@@ -46,7 +46,7 @@ def operations(program: Program, body: Body, outer: Path = ()) -> int:
 
 
 def rounding_depth(program: Program) -> int:
-    """How many stores one element may pass through: the length of its longest reduction."""
+    """The length of the longest reduction: how many times one element may be updated."""
     ranges = exact_ranges(program)
     depth = 1
     for statement, path in walk_paths(program.body):
@@ -65,7 +65,7 @@ def rounding_depth(program: Program) -> int:
 
 
 def arithmetic(program: Program) -> int:
-    """The operations on data in one call, at most."""
+    """The most arithmetic operations on data in one call, guessing data-dependent trip counts."""
     ranges = exact_ranges(program)
     return sum(
         executions(path, ranges)

@@ -25,7 +25,7 @@ _FEWEST_SAMPLES, _MOST_SAMPLES = 3, 15
 # A candidate this many times slower than the best cannot win by any luck in timing.
 _HOPELESS = 3.0
 _MOST_ROUNDS = 15
-# A run this long is warm for nearly all of its time, and too dear to repeat.
+# A run this long needs no warm-up, and is too expensive to repeat.
 _LONG_SECONDS = 0.3
 
 
@@ -33,7 +33,7 @@ class Bench:
     def __init__(
         self, workload: Workload, place: Place | None, announce: Callable[[float | None], None]
     ) -> None:
-        """`announce` tells the parent how long the next run may take; None ends the run."""
+        """`announce` sends the parent a time limit before each run, and None after the run."""
         self.workload, self.place, self.announce = workload, place, announce
         self.baseline = Executable(workload.baseline)
         results = {
@@ -54,7 +54,7 @@ class Bench:
         self.nest_seconds: dict[str, float] = {}
 
     def _run(self, executable: Executable, deadline: float) -> float:
-        """One run from the caller's data. Restoring it is not part of the time."""
+        """Restore the caller's data, and time one run on it. Restoring is not timed."""
         (arrays,) = self.copies.restored(executable.artifact.written)
         self.announce(deadline)
         with executable.timing_nests() as self.nest_seconds:
@@ -67,7 +67,7 @@ class Bench:
         return seconds
 
     def _sampler(self, executable: Executable, deadline: float) -> Callable[[], float]:
-        """A function that times a call: by the device's clock, if the code uses one."""
+        """Return a function that times one call, with GPU events if the code uses a device."""
         if not executable.artifact.plan:
             return partial(self._run, executable, deadline)
         timer = DeviceTimer(executable, self.copies, self.workload.sizes)
@@ -103,7 +103,7 @@ class Bench:
     def _mismatch(self) -> str:
         found = self._outputs()
         doubted = [e for e in self.expectations if e.mismatch(found[e.name])]
-        # Each probe costs a run of the baseline, so it waits until it is needed.
+        # A probe reruns the baseline to widen the tolerances, so run one only after a mismatch.
         while self.probes and doubted and all(e.tolerance is not None for e in doubted):
             found = {name: array.copy() for name, array in found.items()}
             with suppress(KernelFault):
@@ -120,7 +120,7 @@ class Bench:
 
     def _probe_inputs(self) -> None:
         saved = self.copies
-        # Scalars often steer the work, and so stay as they are.
+        # Do not perturb scalars, which often decide control flow.
         start = {name: nudged(a) if a.ndim else a for name, a in self.start.items()}
         self.copies = Copies(start, self.workload.resident, self.place)
         try:
@@ -152,7 +152,8 @@ class Bench:
         first = self._checked_run(executable, deadline)
         if first.seconds is None:
             return first
-        # A device's first run also loads code, so only a long one on the CPU can be judged.
+        # The first run counts as a sample only if it is long and on the CPU: on a GPU it
+        # also loads code.
         is_long = first.seconds > min(max(2 * _HOPELESS * best, 0.05), _LONG_SECONDS)
         cold_but_clear = is_long and not binary.artifact.plan
         sample = self._sampler(executable, deadline)
@@ -178,7 +179,7 @@ class Bench:
     def retime(
         self, binaries: Sequence[Binary], budget: float, deadline: float
     ) -> list[Measurement]:
-        """Time by turns, so that a slow spell of the machine hits all alike."""
+        """Time the binaries round-robin, so that a temporary slowdown affects all equally."""
         executables = [Executable(binary) for binary in binaries]
         began = time.perf_counter()
         checks = [self._checked_run(executable, deadline) for executable in executables]

@@ -26,7 +26,7 @@ def _place(target: Target, ordinal: int) -> Place | None:
 
 
 def serve(channel: int, lifeline: int, ordinal: int) -> None:
-    """GPU code runs on the device `ordinal`."""
+    """Serve the parent's requests, running GPU code on the device numbered `ordinal`."""
 
     def die_with_parent() -> None:
         os.read(lifeline, 1)

@@ -1,4 +1,4 @@
-"""Is a candidate's result the baseline's, up to the rounding that reordering may change?"""
+"""Compare a candidate's results with the baseline's, allowing for differences in rounding."""
 
 from __future__ import annotations
 
@@ -27,14 +27,14 @@ def rounding(mode: int) -> Iterator[None]:
 
 
 def poison(array: Any) -> None:
-    """Fill with a value that no kernel computes by accident. NaN would pass for a real NaN."""
+    """Fill with a value that no kernel computes by accident. NaN could be a legitimate result."""
     array.fill(
         -7.7e33 if array.dtype.kind == "f" else np.array(0x5A5A5A5A5A5A5A5B).astype(array.dtype)
     )
 
 
 def nudged(array: Any) -> Any:
-    """Each float one step up or down at random. Zeros stay, as they may mark a structure."""
+    """Move each float one ulp up or down at random. Zeros stay, since they may encode sparsity."""
     if array.dtype.kind != "f":
         return array
     ups = np.random.default_rng(0).integers(0, 2, array.shape, bool)
@@ -44,10 +44,10 @@ def nudged(array: Any) -> Any:
 
 
 class Expectation:
-    """The right content of one array, and how far each element may be from it."""
+    """The expected content of one array, and the tolerance for each element."""
 
     def __init__(self, name: str, expected: Any, depth: int, computed: Any = True) -> None:
-        """`computed` marks the elements that the kernel changed: they alone set the scale."""
+        """`computed` masks the elements that the kernel changed. Only they set the scale."""
         self.name = name
         self.expected = expected
         self.computed = computed
@@ -67,9 +67,9 @@ class Expectation:
         return size + self._typical(size)
 
     def allow_for_nudge(self, nudged: Any) -> None:
-        """Widen by the factor by which the baseline magnifies a change in its inputs' last bits.
+        """Widen the tolerance by how much the baseline amplifies a one-ulp change in its inputs.
 
-        At least half of the digits must still agree. A larger jump is a branch, not rounding.
+        Half of the digits must still agree. A larger change indicates a branch, not rounding.
         """
         if self.tolerance is not None:
             scale, most = self._scale(), self._half_the_digits
@@ -79,7 +79,7 @@ class Expectation:
             self.tolerance = self.tolerance + scale * min(worst * self.roundings, most)
 
     def allow_for(self, rounded: Any) -> None:
-        """Widen by what the baseline itself does when every operation rounds in one direction.
+        """Widen the tolerance by how far the baseline's results move under directed rounding.
 
         That measures cancellation, which no formula can foresee.
         """
@@ -87,14 +87,15 @@ class Expectation:
             with np.errstate(all="ignore"):
                 drift = np.abs(rounded - self.expected)
             drift = np.where(np.isfinite(drift), drift, 0)
-            # Among a million elements, some drift by chance far less than their like.
+            # Some elements move far less than similar ones by chance, so add the typical drift too.
             like = np.maximum(self._typical(drift), self._noise(drift))
             self.tolerance = self.tolerance + 2 * (drift + like)
 
     def _noise(self, drift: Any) -> Any:
-        """If some elements lose all their digits, their worst drift, for all that lose half.
+        """Extra tolerance for the elements that lose at least half of their digits.
 
-        Those are made of rounding errors, as after a pivot that should have been zero.
+        It is the worst drift among the elements that lose all digits, if any. Such elements are
+        pure rounding error, as after a pivot that should have been zero.
         """
         scale = self._scale()
         worst = np.max(drift, where=drift > scale, initial=0)
@@ -105,7 +106,7 @@ class Expectation:
         return np.median(changed) if changed.size else 0
 
     def mismatch(self, found: Any) -> str:
-        """What is wrong with an array, or nothing."""
+        """Describe how `found` differs from the expected array, or return "" if it matches."""
         if np.array_equal(found, self.expected):
             return ""
         with np.errstate(all="ignore"):

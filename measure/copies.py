@@ -9,7 +9,7 @@ from autotune.targets.gpu.arrays import DeviceArray, Place
 
 
 class Copies:
-    """The `resident` arrays are kept on the device. There are as many sets as are asked for."""
+    """Sets of copies of the arrays, made on demand. The `resident` arrays stay on the device."""
 
     def __init__(
         self, start: Mapping[str, Any], resident: Collection[str], place: Place | None
@@ -22,7 +22,7 @@ class Copies:
         self.sets: list[dict[str, Any]] = []
 
     def restored(self, written: Collection[str], count: int = 1) -> list[dict[str, Any]]:
-        """The first sets, with the caller's data in them again."""
+        """Return `count` sets of arrays, with the `written` ones reset to the caller's data."""
         for arrays in self.sets[:count]:
             for name in arrays.keys() & written:
                 if isinstance(array := arrays[name], DeviceArray):

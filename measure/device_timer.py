@@ -11,12 +11,12 @@ from autotune.targets.gpu.timing import Stopwatch
 # A pair of events costs a few microseconds, so shorter calls are repeated to fill about this long.
 _REGION_SECONDS = 200e-6
 _MOST_REPEATS, _MOST_REPEAT_BYTES = 32, 256 << 20
-# A list of launches becomes a graph when it comes for the second time.
+# The runtime builds a graph only when it sees the same launch sequence for the second time.
 _GRAPH_WARM_UPS = 2
 
 
 class DeviceTimer:
-    """Each repeat has arrays of its own: it finds the caller's data, and finds it in no cache."""
+    """Each repeat runs on its own copy of the arrays, so it starts from fresh, uncached data."""
 
     def __init__(self, executable: Executable, copies: Copies, sizes: Mapping[str, int]) -> None:
         artifact = executable.artifact

@@ -26,7 +26,7 @@ class WorkerLost(AutotuneError):
 class Processor:
     """One device, which one study at a time may hold. A node's CPU counts as one.
 
-    A GPU of this machine has an `ordinal`. On a cluster, Ray chooses.
+    A local GPU has an `ordinal`. On a cluster it is None, and Ray chooses the GPU.
     """
 
     node: str
@@ -41,9 +41,9 @@ class Processor:
 
 @dataclass(frozen=True)
 class Pool:
-    """A device's `timer`, and somewhere to `submit` work, `width` calls at once.
+    """A worker that times code on one device, and a `submit` that runs `width` calls in parallel.
 
-    What has been through `share` travels once, and stands for its value as an argument.
+    `share` sends a value to the workers once, and returns a handle to pass to `submit` instead.
     """
 
     target: Target
@@ -82,7 +82,7 @@ class LocalDevices:
 
 @contextmanager
 def local_pool(target: Target, ordinal: int | None = None) -> Iterator[Pool]:
-    """On that GPU, or the current one."""
+    """A local pool. A GPU target uses the GPU numbered `ordinal`, or by default the current one."""
     ordinal = default_place(target, ordinal).ordinal if target.gpu else 0
     width = min(host().cpu.cores, MOST_COMPILERS)
     compilers = ThreadPoolExecutor(width)

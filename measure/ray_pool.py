@@ -1,4 +1,4 @@
-"""The devices of a Ray cluster: a timer is an actor that holds one, and compilations are tasks."""
+"""The devices of a Ray cluster. A timing actor holds each device, and compilations are tasks."""
 
 from __future__ import annotations
 
@@ -19,16 +19,16 @@ from autotune.targets.machine import Target, say_why_no_gpu
 
 # A node with the custom resource `autotune_arch:sm_80` emulates that architecture.
 _ARCH_RESOURCE = "autotune_arch:"
-# The place of a processor on a node without GPUs, even if it emulates one.
+# `Processor.place` on a node without GPUs, even if the node emulates one.
 _NO_GPU = "cpu"
 _VISIBLE = ("CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES")
 _PROBE_SECONDS, _FRESH_SECONDS = 120, 1.0
-# A GPU's timer takes a sliver of a CPU, so that the node cannot be leased for timing CPU code.
+# A GPU's timing actor reserves a fraction of a CPU, so that its node is not leased for CPU timing.
 _TIMER_CPUS, _COMPILER_CPUS = 0.01, 0.9
 
 
 def _probe(threads: str | None, name: str, arch: str | None, emulate: bool) -> Target | str:
-    """What a node has, or why it has nothing. With `auto`, that is about its GPUs."""
+    """Return this node's target, or the reason why it has none. With `auto`, only GPUs count."""
     for variable in _VISIBLE:
         if os.environ.get(variable) == "":  # how Ray may hide the GPUs from a task that holds none
             del os.environ[variable]
@@ -41,9 +41,9 @@ def _probe(threads: str | None, name: str, arch: str | None, emulate: bool) -> T
 
 
 def held_ordinal(held: Sequence[object]) -> int:
-    """Which visible GPU Ray has given this worker. It shows only that one, unless it is told not to."""
+    """The ordinal of the GPU that Ray gave this worker. By default Ray hides all the others."""
     name = str(held[0]) if held else "0"
-    # On AMD both variables may be set. Ray narrows HIP's, which is also the one that counts.
+    # On AMD both variables may be set. Ray restricts HIP_VISIBLE_DEVICES, which takes precedence.
     lists = (os.environ.get(variable, "").split(",") for variable in _VISIBLE)
     positions = (visible.index(name) for visible in lists if name in visible)
     return min(positions, default=int(name) if name.isdecimal() else 0)
@@ -122,7 +122,7 @@ class RayDevices:
         return processors
 
     def _survey(self, nodes: dict[str, dict[str, float]], target: str, emulate: bool) -> None:
-        """Ask the nodes that have not been asked yet."""
+        """Probe the nodes that have not yet been probed for this target."""
         nodes = {n: has for n, has in nodes.items() if (n, target, emulate) not in self._found}
         probes = {}
         for node, has in nodes.items():
@@ -159,7 +159,7 @@ class RayDevices:
             held = {"num_gpus": int(processor.place != _NO_GPU), "num_cpus": _TIMER_CPUS}
             compilers = {"num_cpus": _COMPILER_CPUS, "scheduling_strategy": "SPREAD"}
         else:
-            # The whole node: its own compilations run only between the timings.
+            # Reserve all the node's CPUs. The study's own compilations run only between timings.
             held = {"num_cpus": self._nodes.get(processor.node, {}).get("CPU", 1)}
             compilers = {"num_cpus": 0, "scheduling_strategy": here}
         actor = self._timer.options(**held, scheduling_strategy=here).remote(self.threads)

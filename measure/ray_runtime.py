@@ -1,4 +1,4 @@
-"""Starting or joining Ray. One that we start contacts nothing beyond this machine."""
+"""Start or join a Ray cluster. A cluster that we start contacts nothing beyond this machine."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ from autotune.targets.machine import host
 _TOKEN = secrets.token_hex(32)
 _ALWAYS = {
     "RAY_USAGE_STATS_ENABLED": "0",
-    # Else every worker of a driver under `uv run` builds an environment of its own.
+    # Otherwise, if the driver runs under `uv run`, every worker builds its own environment.
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
 }
 
@@ -60,7 +60,7 @@ def _private(stack: ExitStack) -> dict[str, Any]:
     settings = {
         # Single-machine mode: Ray then does not probe a public address to learn its own.
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
-        # A token of this run's own keeps other users out, and Ray out of the home folder.
+        # A token for this run keeps other users out, and stops Ray from storing one in ~/.ray.
         "RAY_AUTH_MODE": "token",
         "RAY_AUTH_TOKEN": _TOKEN,
     }

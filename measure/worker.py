@@ -17,7 +17,7 @@ from autotune.measure.workload import Measurement, Reference, Status, Workload
 from autotune.targets.executable import Binary
 from autotune.targets.machine import Target
 
-# For the child's own work between runs: starting, copying and comparing arrays.
+# The time limit for the child's work between runs: starting, copying and comparing arrays.
 _HOUSEKEEPING_SECONDS = 600
 
 
@@ -54,7 +54,7 @@ class _Child:
             stderr=self._log,
             env=environment,
             pass_fds=(theirs.fileno(), lifeline),
-            start_new_session=True,  # Ctrl-C is the driver's to handle
+            start_new_session=True,  # only the parent should receive Ctrl-C
         )
         theirs.close()
         os.close(lifeline)
@@ -98,7 +98,7 @@ class _Child:
 
 
 class Worker:
-    """The one timer of a device. `threads` is the user's OMP_NUM_THREADS, which Ray overrides.
+    """Does all timing on one device. `threads` is the user's OMP_NUM_THREADS, which Ray overrides.
 
     `ordinal` is the number of its GPU among those that this process sees.
     """
@@ -138,7 +138,7 @@ class Worker:
         return dict(self._ask("peaks"))
 
     def load(self, workload: Workload, deadline: float) -> float:
-        """Take the arguments, and run the baseline on them. Gives its time."""
+        """Load the arguments into the child, run the baseline on them, and return its time."""
         self._setup = []
         self._ask("load", workload)
         reference: Reference = self._ask("run_baseline", deadline)
@@ -147,7 +147,7 @@ class Worker:
         return reference.seconds
 
     def set_aside(self) -> None:
-        """Keep what is loaded until `take_back`, while something else is."""
+        """Park the child and its workload until `take_back`, so that another can be loaded."""
         self._aside.append((self._child, self._setup))
         self._child, self._setup = None, []
 
@@ -167,7 +167,7 @@ class Worker:
         together = self._guarded(lambda: self._ask("retime", binaries, budget, deadline))
         if len(together) == len(binaries):
             return together
-        # One of them brought the child down: alone, each shows whether it was the one.
+        # One of the binaries crashed or hung the child. Time each alone to find out which.
         return [self.retime([binary], 0, deadline)[0] for binary in binaries]
 
     def _guarded(self, request: Callable[[], list[Measurement]]) -> list[Measurement]:

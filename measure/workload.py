@@ -26,7 +26,7 @@ class Measurement:
     status: Status
     samples: tuple[float, ...] = ()
     reason: str = ""
-    # The seconds of the outermost nests, each under the name of a loop in it.
+    # The time of each outermost loop nest in seconds, keyed by the name of one of its loops.
     nest_seconds: Mapping[str, float] = field(default_factory=dict)
 
     @property
@@ -36,7 +36,7 @@ class Measurement:
 
 @dataclass(frozen=True)
 class Workload:
-    """Host copies of a call's arguments, and the program that says what is right for them.
+    """Host copies of a call's arguments, and the baseline that computes the expected results.
 
     The kernel never reads the old content of the `poisoned` arrays. `depth` is the length of its
     longest floating-point reduction, or 0 if results must match to the last bit.

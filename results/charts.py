@@ -30,7 +30,7 @@ def _line(start: Point, end: Point, style: str) -> str:
 def _axis(
     values: Sequence[float], start: float, end: float, log: bool
 ) -> tuple[Callable[[float], float], list[float]]:
-    """Where each value goes, and round values to mark."""
+    """Return a function from values to pixel positions, and the values of the ticks."""
     low, high = min(values), max(values)
     if log:
         low, high = low / 1.15, high * 1.15

@@ -22,7 +22,10 @@ _LOCK_NUMBER = int.from_bytes(b"autotune")
 
 
 class Database:
-    """Reading creates nothing. A file that is not ours, or is newer, is refused untouched."""
+    """The results database. Reading never creates it.
+
+    A database of another program, or of a newer release, is refused and left unchanged.
+    """
 
     def __init__(self, db: Location) -> None:
         place = locate_database(db)
@@ -50,7 +53,8 @@ class Database:
             url = url.set(drivername="postgresql+psycopg")
         self._is_current = False
         self._kept: sql.Connection | None = None
-        # Threads that queue here are served at once, while SQLite's own waiting sleeps and retries.
+        # Our threads wait on this lock, which wakes them at once. SQLite's busy handler
+        # sleeps and retries.
         self._turn: AbstractContextManager[object] = (
             threading.RLock() if self.is_sqlite else nullcontext()
         )
@@ -71,7 +75,7 @@ class Database:
 
     @contextmanager
     def parsing(self) -> Iterator[None]:
-        """Rows are data from anywhere: one that makes no sense is the database's fault."""
+        """Report errors in interpreting stored rows, which are untrusted, as `DatabaseError`."""
         try:
             yield
         except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
@@ -136,7 +140,7 @@ class Database:
 
     @contextmanager
     def changing(self) -> Iterator[sql.Connection]:
-        """A transaction that excludes all others of its kind, on a schema that is up to date."""
+        """A transaction that excludes other `changing` ones and first migrates the schema."""
         if self.file and not self._is_current:
             with self._errors():
                 self.file.parent.mkdir(parents=True, exist_ok=True)

@@ -51,7 +51,7 @@ def export_records(db: Location = None) -> str:
 
 
 def import_records(path: str | os.PathLike[str], db: Location = None) -> dict[str, int]:
-    """Merge a file of records, all or none. A pinned record stays, and else the faster one."""
+    """Import a file atomically. On conflict a pinned record wins, and otherwise the faster one."""
     entries = _read(Path(path))
     outcomes = Counter(added=0, replaced=0, kept=0)
     with Database(db).changing() as connection:

@@ -1,4 +1,4 @@
-"""Where the database is. Importing this costs nothing, unlike opening one."""
+"""Locate the database without importing SQLAlchemy, which is slow to import."""
 
 from __future__ import annotations
 

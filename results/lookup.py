@@ -32,7 +32,7 @@ def _ranked(database: Database, key: StudyKey, **filters: str) -> list[sql.RowMa
 
 
 def records(database: Database, key: StudyKey, size_names: Sequence[str]) -> Iterator[Record]:
-    """Those of this kernel from the nearest size on, then those of similar kernels. One device's only."""
+    """One device's records: this kernel's, nearest sizes first, then those of similar kernels."""
     with database.parsing():
         for row in _ranked(
             database, key, target=key.target, device=key.device, objective=key.objective
@@ -52,7 +52,7 @@ def records(database: Database, key: StudyKey, size_names: Sequence[str]) -> Ite
 
 
 def starting_points(database: Database, key: StudyKey) -> list[Moves]:
-    """What worked for other sizes, similar kernels and other devices: a search tries it early."""
+    """The best knob settings of other sizes, similar kernels and other devices, to seed a search."""
     with database.parsing():
         return [
             dict(r["best_moves"])

@@ -62,7 +62,7 @@ STEPS: list[Callable[[Operations], None]] = [_to_version_1]
 
 
 def upgrade(connection: sql.Connection, version: int) -> None:
-    """Within the caller's transaction, so that a failure leaves the database as it was."""
+    """Migrate within the caller's transaction, so that a failure leaves the database unchanged."""
     operations = Operations(MigrationContext.configure(connection))
     for number, step in enumerate(STEPS[version:], start=version + 1):
         step(operations)

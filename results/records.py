@@ -14,7 +14,7 @@ from autotune.transformations import Schedule
 
 @dataclass(frozen=True)
 class StudyKey:
-    """What a timing belongs to. `sizes` are in the order of the program's symbols.
+    """Identifies a study. `sizes` are in the order of the program's symbols.
 
     The `objective` is `host` if the time includes transfers, `device` if the arrays live there.
     """
@@ -26,7 +26,7 @@ class StudyKey:
     sizes: tuple[int, ...]
     # Kernels with the same loops and subscripts share this, and can borrow each other's schedules.
     structure: str = ""
-    # Earlier releases stored the kernel under this, which depends on its variables' names.
+    # The fingerprint that earlier releases stored, which depends on the kernel's variable names.
     former_fingerprint: str = ""
 
     @property
@@ -36,7 +36,7 @@ class StudyKey:
 
 @dataclass(frozen=True)
 class Record:
-    """A best schedule. Its `origin` is `exact`, the `nearest` tuned size, or a `similar` kernel.
+    """A best schedule. `origin` is `exact`, `nearest` (other sizes) or `similar` (another kernel).
 
     `sizes` and the times are those that it was tuned with.
     """

@@ -62,7 +62,7 @@ def _table(head: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
 
 
 def _speedup(row: Row) -> tuple[float, float, float]:
-    """The ratio of the medians, and its range between the quartiles of the two."""
+    """The speed-up of the medians, and a low and a high estimate from both timings' quartiles."""
     ours, base = (
         np.percentile(row["details"].get(samples) or [row[median]], [25, 75])
         for samples, median in (

@@ -26,7 +26,7 @@ metadata = MetaData()
 
 
 class Message(TypeDecorator[str]):
-    """Text from anywhere, such as a compiler's log. What a database would refuse is spelt out."""
+    """Arbitrary text, such as a compiler log. Characters that a database rejects are escaped."""
 
     impl = Text
     cache_ok = True

@@ -32,7 +32,7 @@ _SPENT = runs.update().where(runs.c.id == sql.bindparam("run"))
 def study_id(
     connection: sql.Connection, key: StudyKey, kernel: str, size_names: Sequence[str]
 ) -> int:
-    """Of a study that is made if need be. The caller holds the lock on the whole database."""
+    """Return a study's id, creating the study if needed. The caller must hold the database lock."""
     columns = {name: getattr(key, name) for name in ("target", "device", "objective")}
     columns["sizes"] = json.dumps(key.sizes)
     same = sql.select(studies.c.id).where(studies.c.fingerprint.in_(key.fingerprints))
@@ -61,7 +61,7 @@ class Study:
         self._began = 0.0
 
     def begin(self, provenance: Mapping[str, Any], began: float) -> None:
-        """Note a run, which `began` at that reading of the monotonic clock."""
+        """Record the start of a run. `began` is a reading of `time.monotonic()`."""
         row = {
             "study_id": self.id,
             "started": datetime.now(UTC),
@@ -73,7 +73,7 @@ class Study:
         self._began = began
 
     def state(self) -> tuple[int, float, bool]:
-        """Its trials, the seconds of all its runs, and whether a final round has seen every trial."""
+        """The trial count, all runs' total seconds, and whether a final round saw every trial."""
         count = sql.select(sql.func.count()).select_from(trials).filter_by(study_id=self.id)
         spent = sql.select(sql.func.sum(runs.c.seconds)).filter_by(study_id=self.id)
         query = sql.select(
@@ -131,7 +131,10 @@ class Study:
         details: Mapping[str, Any] | None = None,
         pin: bool = False,
     ) -> None:
-        """With `details`, the figures come from a final round. Only a pin replaces a pinned one."""
+        """Store the best schedule. A pinned one is replaced only with `pin`.
+
+        `details` are given if the figures come from a final round.
+        """
         values = {
             "best_schedule": schedule.to_json(),
             "best_moves": moves,

@@ -52,7 +52,7 @@ def trial_table(database: Database, study_id: int | None = None) -> pd.DataFrame
 
 
 def _knob_cells(row: Mapping[Any, Any], latest_schedule: str) -> dict[str, Any]:
-    """A study shows all its knobs under the names that the kernel had in its latest trial."""
+    """Rename a trial's knobs after the kernel's variable names in the study's latest trial."""
     old, new = (json.loads(text).get("names", []) for text in (row["schedule"], latest_schedule))
     if old == new or len(old) != len(new):
         return {"offered": [stored[:3] for stored in row["offered"]]}

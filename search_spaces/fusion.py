@@ -11,12 +11,15 @@ from autotune.search_spaces.contractions import find_contraction
 from autotune.search_spaces.draft import Draft, outermost_loops
 from autotune.transformations import ArrayPrivatization, LoopFusion
 
-# How many loops back a partner is looked for.
+# How many preceding loops are considered for fusion with a loop.
 _REACH = 3
 
 
 def fuse_neighbours(draft: Draft, body: Body, welcome: Collection[Kind]) -> list[str]:
-    """The outermost loops of the body after fusing. By default the result must be `welcome`."""
+    """Offer fusions, and return the outermost loops that remain.
+
+    By default, loops are fused only if the fused loop's kind is among `welcome`.
+    """
     names: list[str] = []
     for name in outermost_loops(body):
         earlier = (
@@ -33,7 +36,7 @@ def fuse_neighbours(draft: Draft, body: Body, welcome: Collection[Kind]) -> list
 
 
 def shrink_temporaries(draft: Draft, name: str) -> None:
-    """What one iteration writes and then reads needs no array, or only a small one."""
+    """Privatise the temporaries that an iteration writes and reads, if that lowers their rank."""
     loop = draft.loop(name)
     temporaries = (written_names(loop.body) & read_names(loop.body)) - draft.program.visible
     for array, container in draft.program.containers.items():

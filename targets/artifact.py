@@ -20,7 +20,7 @@ from autotune.targets.plan import DevicePlan
 
 @dataclass(frozen=True)
 class Artifact:
-    """A failing check reports its position in `checks`, counted from 1.
+    """Generated code. A failed check is reported by its position in `checks`, counted from 1.
 
     The host code takes the addresses of the `containers`. It has a `plan` if it uses a device.
     `timed_nests` names a loop in each outermost nest, if these can be timed one by one.
@@ -42,7 +42,7 @@ class Artifact:
 
     @property
     def source(self) -> str:
-        """The kernels on a GPU target, else the C code."""
+        """The source of the GPU kernels on a GPU target, and otherwise the C code."""
         return self.device_source if self.target.gpu else self.host_source
 
     @property

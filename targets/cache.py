@@ -19,7 +19,7 @@ import platformdirs
 from autotune.ir.errors import SetupError, StorageError
 
 _DEFAULT_MEBIBYTES = 1024
-# A process looks at the size of the folder when it has added this share of the limit.
+# A process checks the cache's size each time that it has added this fraction of the limit.
 _SHARE_BETWEEN_SWEEPS = 0.02
 _added: dict[Path, float] = {}
 
@@ -35,14 +35,14 @@ def storing(place: str, variable: str) -> Iterator[None]:
 
 
 def cache_folder() -> Path:
-    """Its files are loaded as code, so nobody but the user may be able to write there."""
+    """Cached files are loaded as code, so the folder must be writable by the user alone."""
     folder = Path(
         os.environ.get("AUTOTUNE_CACHE") or platformdirs.user_cache_dir("autotune")
     ).absolute()
     with storing(f"the binary cache {folder}", "AUTOTUNE_CACHE"):
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         state = folder.stat()
-    # A group of the user's own is common, and is nobody else.
+    # Group write access is fine if the group is the user's private one, as is common.
     shared = state.st_mode & stat.S_IWOTH or (
         state.st_mode & stat.S_IWGRP and state.st_gid != os.getuid()
     )
@@ -85,7 +85,7 @@ class CachedFile:
 
 
 def _make_room(folder: Path, size: int) -> None:
-    """Delete the files that were used longest ago, once there are too many."""
+    """Evict the least recently used files, so that the cache stays within its size limit."""
     setting = os.environ.get("AUTOTUNE_CACHE_MB") or str(_DEFAULT_MEBIBYTES)
     if not setting.isdecimal():
         raise SetupError(f"AUTOTUNE_CACHE_MB must be a whole number, not `{setting}`")

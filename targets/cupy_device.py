@@ -15,7 +15,7 @@ from autotune.ir.limits import ARCHITECTURES, GpuLimits, architecture, plain_arc
 from autotune.targets.gpu_compilers import require_compiler
 
 ROOT = Path("/")
-# NVIDIA's driver, AMD's, and the one of WSL. Without any, importing CuPy would only cost time.
+# The device files of the NVIDIA, AMD and WSL drivers. If none exists, we skip CuPy's slow import.
 _DRIVER_FILES = {"dev/nvidiactl": "cuda", "dev/kfd": "hip", "dev/dxg": "cuda"}
 _NVIDIA, _DISPLAY_CLASS = "0x10de", "0x03"
 _FIRST_CUDA_13_DRIVER = 580
@@ -90,7 +90,7 @@ def _limits(facts: dict[str, Any], dialect: str) -> GpuLimits:
     )
     try:
         typical = architecture(dialect, arch)
-    except UsageError:  # too large a cache only makes the flush take longer
+    except UsageError:  # overestimating the cache only makes flushing it slower
         typical = max(ARCHITECTURES[dialect], key=lambda limits: limits.l3_bytes)
     return replace(
         typical,
@@ -115,7 +115,7 @@ def _card(ordinal: int) -> Card | str:
         require_compiler(dialect, limits.arch)
     except (RuntimeError, SetupError) as error:
         return str(error).rstrip(".")
-    # Without its table of names, as in some containers, AMD's runtime gives none.
+    # AMD's runtime gives an empty name if its table of names is missing, as in some containers.
     return Card(facts["name"].decode() or limits.arch, dialect, limits)
 
 
@@ -126,7 +126,7 @@ def _probe(ordinal: int | None) -> Card | str:
 
 
 def find_card(ordinal: int | None = None) -> Card | None:
-    """That GPU, or the current one, if it can be used."""
+    """The GPU numbered `ordinal`, by default the current one, or None if it cannot be used."""
     card = _probe(ordinal)
     return card if isinstance(card, Card) else None
 

@@ -33,7 +33,7 @@ class Binary:
     host: CachedFile
     kernels: CachedFile | None = None
     resources: Resources = field(default_factory=Resources)
-    # Host code is built for the very processor that compiled it.
+    # Host code is specific to the CPU model that compiled it, and is rebuilt on any other.
     processor: str = field(default_factory=processor_identity)
 
 
@@ -90,7 +90,7 @@ class Executable:
     def run(
         self, arrays: Mapping[str, Any], sizes: Mapping[str, int], place: Place | None
     ) -> float:
-        """Run once, and give the seconds that the host took. The device may still be at work."""
+        """Run once, and return the host's time in seconds. The device may still be running."""
         (entry, leading), frame = self.entry(place), self.frame(arrays, sizes, place)
         start = time.perf_counter()
         fault = entry(*leading, frame.addresses, frame.sizes)
@@ -100,7 +100,7 @@ class Executable:
         return seconds
 
     def transfers(self, place: Place | None) -> list[CopyRecord]:
-        """The copies between host and device of the latest run there."""
+        """The copies between host and device that the latest run in `place` made."""
         return self.loaded(place).transfers() if self.artifact.plan and place else []
 
     def error(self, fault: int) -> AutotuneError:
@@ -112,7 +112,7 @@ class Executable:
 
     @contextmanager
     def timing_nests(self) -> Iterator[dict[str, float]]:
-        """After a run within it, the dictionary has the seconds of the artifact's `timed_nests`."""
+        """Yield a dictionary that on exit holds the run's seconds for each of the `timed_nests`."""
         names, seconds = self.artifact.timed_nests, dict[str, float]()
         clock = np.zeros(len(names) + 1)
         pointer = ctypes.c_void_p.in_dll(self._library, TIMESTAMPS) if names else ctypes.c_void_p()

@@ -1,8 +1,8 @@
 """The frame: the list of addresses that generated host code takes.
 
-The host's containers come first. With a device, its buffers follow, and then the stream and the
-BLAS handle. A loop over these would take most of a short call's time, so the code that builds a
-frame is written out as straight Python.
+The host's containers come first. GPU code also gets the device buffers, the stream and the BLAS
+handle, in that order. Looping over these would dominate a short call's time, so the code that
+builds a frame is generated as loop-free Python.
 """
 
 from __future__ import annotations
@@ -50,7 +50,7 @@ def shape_of(container: Container, sizes: Mapping[str, int]) -> Shape:
 
 
 def _host_address(array: Any, is_written: bool) -> int:
-    """This is quicker than `array.ctypes.data`. It gives 0 for a read-only array that is written."""
+    """A faster `array.ctypes.data`. Returns 0 for a written array that is read-only or empty."""
     try:
         return ctypes.addressof(_first_byte(array))
     except (TypeError, ValueError):  # The array is read-only or empty.
@@ -58,13 +58,14 @@ def _host_address(array: Any, is_written: bool) -> int:
 
 
 class FrameWriter:
-    """Writes the `steps` that allocate what the caller does not give.
+    """Generates `steps`, lines of Python that allocate the memory that the caller does not supply.
 
-    Every value reaches the text as a numbered constant, so none of the user's text is in it. Where a
-    method takes `on`, that is the memory's device, or None for the host.
+    Values appear in the code only as numbered constants, so it contains no text from the user. A
+    parameter named `on` is the device that holds the memory, or None for the host.
     """
 
-    # One allocation for all the device's scalars is quicker, but the emulator cannot tell them apart.
+    # One allocation for all device scalars is faster, but the emulator cannot then check
+    # them separately.
     pools_scalars = False
 
     def __init__(self, artifact: Artifact, sizes: Mapping[str, int], place: Place | None) -> None:
@@ -88,10 +89,11 @@ class FrameWriter:
         return self.constants["run"]
 
     def addresses(self, given: Callable[[Container, Place | None], str | None]) -> list[str]:
-        """Write each address. `given` writes it for the caller's arrays, and else returns None."""
+        """Generate each address. `given` does so for the caller's arrays, else returns None."""
 
         def address(container: Container, on: Place | None) -> str:
-            # The caller has an array on one side only. Its copy on the other side is a temporary.
+            # The caller's array is on the host or on the device. Its copy on the other is a
+            # temporary.
             may_be_given = container.storage is (Storage.DEVICE if on else Storage.HOST)
             found = given(container, on) if may_be_given else None
             return found or self.temporary(shape_of(container, self.sizes), container.dtype, on)
@@ -112,7 +114,7 @@ class FrameWriter:
         return f"{self.constant(_host_address)}({array}, {is_written})"
 
     def empty(self, shape: Shape, dtype: Any, on: Place | None) -> str:
-        """Allocate an array, and give its variable."""
+        """Generate an array allocation, and return the name of its variable."""
         layout = f"{self.constant(shape)}, {self.constant(np.dtype(dtype))}"
         if on:
             return self.assign(f"{self.constant(on.library.empty)}({layout}, {on.ordinal:d})")
@@ -123,7 +125,7 @@ class FrameWriter:
         return 0 in shape and bool(self.artifact.checks)
 
     def temporary(self, shape: Shape, dtype: str, on: Place | None) -> str:
-        """Allocate memory that the caller never sees, and give its address."""
+        """Generate an allocation that the caller never sees, and return code for its address."""
         c, nbytes = self.constant, math.prod(shape) * np.dtype(dtype).itemsize
         self.nbytes += nbytes
         if self.needs_padding(shape):

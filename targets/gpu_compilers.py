@@ -1,4 +1,4 @@
-"""Kernels to device code, with no device or driver needed: NVRTC for CUDA, clang for HIP."""
+"""Compile GPU kernels without needing a device or a driver: NVRTC for CUDA, clang for HIP."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from autotune.targets.toolchain import Compiler
 
 @dataclass(frozen=True)
 class Resources:
-    """The most that any kernel of a module uses, by the compiler's own count."""
+    """The most that any GPU kernel of a module uses, as the compiler reports it."""
 
     registers: int = 0
     shared_bytes: int = 0
@@ -66,7 +66,7 @@ def nvrtc_options(arch: str, strict_fp: bool) -> list[str]:
         f"--fmad={'false' if strict_fp else 'true'}",
         "--ptxas-options=-v",
     ]
-    # From 12.9 on NVRTC keeps a cache, and what it finds there has no log of the resources.
+    # From 12.9 on, NVRTC caches compilations, and a cache hit does not log resource usage.
     return options + ["--no-cache"] * (tuple(nvrtc().nvrtcVersion()[1:]) >= (12, 9))
 
 

@@ -20,7 +20,7 @@ TARGETS = ("auto", "cpu", "cuda", "hip")
 
 @dataclass(frozen=True)
 class Target:
-    """`device` names the model that timings belong to. It is empty for a GPU that is not here."""
+    """`device` is the model that timings are stored under. It is empty if the GPU is absent."""
 
     name: str
     device: str
@@ -67,7 +67,7 @@ def target_name(name: object) -> str:
 
 @cache
 def say_why_no_gpu(reason: str) -> None:
-    """Once in a process for each reason."""
+    """Warn that `auto` falls back on the CPU, once per process for each reason."""
     warnings.warn(
         f'target="auto" takes the CPU, since the GPU cannot be used: {reason}. '
         'With target="cpu" this is not said.',

@@ -1,4 +1,4 @@
-"""What this CPU can do at best: the two roofs of a roofline."""
+"""Measure this CPU's peak arithmetic rate and memory bandwidth, for the roofline plot."""
 
 from __future__ import annotations
 
@@ -39,7 +39,7 @@ void stream(double *data) {
 
 
 def measure_peaks() -> dict[str, float]:
-    """Double-precision `flops`, and `bytes` to and from memory, a second."""
+    """Peak rates per second: double-precision `flops`, and `bytes` to and from memory."""
     cpu = host().cpu
     macros = {
         "BYTES": cpu.vector_bytes,

@@ -9,10 +9,10 @@ from autotune.ir.nodes import Container
 
 @dataclass(frozen=True)
 class DevicePlan:
-    """Host code knows the `kernels` and the `buffers` by their positions.
+    """Host code refers to the GPU `kernels` and the `buffers` by their positions.
 
-    The buffers that live on the device come first, and are the caller's arrays. The others are set
-    aside for each call, and the last of them is the fault flag if a kernel `can_fail`.
+    The caller's device-resident arrays come first among the buffers. The others are allocated for
+    each call. If a GPU kernel `can_fail`, the last buffer is the flag that reports a failed check.
     """
 
     kernels: tuple[str, ...]
@@ -20,7 +20,8 @@ class DevicePlan:
     can_fail: bool
     routines: frozenset[str]
     has_graphs: bool
-    # Whether the host need not wait for the device, but to fetch the numbers that the call returns.
+    # Whether the host waits for the device only at the end, to fetch the scalars that the
+    # call returns.
     runs_ahead: bool
 
 

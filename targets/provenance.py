@@ -1,4 +1,4 @@
-"""What a timing was taken with."""
+"""The hardware, driver, compiler and flags that a timing was taken with."""
 
 from __future__ import annotations
 

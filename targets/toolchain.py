@@ -25,7 +25,7 @@ _DEADLINE_SECONDS = 120
 @dataclass(frozen=True)
 class Compiler:
     command: tuple[str, ...]
-    # Changes when the compiler is upgraded, and costs no process to find out.
+    # Changes when the compiler is upgraded, and is found without running the compiler.
     identity: str
 
     @staticmethod
@@ -48,14 +48,14 @@ class Compiler:
         return "clang" in self.identity or platform.system() == "Darwin"
 
     def run(self, source: str, suffix: str, flags: Sequence[str]) -> tuple[bytes, str]:
-        """The file that the compiler makes of a source, and what it printed."""
+        """Compile a source text. Return the output file's content and the compiler's log."""
         with (
             storing("a temporary folder", "TMPDIR"),
             tempfile.TemporaryDirectory(prefix="autotune-") as folder,
         ):
             Path(folder, f"kernel{suffix}").write_text(source, encoding="utf-8")
             command = [*self.command, f"kernel{suffix}", *flags, "-o", "output"]
-            # A session of its own, so that a deadline also ends the compiler's children.
+            # Start a new process group, so that a timeout also kills the compiler's children.
             with subprocess.Popen(
                 command,
                 cwd=folder,
@@ -79,7 +79,7 @@ class Compiler:
 
 
 def with_includes(*files: Path) -> str:
-    """Source files of ours as one text, so that the cache's key covers their headers too."""
+    """Join our source files and inline their headers, so that the cache key covers those too."""
     seen: set[Path] = set()
 
     def text(file: Path) -> str:
@@ -103,7 +103,8 @@ def c_flags(compiler: Compiler, cpu: CpuLimits, strict_fp: bool, threads: bool) 
         "-fopenmp" if threads else "-fopenmp-simd",
     ]
     if threads and not compiler.is_clang:
-        # It loads and stores back the cells between a loop's stores, which may be another thread's.
+        # This GCC pass reloads and rewrites elements between a loop's stores, which races
+        # with other threads.
         flags.append("-fno-predictive-commoning")
     if platform.machine() != "x86_64":
         return [*flags, "-mcpu=native", "-lm"]

@@ -1,4 +1,4 @@
-"""Give each job a device as one comes free. A job holds its device, in a thread of its own."""
+"""Assign each job to a free device. A job runs in its own thread, with that device to itself."""
 
 from __future__ import annotations
 
@@ -19,13 +19,13 @@ from autotune.search.loop import Progress
 from autotune.search.running import MOST_LOSSES, checked_call, models_for, run_job
 
 _TICK_SECONDS = 0.5
-# How long a job waits for a device of its model, once the last one has left.
+# How long a job waits for its device model to rejoin after the last such device left the cluster.
 _REJOIN_SECONDS = 60.0
 
 
 @dataclass
 class JobResult:
-    """A job on one model of device. It is `waiting`, `running`, `done`, `failed` or `skipped`."""
+    """A job on one device model. `status` is waiting, running, done, failed or skipped."""
 
     job: Job = field(repr=False)
     name: str
@@ -102,7 +102,7 @@ class Dispatcher:
             return self.results
         finally:
             self.stop.set()
-            # Each thread stores the trial that it is at, unless that takes long.
+            # Give the threads a few seconds to finish and store their current trials.
             latest = time.monotonic() + 10
             for thread in self.busy.values():
                 thread.join(max(latest - time.monotonic(), 0))

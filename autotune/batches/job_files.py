@@ -33,7 +33,7 @@ _MOST_PROBLEMS = 20
 
 
 def read_jobs(path: Path) -> tuple[list[Job], float | None]:
-    """The jobs, and the seconds for all of them together."""
+    """Return the jobs, and the timeout of the whole batch in seconds."""
     try:
         text = path.read_text(encoding="utf-8-sig")
         document = tomllib.loads(text)

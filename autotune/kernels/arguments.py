@@ -30,11 +30,11 @@ from autotune.targets.gpu.libraries import library_of
 class Arguments:
     """`arrays` holds every argument that has memory, scalars as arrays of rank 0.
 
-    `places` are those of the device arrays, in order. The call runs in the first.
+    `places` lists where the device arrays are, in argument order. The call runs in the first place.
     """
 
     def __init__(self, given: Mapping[str, Any], twins: bool = True) -> None:
-        """With `twins`, one array that is passed twice is one array in the program too."""
+        """With `twins`, an array passed as two arguments becomes one array in the program."""
         self.twins = twins
         self.arrays: dict[str, Any] = {}
         self.sizes: dict[str, int] = {}
@@ -100,7 +100,7 @@ class Arguments:
         return array
 
     def check_access(self, written: Collection[str]) -> None:
-        """Compiled code assumes that what it writes is writable and has one name only."""
+        """Raise if an array that the kernel writes is read-only or aliased."""
         for name in self.originals.keys() & written:
             array = self.arrays[name]
             if not array.flags.writeable:
@@ -120,7 +120,7 @@ class Arguments:
 
     @contextmanager
     def contiguous(self, written: Collection[str]) -> Iterator[dict[str, Any]]:
-        """The arrays in the layout of compiled code. Copies are written back afterwards."""
+        """Yield contiguous, aligned arrays, copying if needed. Modified copies are written back."""
         place = self.place
         for other in self.places[1:]:
             if place and other.stream != place.stream:
@@ -135,7 +135,7 @@ class Arguments:
                     else:
                         array[...] = staged[name]
         finally:
-            # The owner of an array may use it next, or free it, in a stream that is not ours.
+            # Wait if an array's library may next use or free the array in a different stream.
             if place and any(p.library.is_foreign or p.stream != place.stream for p in self.places):
                 place.wait()
 
@@ -169,7 +169,7 @@ def _contiguous(array: Any, place: Place | None) -> Any:
 def _overlap(first: Any, second: Any) -> bool:
     if isinstance(first, np.ndarray) != isinstance(second, np.ndarray):
         return False
-    # By address alone: two views of one tensor, or of two libraries, name no common owner.
+    # Compare addresses, since views of the same device memory need not share an owner object.
     if isinstance(first, DeviceArray):
         first, second = first.outline(), second.outline()
     try:

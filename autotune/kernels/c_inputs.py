@@ -1,4 +1,4 @@
-"""Arguments for a C function, made from its signature and from what it touches."""
+"""Generate arguments for a C function from its signature and its array accesses."""
 
 from __future__ import annotations
 
@@ -78,6 +78,6 @@ def _filled(random: np.random.Generator, shape: tuple[int, ...], dtype: str, mos
     array = random.random(shape, dtype)  # type: ignore[call-overload]
     array += 0.5
     if len(shape) == 2 and shape[0] == shape[1]:
-        # A heavy diagonal keeps solvers and factorisations finite.
+        # A diagonally dominant matrix keeps the results of solvers and factorisations finite.
         array[np.diag_indices(shape[0])] += 2 * shape[0]
     return array

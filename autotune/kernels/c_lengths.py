@@ -1,4 +1,4 @@
-"""C does not know how long an array is. This is what a function's own text tells of it."""
+"""Infer array lengths from a C function's declarations and subscripts, since C passes none."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ ENDLESS = Const(SIZE_LIMIT)
 
 
 class Lengths:
-    """The rows of a call's arrays, for a scheduled program that is to run without their lengths."""
+    """Row counts for a scheduled program that is called from C, without its arrays' lengths."""
 
     def __init__(self, call: Call, scheduled: Program) -> None:
         self.written, self.scheduled = call.program, scheduled
@@ -27,12 +27,12 @@ class Lengths:
         self.endless: dict[str, Expr] = {
             extent_name(name, 0): ENDLESS for name in call.lifted.row_shapes
         }
-        # How far each array may reach: by its subscripts, else as declared, else without end.
+        # Each array's row count: from its subscripts, else from its declaration, else unbounded.
         self.rows: dict[str, Expr] = {}
         for name, used in rows_used(call.program).items():
             used = simplify(substitute(used, self.endless))
             self.rows[name] = simplify(self.declared.get(name, used)) if used == ENDLESS else used
-        # The arrays of which each thread gathers into a copy of its own.
+        # The reduction targets of which each thread accumulates into a private copy.
         self.copied = [
             name
             for loop, path in walk_paths(scheduled.body)
@@ -42,7 +42,7 @@ class Lengths:
         ]
 
     def conditions(self) -> Iterator[Expr]:
-        """A schedule may touch a cell in advance, but only one that the caller surely has."""
+        """Conditions under which speculative accesses touch only elements that surely exist."""
         for name in self.copied:
             yield op("lt", self.rows[name], ENDLESS)
             yield op("le", self.rows[name], self._surely(name, _is_unconditional))

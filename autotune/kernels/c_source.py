@@ -95,7 +95,7 @@ class CSource(Source):
 
 
 def _signature(names: list[str]) -> inspect.Signature:
-    """C's names may be Python's keywords, which `inspect` allows only by position."""
+    """`inspect` accepts a parameter named like a Python keyword only as positional-only."""
     last = max((n for n, name in enumerate(names) if keyword.iskeyword(name)), default=-1)
     kinds = inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.POSITIONAL_ONLY
     return inspect.Signature(

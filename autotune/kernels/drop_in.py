@@ -30,11 +30,11 @@ _NOT_EXPORTED = ("static", "inline", "extern")
 
 
 def drop_in(source: CSource, call: Call, schedule: Schedule, target: Target) -> str:
-    """It tries code for the tuned sizes, then for any that the schedule allows, then the original."""
+    """C code that tries a version for the tuned sizes, then a general one, then the original."""
     numbers = tuple((name, size) for name, size in call.program.sizes if name in source.parameters)
     writers = []
     for label, sizes in (("tuned", numbers), ("general", ())):
-        with suppress(IllegalScheduleError):  # then the schedule needs sizes that C does not give
+        with suppress(IllegalScheduleError):  # raised if the schedule needs sizes that C lacks
             program = schedule.replay(
                 replace(call.program, name=f"{source.name}_{label}", sizes=sizes)
             )
@@ -121,7 +121,7 @@ def _version(source: CSource, call: Call, program: Program, target: Target) -> H
 
 
 def _renamed(unit: Unit) -> dict[str, str]:
-    """Names for the user's own code that meet nothing else in their program, or in ours."""
+    """Rename the user's declarations so that they clash with neither their program nor our code."""
     own = (declaration for declaration in unit.declarations if not declaration.is_system)
     return {name: f"{name}_as_written" for declaration in own for name in declaration.names}
 

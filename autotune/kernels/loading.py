@@ -29,7 +29,7 @@ _REDIRECTING = threading.RLock()
 
 @dataclass(frozen=True)
 class KernelFile:
-    """Where a kernel and its arguments come from. The last two are for C."""
+    """Where a kernel and its arguments come from. `defines` and `include_dirs` are for C files."""
 
     spec: str
     inputs: str | None = None
@@ -120,7 +120,7 @@ def _split(spec: str) -> tuple[Path, str | None]:
 
 @contextmanager
 def _users_code(what: str, file: str) -> Iterator[None]:
-    """What it prints must not end up in --json's output, and what it raises is the user's error."""
+    """Run user code with stdout sent to stderr, for --json. Its exceptions become `UsageError`."""
     try:
         with _REDIRECTING, redirect_stdout(sys.stderr):
             yield
@@ -150,7 +150,7 @@ def _executed(path: Path, source: bytes) -> ModuleType:
     module.__file__ = file
     sys.modules[module.__name__] = module
     sys.path.append(str(path.resolve().parent))
-    # Compiled afresh: cached bytecode misses an edit within the same second.
+    # Bypass the bytecode cache, which would miss an edit made within the same second.
     with _users_code(f"running {path}", file):
         exec(compile(source, file, "exec", dont_inherit=True), vars(module))
     return module

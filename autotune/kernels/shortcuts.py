@@ -1,7 +1,7 @@
-"""The quick way through a call whose arguments look like those of an earlier one.
+"""The fast path for a call whose arguments have the types and shapes of an earlier call's.
 
-It repeats every check that could come out differently, and leaves all else to the full path.
-Loops over the arguments would take most of its time, so it is written out as straight Python.
+A shortcut repeats every check whose result could differ, and falls back on the full path if one
+fails. Looping over the arguments would dominate its time, so it is generated as loop-free Python.
 """
 
 from __future__ import annotations
@@ -26,18 +26,18 @@ from autotune.targets.gpu.arrays import DeviceArray, Place
 
 MISSED = object()
 _MOST_REMEMBERED = 1024
-# A call depends on the values of these, on a float's type only, and on these members of an array.
+# A shortcut matches these types by value, floats by type only, and arrays by these attributes.
 _EXACT = (int, np.integer, str, type(None))
 _NUMPY_LIKENESS = ("dtype", "shape", "strides")
 
 
 def _outline(args: Sequence[Any]) -> tuple[object, ...]:
-    """Enough to find the few shortcuts that may suit a call."""
+    """A cheap lookup key that narrows down the shortcuts that may match a call."""
     return tuple([a if isinstance(a, _EXACT) else getattr(a, "shape", ()) for a in args])
 
 
 def _likeness(value: Any, array: Any) -> list[tuple[str, object]]:
-    """What a call depends on beside an argument's type: the text of each member, and its value."""
+    """What must match besides an argument's type, as pairs of attribute source text and value."""
     if isinstance(array, DeviceArray) or isinstance(value, np.ndarray):
         members = (
             array.place.library.likeness if isinstance(array, DeviceArray) else _NUMPY_LIKENESS
@@ -48,7 +48,7 @@ def _likeness(value: Any, array: Any) -> list[tuple[str, object]]:
 
 @dataclass(frozen=True)
 class Shortcut:
-    """`run` takes a tuple of arguments. It gives MISSED, having done nothing, if they do not suit."""
+    """`run` takes a tuple of arguments. On a mismatch it does nothing and returns MISSED."""
 
     run: Callable[[tuple[Any, ...]], Any]
     executable: Executable
@@ -57,7 +57,7 @@ class Shortcut:
 
 
 class _Writer(FrameWriter):
-    """Puts `checks` of the arguments before the frame, and the call and its result after it."""
+    """Generates a shortcut: check the arguments, build the frame, call, and return the result."""
 
     pools_scalars = True
 
@@ -84,7 +84,7 @@ class _Writer(FrameWriter):
             self.checks.append(f"a{n} = args[{n}]" if n < len(args) else f"a{n} = {c(value)}")
             self.miss_if(f"type(a{n}) is not {c(type(value))}")
             for member, found in _likeness(value, self.call.arguments.arrays.get(name)):
-                # Comparing dtypes is slow, and they are nearly always the very same.
+                # Test identity first: comparing dtypes is slow, and most are the same object.
                 self.miss_if(f"(x := a{n}{member}) is not {(same := c(found))} and x != {same}")
         for watch in self.call.lifted.watches:
             self.checks.append(f"try: x = {c(watch.read)}()")
@@ -107,7 +107,7 @@ class _Writer(FrameWriter):
         return self.define("args", [*self.checks, *self.steps])
 
     def given(self, container: Container, on: Place | None) -> str | None:
-        """Write the address of an argument or a result. For a temporary, return None."""
+        """Generate the address of an argument or a result. For a temporary, return None."""
         name, arguments, c = container.name, self.call.arguments, self.constant
         if name in arguments.originals:
             array, is_written = arguments.arrays[name], name in self.artifact.written
@@ -141,7 +141,7 @@ class _Writer(FrameWriter):
 
 
 class Shortcuts:
-    """`latest` is the one that was tried last. A call tries its `run` first, and then `search`."""
+    """A kernel's shortcuts. A call first tries `run`, the `latest` shortcut, and then `search`."""
 
     def __init__(self) -> None:
         self._known: dict[tuple[object, ...], dict[object, Shortcut]] = {}
@@ -149,7 +149,7 @@ class Shortcuts:
         self.run: Callable[[tuple[Any, ...]], Any] = lambda _: MISSED
 
     def search(self, args: tuple[Any, ...]) -> Any:
-        """Run another shortcut than the latest, if one suits."""
+        """Run a matching shortcut other than `latest`. Return MISSED if there is none."""
         latest = self.latest
         for other in list(self._known.get(_outline(args), {}).values()) if latest else ():
             if other is not latest:

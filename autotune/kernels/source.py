@@ -1,4 +1,4 @@
-"""A kernel as the user wrote it, and what it is for the arguments of one call."""
+"""A kernel's source, and the program that it becomes for the arguments of one call."""
 
 from __future__ import annotations
 
@@ -53,7 +53,7 @@ class Call:
         return replace(resolved, sizes=tuple(self.sizes.items()))
 
     def target(self, name: str, arch: str | None = None, emulate: bool = False) -> Target:
-        """Device arrays decide what `auto` is, on which GPU, and whether it is emulated."""
+        """Resolve a target name. Device arrays decide what `auto` means, the GPU, and emulation."""
         ordinal = None
         if place := self.arguments.place:
             name = place.library.dialect if target_name(name) == "auto" else name
@@ -76,13 +76,13 @@ class Call:
             )
 
     def place(self, target: Target) -> Place | None:
-        """Where it runs, if on a GPU."""
+        """The device and array library that the call runs with, or None on a CPU target."""
         return (self.arguments.place or default_place(target)) if target.gpu else None
 
     def with_objective(self, objective: str | None, target: Target) -> Call:
-        """As if its array arguments were all on the `device`, or all on the `host`.
+        """This call as if its array arguments were all on the `device`, or all on the `host`.
 
-        Such a call is for measuring and looking up, not for running. A CPU has only the one side.
+        The result is for measuring and lookup, not for running. CPU targets ignore the objective.
         """
         if not (objective := objective_name(objective)) or not target.gpu:
             return self
@@ -139,7 +139,7 @@ def within_depth(name: str) -> Iterator[None]:
 
 
 class Source(ABC):
-    """A function that is lifted once for each combination of argument types and kinds of shape."""
+    """A function, lifted to IR once for each set of argument types and assumptions on shapes."""
 
     def __init__(self, name: str, signature: inspect.Signature, strict_fp: bool) -> None:
         self.name = name
@@ -160,7 +160,7 @@ class Source(ABC):
 
     @abstractmethod
     def call(self, lifted: Lifted, arguments: Arguments) -> Call | None:
-        """The call, unless what was lifted is out of date or does not suit the arguments."""
+        """Return the call, or None if `lifted` is out of date or does not suit the arguments."""
 
     def bind(self, args: Sequence[Any], keywords: Mapping[str, Any] | None = None) -> Call:
         try:
@@ -198,7 +198,7 @@ class PythonSource(Source):
             function.__name__, inspect.signature(function, follow_wrapped=False), strict_fp
         )
         self.function = function
-        # Read it now, before the file can change. If that fails, the first call says why.
+        # Read the source before its file can change. If that fails, the first call reports why.
         with suppress(UnsupportedError):
             body_of(function)
 

@@ -1,4 +1,4 @@
-"""From a call and a schedule to code that runs, and running it."""
+"""Choose a schedule for a call, compile the scheduled program, and run it."""
 
 from __future__ import annotations
 
@@ -35,7 +35,7 @@ _MOST_TRIED = 8
 
 @cache
 def _release() -> tuple[tuple[str, int, int], ...]:
-    """Changes with any file that has a say in the generated code."""
+    """A cache key that changes with any of our files that affects the generated code."""
     layers = (Path(str(sys.modules[f"autotune.{name}"].__file__)).parent for name in _LAYERS)
     files = (
         file for layer in layers for kind in ("*.py", "*.h") for file in sorted(layer.rglob(kind))
@@ -46,7 +46,7 @@ def _release() -> tuple[tuple[str, int, int], ...]:
 
 @lru_cache(maxsize=256)
 def artifact_for(program: Program, schedule: Schedule, target: Target) -> Artifact:
-    """Proving and generating take longer than a new process should wait, so the result is kept."""
+    """Apply a schedule and generate code. This is slow, so the result is cached on disk."""
 
     def make() -> Artifact:
         return generate(schedule.replay(program), target)
@@ -79,14 +79,14 @@ def default_schedule(program: Program, target: Target) -> Schedule:
 
 
 def stored_record(call: Call, target: Target, db: Location) -> Record | None:
-    """The most fitting of the stored schedules that are legal for this call."""
+    """The closest match among the stored schedules that are legal for this call."""
     if not may_exist(db):
         return None
     from autotune.results.database import Database  # SQLAlchemy is slow to import
     from autotune.results.lookup import records
 
     for record in islice(records(Database(db), call.key(target), list(call.sizes)), _MOST_TRIED):
-        # That nothing beat the plain loops at one size says nothing about another.
+        # An empty schedule only says that nothing beat the baseline at the size that was tuned.
         if (record.exact or record.schedule.steps) and is_legal(
             record.schedule, call.program, target
         ):
@@ -103,7 +103,7 @@ def for_any_size(program: Program) -> Program:
 
 
 class Result(NamedTuple):
-    """An array that a call makes. It is complex where compiled code sees pairs of floats."""
+    """An array that a call returns. `dtype` is complex where compiled code sees pairs of floats."""
 
     name: str
     shape: tuple[int, ...]

@@ -1,4 +1,4 @@
-"""The innermost loops on the CPU: jamming, vectors and unrolling."""
+"""Innermost loops on the CPU: unroll-and-jam, vectorisation and unrolling."""
 
 from __future__ import annotations
 
@@ -33,10 +33,10 @@ def _is_reused(inner: Loop, around: str) -> bool:
 
 
 def leaf(draft: Draft, order: Sequence[str], cpu: CpuLimits) -> Made | None:
-    """Jam the loop around the innermost one into it, then vectorise. Returns what jamming made."""
+    """Unroll-and-jam the second innermost loop, then vectorise. Return the jam's loops, if any."""
     inner, factor, jammed = order[-1], 1, None
     if len(order) > 1 and _jam(draft.scratch(), around := order[-2], inner, 4):
-        # Several recurrences side by side fill the time that each waits for its last result.
+        # Interleaving independent recurrences hides the latency of each one's dependence chain.
         waits = draft.verdict(inner).kind is Kind.FOR
         pays = (
             draft.verdict(around).kind is Kind.MAP
@@ -55,7 +55,7 @@ def leaf(draft: Draft, order: Sequence[str], cpu: CpuLimits) -> Made | None:
 
 
 def _jam(draft: Draft, around: str, inner: str, factor: int) -> Made | None:
-    """Unroll `around`, with its copies inside `inner`."""
+    """Unroll-and-jam: unroll `around`, and move the unrolled copies inside `inner`."""
     with draft.all_or_nothing():
         tiled = draft.add(LoopTiling((around,), (factor,)))
         copies = tiled.inner(around)
@@ -65,7 +65,10 @@ def _jam(draft: Draft, around: str, inner: str, factor: int) -> Made | None:
 
 
 def _sink(draft: Draft, name: str, width: int) -> tuple[str, list[str]] | None:
-    """Move strips of a loop inside its inner loops. Returns the loop over strips, and those within."""
+    """Strip-mine a loop and sink the strip into its inner loops.
+
+    Return the loop over strips, and the loops within a strip.
+    """
     with draft.all_or_nothing():
         tiled = draft.add(LoopTiling((name,), (width,)))
         return tiled.outer(name), draft.add(LoopSinking(tiled.inner(name))).all()
@@ -89,7 +92,7 @@ def vectors(draft: Draft, name: str, cpu: CpuLimits, jam: int = 1) -> bool:
 def side_by_side(draft: Draft, name: str, cpu: CpuLimits) -> str | None:
     """Run several iterations of an imperfect nest's loop together, as vectors or unrolled.
 
-    If it does, it returns the loop over those groups of iterations.
+    Return the loop over these groups of iterations, or None if the nest is left unchanged.
     """
     loop = draft.loop(name)
     has_arrays = any(c.shape for scope in find_all([loop], Loop) for c in scope.locals)
@@ -99,7 +102,8 @@ def side_by_side(draft: Draft, name: str, cpu: CpuLimits) -> str | None:
     along = sum(stride_cost(s.name, s.body) for s in inner)
     across = sum(stride_cost(name, s.body) for s in inner)
     waits = all(draft.verdict(s.name).kind is Kind.FOR for s in inner)
-    # Each row brings its own stream from memory, which only pays where a sum is shared too.
+    # Each jammed iteration adds a memory stream, which pays only if they also update the
+    # same elements.
     shares = any(a.writes and name not in symbols(a.load) for s in inner for a in accesses(s.body))
     reuses = shares and any(_is_reused(s, name) for s in inner)
     default = (

@@ -43,7 +43,8 @@ def cpu_program(draft: Draft, cpu: CpuLimits) -> None:
             cpu_nest(draft, name, cpu)
         if names:
             made = draft.program.body[start : len(draft.program.body) - later]
-            # The number of statements tells a nest from what fusion makes of it in another draw.
+            # The statement count distinguishes this nest from a fused version of it in
+            # another candidate.
             label = f"{draft.roles.of(names[0])}/{len(list(walk([statement])))}"
             loops = frozenset(loop.name for loop in find_all(made, Loop))
             keys = frozenset(knob.key for knob in draft.offered.values() if knob.name not in known)
@@ -67,7 +68,7 @@ def cpu_nest(draft: Draft, name: str, cpu: CpuLimits, may_thread: bool = True) -
     is_leaf = not find_all(band[-1].body, Loop)
     threaded = _thread_loop(draft, order, cpu) if may_thread else None
     if is_leaf and threaded == order[-1]:
-        # One loop cannot be both threads and vectors: give each a level.
+        # A loop cannot be both threaded and vectorised, so tile it into one loop for each.
         size = draft.choose(
             "share", (8, 64, 256, 1024, 4096), draft.trips(threaded) // (8 * cpu.cores), of=threaded
         )
@@ -88,7 +89,7 @@ def cpu_nest(draft: Draft, name: str, cpu: CpuLimits, may_thread: bool = True) -
         default = max(draft.trips(threaded) // (32 * cpu.cores), 1) * is_uneven(
             draft.loop(threaded)
         )
-        # Handing out chunks by turns would make a reduction's rounding vary from run to run.
+        # Dynamic scheduling would make a reduction's rounding vary from run to run.
         is_map = draft.verdict(threaded).kind is Kind.MAP
         chunk = draft.choose("chunk", chunks, default, cautious=True, of=threaded) if is_map else 0
         draft.attempt(Multithreading(threaded, chunk))
@@ -174,7 +175,8 @@ def _tiled(draft: Draft, names: list[str]) -> list[str]:
         outer, inner = [*outer, inner[0]], inner[1:]
     if len(inner) < 2:
         return names
-    # An access that jumps in the innermost loop and steps in the next needs tiles to reuse lines.
+    # Tiling reuses cache lines if an access is strided in the innermost loop but contiguous
+    # in the next.
     transposes = any(
         a.load.args
         and inner[-2] in symbols(a.load.args[-1])
@@ -198,7 +200,7 @@ def _thread_loop(draft: Draft, order: Sequence[str], cpu: CpuLimits) -> str | No
     if not candidates:
         return None
     wide = [name for name in candidates if draft.trips(name) >= cpu.cores]
-    # The threads of a reduction meet twice more, to add up their results in order.
+    # The threads of a reduction synchronise twice more, to combine their partial results in order.
     meetings = 3 if wide and draft.verdict(wide[0]).kind is Kind.REDUCE else 1
     pays = wide and is_worth_threads(draft.work(wide[0]) // meetings, cpu)
     options = [(), *((name,) for name in candidates)]

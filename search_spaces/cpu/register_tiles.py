@@ -31,14 +31,15 @@ def register_tiles(draft: Draft, nest: Contraction, cpu: CpuLimits, may_thread: 
     lanes = cpu.vector_bytes // size
     work = max(draft.work(name) for name in nest.order)
     threaded = may_thread and draft.wants("tiles:threads", is_worth_threads(work, cpu), of=i)
-    # A copy pays only if several register tiles use it. With few rows, the other operand streams by.
+    # Packing pays only if several register tiles reuse the copy. With few rows, read the
+    # operand in place.
     streams = not draft.wants("pack", draft.trips(i) > _FEW_ROWS, cautious=True, of=j)
     needed = math.ceil(draft.trips(j) / lanes)
     vectors = draft.choose("vectors", up_to((1, 2, 4), needed), min(2, needed), of=j)
     # The accumulators, one row of an operand and a broadcast must all stay in registers.
     most_rows = (cpu.vector_registers - vectors - 1) // vectors
     heights = [n for n in (2, 3, 4, 5, 6, 8, 12, 14) if n <= most_rows]
-    # A tile costs its rows, the padded ones too, and about one more for its loads.
+    # A tile costs one unit for each row, padding included, and about one more for its loads.
     cheapest = min(heights[:7], key=lambda n: math.ceil(draft.trips(i) / n) * (n + 1))
     height = draft.choose(f"rows@{vectors}", heights, cheapest, of=i)
     width = min(vectors * lanes, 128)
@@ -50,12 +51,12 @@ def register_tiles(draft: Draft, nest: Contraction, cpu: CpuLimits, may_thread: 
         of=k,
     )
     panel = depth * other_depth * size
-    # Rows fill a part of L2, but leave every thread many blocks, so that all end together.
+    # A row block fills up to a third of L2, but each thread needs many blocks to balance the load.
     rows = min(cpu.l2_bytes // 3 // panel, draft.trips(i) // (16 * cpu.cores if threaded else 1))
     row_tiles = draft.choose(
         "row tiles", (1, 2, 4, 6, 8, 12, 16, 24, 32), max(rows // height, 2), of=i
     )
-    # Even blocks: a narrow last one would copy all the rows again for little work.
+    # Make column blocks equally wide: a narrow last one would repack all rows for little work.
     columns = max(math.ceil(draft.trips(j) / width), 1)
     count = cpu.cores**threaded if streams else round(columns * width * panel / _PANEL_BYTES)
     even = min(math.ceil(columns / max(count, 1)), 256)

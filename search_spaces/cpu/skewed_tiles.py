@@ -1,4 +1,4 @@
-"""Nests that carry dependences: time tiles for stencils, blocks for solvers, wavefronts for both."""
+"""Nests that carry dependences: time tiling for stencils, blocking for solvers, and wavefronts."""
 
 from __future__ import annotations
 
@@ -29,7 +29,10 @@ _SIZES = (4, 8, 16, 24, 32, 48, 64, 96, 128, 192, 256, 512, 1024, 4096, _WHOLE)
 
 @dataclass(frozen=True)
 class Plan:
-    """Times whose first `depth` coordinates may be tiled, the one with the shortest stride last."""
+    """An affine schedule whose first `depth` dimensions may be tiled.
+
+    `inner_order` orders these dimensions within a tile, with the shortest stride innermost.
+    """
 
     times: Times
     depth: int
@@ -55,7 +58,7 @@ def _plan(program: Program, name: str) -> Plan | None:
     deepest = [(p, rows) for p, rows in zip(pieces, times, strict=True) if len(p.indices) == most]
 
     def moved(piece: Piece, row: Sequence[int]) -> str:
-        """The index that a coordinate moves, if the earlier ones stand still."""
+        """The loop index that a time dimension advances while the outer dimensions are fixed."""
         return next(
             (s.name for s, f in zip(piece.part.band[::-1], row[-2::-1], strict=True) if f), ""
         )
@@ -71,7 +74,7 @@ def _plan(program: Program, name: str) -> Plan | None:
         return cost or (0 if d else float("inf"))
 
     is_blocked = depth > 2 and any(map(is_summed, range(depth)))
-    # Tiles that add to the same elements must not be the ones that run side by side.
+    # Put reduction dimensions last: tiles that add to the same elements must not run in parallel.
     ranked = sorted(range(depth), key=lambda d: is_blocked and is_summed(d))
     inner = tuple(ranked.index(d) for d in sorted(range(depth), key=lambda d: -stride(d)))
     times = tuple((*(rows[d] for d in ranked), *rows[depth:]) for rows in times)
@@ -119,7 +122,7 @@ def skewed_tiles(
     if plan.is_complete and not plan.is_blocked:
         defaults[order[-1]] = 128 if diagonal else 4096 if depth == 2 else _WHOLE
         if draft.wants("diagonals", diagonal, cautious=True, of=name):
-            # Along a diagonal of a sweep no element waits for its neighbour.
+            # The elements on one diagonal of a sweep do not depend on each other.
             first, second = order[-2:]
             times = tuple(
                 (*rows, tuple(map(sum, zip(rows[first], rows[second], strict=True))))
@@ -131,7 +134,7 @@ def skewed_tiles(
         for d, size in enumerate(defaults)
     )
     wavefront = cpu.cores > 1 and draft.wants("wavefront", True, cautious=True, of=name)
-    # Each piece gets an innermost loop of its own where it can, and so its own vectors.
+    # Where possible, give each piece its own innermost loop, so that it vectorises separately.
     orders = [(*order[:-1], *rest, order[-1]), (*order, *rest)]
     if not rest:
         times = tuple((*rows, (*[0] * (len(rows[0]) - 1), n)) for n, rows in enumerate(times))

@@ -1,4 +1,4 @@
-"""When a loop is worth the CPU's threads."""
+"""Decide whether a loop is worth running on several CPU threads."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ def can_thread(draft: Draft, name: str) -> bool:
 
 
 def is_uneven(loop: Loop) -> bool:
-    """Whether some iterations are longer than others, so that equal shares would be unfair."""
+    """Whether iterations vary in length, so that static scheduling would be unbalanced."""
     bounds = [bound for inner in find_all(loop.body, Loop) for bound in (inner.start, inner.stop)]
     return bool(find_all(loop.body, While)) or any(
         loop.name in symbols(e) or loads(e) for e in bounds

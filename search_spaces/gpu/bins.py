@@ -1,4 +1,4 @@
-"""Scatter-add: long-lived blocks that each gather into bins in shared memory."""
+"""Scatter-add: each thread block accumulates many iterations into bins in shared memory."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ def bins(draft: Draft, name: str, gpu: GpuLimits) -> None:
     require(arrays, f"loop `{name}` scatters into nothing")
     threads = draft.choose("bins:threads", (64, 128, 256, 512, 1024), 512, of=name)
     run = draft.choose("bins:run", (1, 2, 4), 4, of=name)
-    # Clearing and merging the bins must be little beside a block's work.
+    # Give each block enough work that clearing and merging its bins is cheap in comparison.
     share = draft.trips(name) // (4 * gpu.multiprocessors * threads * run)
     turns = draft.choose("bins:turns", (1, 2, 4, 8, 16, 32, 64, 128), share, of=name)
     spread, runs, items = coarsen_in_runs(draft, name, run, turns, threads)

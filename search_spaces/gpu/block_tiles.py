@@ -1,4 +1,4 @@
-"""Contractions on a GPU: a tile for each block in shared memory, and one a thread in registers."""
+"""Contractions on a GPU: a shared-memory tile per thread block, and a register tile per thread."""
 
 from __future__ import annotations
 
@@ -44,7 +44,8 @@ def block_tiles(draft: Draft, nest: Contraction, gpu: GpuLimits) -> None:
     mapped: dict[str, str] = {}
     own: dict[str, int] = {}
     for name in (i, j):
-        # Runs of one vector, a block's width apart: wide accesses without bank conflicts.
+        # Threads take vector-sized runs in turn, which allows vector accesses without bank
+        # conflicts.
         run = min(counts[name], vector)
         runs = counts[name] // run
         mapped[name], *loops = coarsen_in_runs(draft, name, run, runs, threads[name])
@@ -63,7 +64,7 @@ def block_tiles(draft: Draft, nest: Contraction, gpu: GpuLimits) -> None:
     if draft.wants("tiles:stage", True, cautious=True, of=k):
         staged = False
         for array, load in {load.array: load for load in nest.operands}.items():
-            # Stored so that a thread's run of items is contiguous.
+            # Transpose the tile if needed, so that each thread's elements are contiguous in it.
             swap = len(load.args) > 1 and k in symbols(load.args[-1])
             staged |= stage(
                 draft, SharedMemoryStaging(panels, array, vector, vector * swap, swap), gpu

@@ -1,4 +1,4 @@
-"""A thread for each point of up to three maps, with coarsening, staging and split sums."""
+"""A GPU thread per iteration of up to three maps, with coarsening, staging and split reductions."""
 
 from __future__ import annotations
 
@@ -37,11 +37,11 @@ _BLOCKS = {
 
 
 def grid(draft: Draft, maps: Sequence[str], rest: Sequence[str], gpu: GpuLimits) -> None:
-    """`maps` and then the `rest` are the loops of a band, outermost first."""
+    """Map a band to a grid. `maps` are its parallel loops, outermost first; the `rest` follow."""
     top, body = maps[0], draft.band(maps[0])[-1].body
     is_leaf = not find_all(body, Loop)
     points = math.prod(map(draft.trips, maps))
-    # The loop that steps through memory most closely goes on X: that coalesces the accesses.
+    # Map the loop with the smallest memory stride to X, so that the accesses coalesce.
     ranked = sorted(maps, key=lambda name: -(stride_cost(name, body) or math.inf))
     outer, inner = ranked[:-3], tuple(ranked[-3:])
     maps = [
@@ -134,6 +134,6 @@ def _reads_by_array(body: Body) -> dict[str, set[Load]]:
 
 
 def _crosses(load: Load, x: str, y: str) -> bool:
-    """Whether neighbours along Y, not X, read neighbouring elements."""
+    """Whether the load is transposed: contiguous along Y, and strided along X."""
     last = symbols(load.args[-1])
     return y in last and x in symbols(load) - last

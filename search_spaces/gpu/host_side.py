@@ -1,4 +1,4 @@
-"""The rules for what the host does round the kernels. They come after those for the nests."""
+"""Rules for the host code around GPU kernels. They are applied after the rules for loop nests."""
 
 from __future__ import annotations
 
@@ -8,9 +8,10 @@ from autotune.ir.work import operations
 from autotune.search_spaces.draft import Draft, up_to
 from autotune.transformations import GraphReplay, RemainderOffload, TransferMinimization
 
-# For more, one GPU thread is likely to take longer than a trip to the host.
+# Beyond this, running on one GPU thread is likely slower than copying the data to the host
+# and back.
 _MOST_SERIAL_OPERATIONS = 4096
-# The launch of a kernel with more operations is hidden behind the kernel before it.
+# For GPU kernels with more operations, launch overhead is hidden behind the previous kernel.
 _SHORT_KERNEL = 1 << 27
 _FEWEST_ITERATIONS = 4
 
@@ -27,13 +28,13 @@ def _remainder(draft: Draft) -> None:
     short = tuple(name for name in every if draft.work(name) <= _MOST_SERIAL_OPERATIONS)
     if short == every or not draft.wants("rest:long loops on one thread", False, cautious=True):
         every = short
-    # One with large temporaries of its own does not fit on a thread's stack.
+    # Offloading fails if a loop's private temporaries do not fit on a GPU thread's stack.
     if not draft.attempt(RemainderOffload(every)):
         draft.attempt(RemainderOffload())
 
 
 def _host_loops(body: Body) -> tuple[str, ...]:
-    """The outermost loops that hold no kernel."""
+    """The outermost loops that contain no GPU kernel launch."""
     found: tuple[str, ...] = ()
     for statement in body:
         if isinstance(statement, Loop) and not find_all([statement], Launch):
@@ -52,7 +53,7 @@ def _graphs(draft: Draft, body: Body) -> None:
 
 
 def _replay(draft: Draft, name: str) -> bool:
-    """Offer graphs for a loop of short kernels. False if it is no such loop."""
+    """Offer graph replay for a loop that launches short GPU kernels. Return False otherwise."""
     if draft.trips(name) < _FEWEST_ITERATIONS or not draft.preview(GraphReplay(name)):
         return False
     loop, path = locate(draft.program, name)

@@ -20,7 +20,7 @@ from autotune.transformations.made import Made
 
 
 def widen(draft: Draft, names: Sequence[str]) -> None:
-    """A grid is a box: triangular loops get its bounds and a guard."""
+    """Extend triangular loops to their bounding box, with a guard, since a grid is rectangular."""
     for name in names[1:]:
         draft.attempt(LoopWidening(names[0], name))
 
@@ -33,9 +33,9 @@ def map_loops(draft: Draft, loops: Sequence[tuple[str, str, int]]) -> Made:
 def coarsen_in_runs(
     draft: Draft, name: str, run: int, runs: int, threads: int
 ) -> tuple[str, str, str]:
-    """Give each thread some `runs` of `run` neighbours, a block of `threads` apart.
+    """Give each thread `runs` runs of `run` adjacent iterations, interleaved among `threads`.
 
-    Returns the loops over the threads, over the runs of one, and within a run.
+    Return the loop over threads, the loop over one thread's runs, and the loop within a run.
     """
     first = draft.add(ThreadCoarsening(name, run))
     second = draft.add(ThreadCoarsening(all_runs := first.outer(name), runs, threads))

@@ -51,7 +51,8 @@ class GpuRules:
             if find_all(draft.loop(name).body, Launch):
                 draft.attempt(SerialOffload(name))
             return
-        # Inside a loop, or with arrays that live on the device, the host would cost endless copies.
+        # In an outer loop, or with device-resident arrays, running on the host would need
+        # too many copies.
         free = not draft.program.resident and not locate(draft.program, name)[1]
         if free and not draft.wants("on device", True, cautious=True, of=name):
             cpu_nest(draft, name, self.cpu)

@@ -1,4 +1,4 @@
-"""A row of threads for each iteration: softmax, norms, dot products and other long inner loops."""
+"""A row of threads shares each outer iteration: softmax, norms, dot products, long inner loops."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from autotune.transformations.made import Role
 
 
 def rows(draft: Draft, maps: Sequence[str], gpu: GpuLimits) -> None:
-    """`maps` are the outer loops of a band. If nothing is inside them, the last is cut in rows."""
+    """`maps` are a band's outer loops. If the last holds no loop, it is tiled to create one."""
     maps = list(maps)
     widen(draft, maps)
     if not outermost_loops(draft.loop(maps[-1]).body):

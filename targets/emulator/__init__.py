@@ -1,1 +1,1 @@
-"""Runs generated CUDA and HIP text on the CPU, and reports what a GPU would let slip."""
+"""Runs generated CUDA and HIP code on the CPU, and reports errors that a GPU would not detect."""

@@ -1,4 +1,4 @@
-"""Arrays in the emulator's device memory. They have the attributes of CuPy's that kernels read."""
+"""Arrays in the emulator's device memory, with the CuPy attributes that calling a kernel needs."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ def driver_library() -> ctypes.CDLL:
 
 
 def driver_counts() -> dict[str, int]:
-    """What this process has asked of the emulator's driver so far."""
+    """How many driver calls of each kind this process has made to the emulator so far."""
     names = ("launches", "graphs", "products", "transfers", "waits")
     counts = (ctypes.c_longlong * len(names)).in_dll(driver_library(), "emulator_counts")
     return dict(zip(names, counts, strict=True))
@@ -47,7 +47,7 @@ class _Allocation:
 
     def __init__(self, nbytes: int, device_id: int) -> None:
         driver = driver_library()
-        # Kept here, since the module's names are gone when the interpreter ends.
+        # Keep the function, since module globals may be gone when `__del__` runs at exit.
         self.free, self.device_id = driver.emulator_free, device_id
         self.ptr: int = driver.emulator_allocate(nbytes, device_id)
         if not self.ptr:
@@ -65,7 +65,7 @@ class _Inside:
 
 
 class EmulatedArray:
-    """The host cannot read it but through `get`. Slices, `T` and `reshape` give views."""
+    """The host can read the array only through `get`. Slices, `T` and `reshape` give views."""
 
     __slots__ = ("data", "dtype", "library", "shape", "strides")
 
@@ -142,7 +142,7 @@ class EmulatedArray:
 
 
 class EmulatedLibrary(Library):
-    """It has as many devices as are asked for."""
+    """The emulator's array library. It creates a device for any ordinal on first use."""
 
     emulated = True
     likeness = ("library", "dtype", "shape", "strides", "data.device_id")

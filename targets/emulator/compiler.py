@@ -1,4 +1,4 @@
-"""Build GPU text, unchanged, into a library for the CPU."""
+"""Compile unmodified CUDA or HIP source into a shared library for the CPU."""
 
 from __future__ import annotations
 
@@ -45,7 +45,7 @@ def compile_emulated(source: str, kernels: Iterable[str], warp: int) -> CachedFi
 
     def make() -> bytes:
         with tempfile.TemporaryDirectory(prefix="autotune-") as folder:
-            # The emulator's header has already said all that HIP's would.
+            # Stub out HIP's header, since the emulator's gpu.h already provides its content.
             Path(folder, "hip").mkdir()
             Path(folder, "hip/hip_runtime.h").touch()
             watched = Path(folder, "watched.o")

@@ -1,7 +1,7 @@
-// The table of driver calls, from the emulator.
+// The emulator's implementation of the table of driver calls.
 //
-// Device addresses lie where nothing is mapped, so host code that touches one crashes, as it would
-// on a card. Kernels run when they are launched, but a copy reaches the host only at the next wait.
+// Device addresses are unmapped on the host, so host code that dereferences one crashes, as it
+// would with a GPU. GPU kernels run at launch, but a copy reaches the host only at the next wait.
 #include <dlfcn.h>
 #include <stdint.h>
 #include <stdio.h>
@@ -34,7 +34,7 @@ struct Arrival { void *to; std::string bytes; };
 // Launches keep their state in globals, and so run one at a time.
 std::mutex lock;
 std::map<uintptr_t, Allocation> memory;
-// Like a memory pool, it gives a freed address to the next allocation of that size.
+// Freed addresses by size. As in a memory pool, the next allocation of that size reuses one.
 std::map<size_t, std::vector<uintptr_t>> spare;
 uintptr_t unused = uintptr_t(1) << 52;
 
@@ -64,7 +64,7 @@ int require_written(Place place, size_t bytes) {
              ? failure("it reads part of " + place.in->name + " that nothing wrote") : 0;
 }
 
-// The threads run first to last and then last to first, from the same start.
+// Run a launch twice from the same memory, with the threads in opposite orders, and compare results.
 int execute(Launch launch) {
   const Kernel *kernel = launch.function->kernel;
   std::vector<Buffer> buffers;
@@ -152,10 +152,10 @@ extern "C" {
 
 // Mirrored in arrays.py.
 struct { long long launches, graphs, products, transfers, waits; } emulator_counts;
-// Set it to have the driver refuse what it would while the caller captures the stream.
+// Set this to simulate stream capture: the driver then refuses what a real one would refuse.
 int emulator_is_captured;
 
-// Memory that nothing has written holds no zeros. It gives 0 if the host has too little.
+// New memory is filled with nonzero bytes. Returns 0 if the host is out of memory.
 uintptr_t emulator_allocate(size_t bytes, int device) {
   char *raw = static_cast<char *>(malloc(2 * bytes + 2 * MARGIN + ALIGNMENT));
   if (!raw) return 0;
@@ -203,7 +203,7 @@ const driver *autotune_driver(const char *, const char **) {
   table.claim = [](void *start, size_t bytes, const char *name) {
     std::lock_guard<std::mutex> held(lock);
     Place place;
-    if (locate(start, bytes, &place)) return;  // whatever uses it fails in the same way
+    if (locate(start, bytes, &place)) return;  // the error is reported when the buffer is used
     place.in->name = "`" + std::string(name) + "`";
     memset(place.in->written + place.offset, 0, bytes);
   };

@@ -1,5 +1,6 @@
-// What generated CUDA and HIP text expects of its compiler, for a CPU.
-// The text is built with -fsanitize=thread but linked to runtime.cpp, which so sees every access.
+// CPU definitions of the built-ins that generated CUDA and HIP code uses. The code is compiled with
+// -fsanitize=thread, but runtime.cpp supplies the sanitizer's hooks, and so sees every memory
+// access.
 #pragma once
 #include <math.h>
 #include <string.h>
@@ -75,7 +76,7 @@ UNWATCHED void call(void (*kernel)(Parameters...), void **addresses, std::intege
 template <class T> constexpr unsigned pointee_bytes = 0;
 template <class T> constexpr unsigned pointee_bytes<T *> = sizeof(T);
 
-// Unnamed, or the loader would merge the descriptions of kernels of one name in different modules.
+// Without an unnamed namespace, the loader would merge same-named kernels of different modules.
 namespace {
 template <class Function, Function *kernel> struct Described;
 template <class... Parameters, void (*kernel)(Parameters...)> struct Described<void(Parameters...), kernel> {

@@ -1,9 +1,9 @@
-// Between the emulator's driver and a module of kernels.
+// The interface between the emulator's driver and a compiled module of GPU kernels.
 #pragma once
 
 struct Triple { unsigned x, y, z; };
 
-// `written` has a mark for each byte. Races are looked for between elements of `itemsize` bytes.
+// `written` has a flag for each byte. Races are detected per element of `itemsize` bytes.
 struct Buffer { const char *name; char *data; unsigned char *written; long long bytes, itemsize; };
 
 // `pointee` is the size of what a pointer points at, and 0 for a parameter that is no pointer.

@@ -21,7 +21,7 @@ namespace {
 const size_t STACK_BYTES = 256 << 10;
 const int FINISHED = -1;
 
-// Who touched an element last. Threads are numbered through the whole grid, from 1.
+// The last access to an element. Threads are numbered across the whole grid, from 1.
 struct Touch { uint64_t thread; uint32_t epoch; bool several; };
 struct History { Touch write, read; };
 // Fibers switch by _setjmp, which unlike swapcontext makes no system call.
@@ -61,7 +61,7 @@ void describe(const char *format, ...) {
 
 #define FAIL(...) (describe(__VA_ARGS__), _longjmp(run.scheduler, 1))
 
-// Whether no barrier stands between that touch and the present thread.
+// Whether another thread made that access, with no barrier between it and the current access.
 bool unordered(const Touch &touch) {
   if (!touch.thread) return false;
   bool same_block = touch.thread - run.first_thread < run.threads;
@@ -107,7 +107,7 @@ void wait_for_block(int line) {
   if (!_setjmp(run.fibers[run.current].resume)) _longjmp(run.scheduler, 1);
 }
 
-// A fiber serves the same thread of one block after another.
+// A fiber runs the thread with the same index in each block, one block after another.
 void fiber_main() {
   for (;;) {
     run.kernel(run.arguments);
@@ -157,7 +157,7 @@ void emulator_barrier(int line) {
   wait_for_block(line);
 }
 
-// Generated shuffles are reached by the whole block, so they wait like a barrier but order nothing.
+// The whole block reaches every generated shuffle, so it waits like a barrier, but orders no accesses.
 unsigned long long emulator_shuffle(unsigned long long bits, int distance, int width, int line) {
   uint32_t slot = run.round % 2;
   run.fibers[run.current].offered[slot] = bits;

@@ -16,11 +16,11 @@ from autotune.targets.gpu.device import Device
 
 
 class Library(ABC):
-    """The owner of arrays, of the pool that their memory comes from, and of a current stream."""
+    """An array library, such as CuPy. It provides arrays, a memory pool and a current stream."""
 
     dialect: str
     emulated = False
-    # Whether its own work goes to streams that we cannot know.
+    # Whether the library queues its own work on streams that we cannot query.
     is_foreign = False
 
     @abstractmethod
@@ -39,26 +39,27 @@ class Library(ABC):
 
     @abstractmethod
     def blas(self, ordinal: int) -> int:
-        """A handle for this thread."""
+        """The BLAS handle for this thread and device."""
 
     @abstractmethod
     def blas_library(self) -> str:
-        """A file that is, or links to, the BLAS of those handles."""
+        """The path of a shared library that is, or links to, the BLAS behind `blas`."""
 
     @abstractmethod
     def empty(self, shape: tuple[int, ...], dtype: np.dtype[Any], ordinal: int) -> Any:
-        """Its memory may be given back at once: the pool reuses it only later in the stream."""
+        """Allocate an array. The pool is stream-ordered, so it may be freed with work queued."""
 
     @abstractmethod
     def reserve(self, nbytes: int, ordinal: int) -> Any:
-        """Memory from the same pool, without the cost of an array round it."""
+        """Allocate raw memory from the same pool, without the cost of creating an array object."""
 
     def exported(self, array: Any) -> Any:
-        """An array from `empty`, as the caller is to get it."""
+        """Convert an array from `empty` to the type that the caller should receive."""
         return array
 
-    # The rest is for arrays with the attributes of CuPy's. These are Python's text for the members
-    # that give the address of an array and of reserved memory, and for all that a call depends on.
+    # The defaults below suit CuPy-like arrays. They are attribute paths for generated Python: the
+    # address of an array, the address of memory from `reserve`, and what must match for a call to
+    # take the fast path.
     address, reserved_address = "data.ptr", "ptr"
     likeness: tuple[str, ...] = ("dtype", "shape", "_c_contiguous", "data.device_id")
 
@@ -102,7 +103,7 @@ class DeviceArray:
         )
 
     def outline(self) -> Any:
-        """A NumPy array at the same address, for NumPy's reasoning about layouts. Never read it."""
+        """A NumPy array with the same address and layout, for layout queries. Never read it."""
         interface = {
             "version": 3,
             # An empty array may have no address, which NumPy does not take.
@@ -176,5 +177,5 @@ class Place:
 
 
 def on_host(array: Any) -> Any:
-    """A NumPy array as it is, or a copy of a device's."""
+    """Return a NumPy array unchanged, or copy a device array to the host."""
     return array.place.download(array) if isinstance(array, DeviceArray) else array

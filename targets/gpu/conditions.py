@@ -1,4 +1,4 @@
-"""What sways a card's timings: its clocks, its power limit, and who else is using it."""
+"""What affects a GPU's timings: its clocks, its power limit, and other processes that use it."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from typing import Any
 
 from autotune.targets import cupy_device
 
-# In the card's hwmon folder, each with the units that make one of ours.
+# Each sensor's file in the GPU's hwmon folder, and the divisor that converts it to our unit.
 _AMD_SENSORS = {
     "core_mhz": ("freq1_input", 1e6),
     "memory_mhz": ("freq2_input", 1e6),
@@ -19,10 +19,10 @@ _AMD_SENSORS = {
 
 
 def conditions(dialect: str, ordinal: int) -> dict[str, Any]:
-    """A figure that the system does not give is None.
+    """Read the GPU's current conditions. A value that the system does not report is None.
 
-    `other_processes` leaves out this one and its parent. In a container, the system may know those
-    by other numbers, and they are then listed too.
+    `other_processes` excludes this process and its parent. In a container, the driver may report
+    these two under other process IDs, and they are then listed too.
     """
     bus = cupy_device.cupy_module().cuda.runtime.deviceGetPCIBusId(ordinal).lower()
     found = dict.fromkeys([*_AMD_SENSORS, "other_processes"])
@@ -51,7 +51,7 @@ def _from_nvml(bus: str) -> dict[str, Any]:
     }
     try:
         nvml.nvmlInit()
-        # By its place on the bus: NVML numbers the cards in another way than CUDA does.
+        # Look the GPU up by PCI bus ID, since NVML numbers GPUs differently from CUDA.
         card = nvml.nvmlDeviceGetHandleByPciBusId(bus)
         for name, read in readings.items():
             with suppress(nvml.NVMLError):
@@ -64,7 +64,7 @@ def _from_nvml(bus: str) -> dict[str, Any]:
 
 def _from_sysfs(bus: str) -> dict[str, Any]:
     found: dict[str, Any] = {}
-    # The partitions of an MI300 differ in the last digit, and share the sensors of the first.
+    # MI300 partitions differ in the bus ID's last digit, and share the first partition's sensors.
     card, kfd = (
         cupy_device.ROOT / p for p in (f"sys/bus/pci/devices/{bus[:-1]}0", "sys/class/kfd/kfd")
     )

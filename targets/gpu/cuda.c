@@ -17,7 +17,7 @@ typedef struct cublasContext *blas;
 struct CUDA_KERNEL_NODE_PARAMS_v2_st;
 struct launch_node { function kernel; unsigned grid[3], block[3], shared_bytes; void **arguments, *unused[3]; };
 
-// A function is asked for by the version of CUDA that gave it this signature.
+// Each function is looked up with the CUDA version that introduced this signature.
 #define FUNCTIONS(X)                                                                             \
   X(cuInit, 2000, (unsigned))                                                                    \
   X(cuGetErrorString, 6000, (unsigned, const char **))                                           \
@@ -173,7 +173,7 @@ static int add_launch(void *draft, void **last, void *kernel, const unsigned *gr
   return cuda.cuGraphAddKernelNode_((node *)last, draft, before ? &before : 0, before != 0, (void *)&parameters);
 }
 
-// Unless this thread is in the relaxed mode, these two could spoil a capture that is under way.
+// Instantiating or destroying a graph could invalidate an ongoing capture, except in relaxed mode.
 static int finish_draft(void *draft, void **ready) {
   unsigned mode = RELAXED;
   cuda.cuThreadExchangeStreamCaptureMode_(&mode);

@@ -83,7 +83,7 @@ class _State(ctypes.Structure):
 
 
 class Device:
-    """Modules stay loaded: unloading one would have to wait for its kernels."""
+    """One GPU. Modules are never unloaded, since that would have to wait for their GPU kernels."""
 
     def __init__(self, table: int, ordinal: int, target: Target) -> None:
         self.target = target

@@ -1,5 +1,6 @@
-// The table of driver calls. cuda.c, hip.c and the emulator each fill it, and differ in nothing else.
-// A call gives 0, or a status that `explain` puts into words. Work on a stream is only queued.
+// The table of driver calls. It is the only difference between cuda.c, hip.c and the emulator. A
+// call returns 0, or a status that `explain` describes. Calls that take a stream only queue their
+// work.
 #pragma once
 #include <stddef.h>
 
@@ -12,7 +13,8 @@ struct gemm {
 
 struct driver {
   const char *(*explain)(int status);
-  // All other calls stand between these two, which make a device the thread's current one.
+  // `enter` makes a device current for this thread, and `leave` undoes that. All calls that use the
+  // device go between the two.
   int (*enter)(int device, size_t *previous);
   int (*leave)(size_t previous);
 
@@ -20,8 +22,8 @@ struct driver {
   int (*find)(void *module, const char *name, void **function);
   int (*launch)(void *function, const unsigned *grid, const unsigned *block, void **arguments, void *stream);
 
-  // Buffers are cut from the caller's memory pool, so a real driver leaves this one empty. It says
-  // that the buffer `name` starts here, and that its first `bytes` hold nothing from now on.
+  // Tells the emulator that the buffer `name` starts here, and that its first `bytes` are now
+  // undefined. Real drivers leave this null, since buffers come from the caller's memory pool.
   void (*claim)(void *start, size_t bytes, const char *name);
   int (*copy_in)(void *to, const void *from, size_t bytes, void *stream);
   // With `defined`, it is a fault if part of the source was never written.
@@ -43,19 +45,20 @@ struct driver {
   int (*has_passed)(void *event, int *answer);
   int (*elapsed)(void *start, void *end, float *milliseconds);
 
-  // A graph is built node by node: capturing a stream would fail if another thread waited for the
-  // device meanwhile. A launch comes after the `last` one, if any, and then is the last.
+  // A graph is built node by node, since stream capture would fail if another thread synchronised
+  // the device meanwhile. `add_launch` adds a node that depends on `*last`, if set, and updates
+  // `*last`.
   int (*new_draft)(void **draft);
   int (*add_launch)(void *draft, void **last, void *function, const unsigned *grid, const unsigned *block,
                     void **arguments);
-  // The draft is gone afterwards. Without a place for the `graph`, that is all.
+  // Destroys the draft, after instantiating it as `*graph` unless `graph` is null.
   int (*finish_draft)(void *draft, void **graph);
   int (*replay)(void *graph, void *stream);
-  // The graph may still be running.
+  // May be called while the graph is still running.
   int (*drop_graph)(void *graph);
 };
 
-// Each of the three defines this. It gives 0 if it cannot fill the table, and then says why.
+// cuda.c, hip.c and the emulator each define this. On failure it returns null and sets `*problem`.
 #ifdef __cplusplus
 extern "C"
 #endif

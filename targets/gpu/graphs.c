@@ -1,15 +1,15 @@
-// Launching, at once or as part of a graph.
+// Launching GPU kernels, directly or as part of a graph.
 //
-// While a call collects, each launch is only written down, with its grid and its arguments. A list
-// that has been seen before, to the last byte, goes to the device as one graph. So a graph is
-// never stale, and a list that does not come again never pays for making one.
+// Between `collect` and `submit`, launches are only recorded, with their grids and arguments. A
+// list that matches an earlier one byte for byte is submitted as one graph. A graph is therefore
+// never stale, and no graph is built for a list that occurs only once.
 #include "runtime.h"
 
 enum { MOST_GRAPHS = 128, MOST_LAUNCHES = 512 };
 
 struct graph { struct list launches; uint64_t hash, last_used; void *ready; };
 
-// In a list, each argument follows in whole words.
+// In a recorded list, each launch is followed by its arguments, each padded to whole words.
 struct launch { const struct kernel *kernel; void *function; unsigned grid[4]; };
 
 static size_t words_for(size_t bytes) { return (bytes + sizeof(uint64_t) - 1) / sizeof(uint64_t); }
@@ -30,7 +30,7 @@ int launch_kernel(struct call *call, const struct kernel *kernel, void *function
   return ++call->collected_count < MOST_LAUNCHES ? stopped(call) : send_collected(call);
 }
 
-// Into the `draft` of a graph, or else to the stream.
+// Adds the recorded launches to the graph `draft`, or launches them on the stream if it is null.
 static void launch_each(struct call *call, void *draft) {
   void *last = 0;
   for (uint64_t *next = call->collected.words, *end = next + call->collected.length; next < end;) {
@@ -60,7 +60,7 @@ static void forget(struct program *program, struct graph *graph) {
   *graph = (struct graph){0};
 }
 
-// The graph for what the call has collected. If there is none, the list is kept for the next time.
+// Finds the cached graph for the recorded launches. On a miss, it caches the list and returns null.
 static struct graph *recall(struct call *call) {
   struct program *program = call->program;
   const struct list *list = &call->collected;
@@ -83,7 +83,7 @@ static struct graph *recall(struct call *call) {
   return 0;
 }
 
-// Whatever is no launch must call this first, to keep its place in the stream.
+// Submits the recorded launches. Any other stream operation must call this first, to stay in order.
 int send_collected(struct call *call) {
   if (!call->collected_count) return stopped(call);
   // A caller who captures the stream is making a graph of their own, which cannot launch another.

@@ -75,7 +75,7 @@ SAME_VALUE(PLAIN + 1, HIPBLAS_OP_T);
 
 static const char *explain(int status) {
   if (status < 0) return explain_blas(status);
-  hip.hipGetLastError_();  // else the next library that looks would take the error for its own
+  hip.hipGetLastError_();  // clear the error, or another library would take it for its own
   return hip.hipGetErrorString_(status);
 }
 
@@ -92,7 +92,7 @@ static int load(const char *path, void **loaded) {
   FILE *file = fopen(path, "rbe");
   if (!file) return NO_FILE;
   long bytes = fseek(file, 0, SEEK_END) ? -1 : ftell(file);
-  void *image = bytes > 0 ? malloc(bytes) : 0;  // HIP goes on using it
+  void *image = bytes > 0 ? malloc(bytes) : 0;  // never freed once loaded, since HIP keeps using it
   rewind(file);
   int is_whole = image && fread(image, bytes, 1, file);
   fclose(file);
@@ -162,7 +162,7 @@ static int is_capturing(void *on, int *answer) { return hip.hipStreamIsCapturing
 
 static int new_draft(void **draft) { return hip.hipGraphCreate_((graph *)draft, 0); }
 
-// HIP takes a module's function where it finds that the address is no host function of a kernel.
+// HIP treats the address as a module function if it is not the host stub of a GPU kernel.
 static int add_launch(void *draft, void **last, void *kernel, const unsigned *grid, const unsigned *block,
                       void **arguments) {
   struct launch_node parameters = {{block[0], block[1], block[2]}, 0, kernel, {grid[0], grid[1], grid[2]}, arguments};

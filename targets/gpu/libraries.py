@@ -40,7 +40,8 @@ def _real_device(dialect: str, ordinal: int) -> Device:
         if reason := why_unusable(ordinal):
             raise SetupError(f"cannot use GPU {ordinal}: {reason}")
         made = Device(_vendor_table(dialect), ordinal, find_target(dialect, ordinal=ordinal))
-        # Of two threads that get here, both must use the first's: C code keeps its address.
+        # If two threads race here, both must use the first `Device`, since C code keeps its
+        # address.
         _DEVICES.setdefault(ordinal, made)
     return _DEVICES[ordinal]
 
@@ -114,7 +115,7 @@ class TorchLibrary(CupyLibrary):
     """Memory and streams are PyTorch's. The device and BLAS are still reached through CuPy."""
 
     address = reserved_address = "data_ptr()"
-    # In this order, since a sparse or nested tensor has no strides to ask for.
+    # Checked in this order, since asking a sparse or nested tensor for its strides raises.
     likeness = (
         *("layout", "is_nested", "requires_grad", "is_conj()", "is_neg()"),
         *("dtype", "shape", "stride()", "device"),
@@ -132,7 +133,8 @@ class TorchLibrary(CupyLibrary):
         self.dtypes = {np.dtype(name): getattr(self.torch, name, None) for name in ARGUMENT_DTYPES}
 
     def stream(self, ordinal: int) -> int:
-        # What Triton and Inductor call too: `current_stream` takes microseconds to wrap it.
+        # Triton and Inductor use this private call too. The public `current_stream` takes
+        # microseconds.
         return self.torch._C._cuda_getCurrentRawStream(ordinal)  # type: ignore[no-any-return]
 
     def empty(self, shape: tuple[int, ...], dtype: np.dtype[Any], ordinal: int) -> Any:
@@ -194,7 +196,7 @@ _foreign_library = cache(ForeignLibrary)
 
 
 def _importer(array: Any) -> Callable[[Any], Any] | None:
-    """The function with which an array's own library takes in another's."""
+    """The function that converts a CuPy array to the library that `array` belongs to, if any."""
     parts = type(array).__module__.split(".")
     homes = [sys.modules.get(".".join(parts[:n])) for n in range(1, len(parts) + 1)]
     if hasattr(array, "__array_namespace__"):
@@ -204,12 +206,13 @@ def _importer(array: Any) -> Callable[[Any], Any] | None:
 
 
 def library_of(value: Any) -> Library | None:
-    """None for anything but an array in a device's memory."""
+    """The library of a device array, or None for any other value."""
     if type(value) is EmulatedArray:
         return value.library
     if isinstance(value, np.ndarray | np.generic | type):
         return None
-    # An array of theirs cannot exist before they are imported.
+    # Import neither CuPy nor PyTorch: if `value` is one of their arrays, the library is
+    # loaded already.
     cupy, torch = sys.modules.get("cupy"), sys.modules.get("torch")
     if cupy and isinstance(value, cupy.ndarray):
         return _cupy_library()
@@ -224,7 +227,7 @@ def library_of(value: Any) -> Library | None:
 
 
 def default_place(target: Target, ordinal: int | None = None) -> Place:
-    """Where NumPy's arrays go: to that GPU, or the current one."""
+    """Where a call on NumPy arrays runs: on the GPU numbered `ordinal`, or on the current one."""
     target.require_device()
     library: Library = emulated_library(target.name) if target.emulated else _cupy_library()
     return Place(library, library.current() if ordinal is None else ordinal)

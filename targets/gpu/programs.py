@@ -1,4 +1,4 @@
-"""Host code and its kernels, loaded on one device."""
+"""Host code and its GPU kernels, loaded on one device."""
 
 from __future__ import annotations
 

@@ -27,7 +27,7 @@ static int by_stride(const void *first, const void *second) {
   return (a > b) - (a < b);
 }
 
-// The fewest axes that make the same walk, the innermost first. Axis 0 is a run of adjacent bytes.
+// Sorts the axes innermost first and merges contiguous ones. Axis 0 is a run of adjacent bytes.
 static int merge_axes(struct axis *axes, int itemsize, int rank, struct view to, struct view from) {
   int count = 1, merged = 1;
   axes[0] = (struct axis){itemsize, 1, 1};
@@ -43,7 +43,7 @@ static int merge_axes(struct axis *axes, int itemsize, int rank, struct view to,
   return merged;
 }
 
-// Axis 0 counts words of `width` bytes. Without a source, each gets the `value`.
+// Copies words of `width` bytes, which axis 0 counts. If `from` is null, it fills them with `value`.
 static int walk(struct call *call, int width, int rank, const struct axis *axes, char *to, char *from,
                 uint64_t value) {
   static const unsigned bytes[] = {sizeof to, sizeof from, sizeof value, sizeof(struct walk)};
@@ -127,11 +127,11 @@ static int as_gemm(struct gemm *g, const struct product *p) {
   if ((p->batch | p->m | p->n | p->k) > INT_MAX || !as_matrix(&g->c, p->m, p->n, p->c[1], p->c[2]) ||
       !as_matrix(&g->a, p->m, p->k, p->a[1], p->a[2]) || !as_matrix(&g->b, p->k, p->n, p->b[1], p->b[2]))
     return 0;
-  if (g->c.transposed) {  // then the product of the transposes, in the other order
+  if (g->c.transposed) {  // compute the transposed product instead: C^T = B^T A^T
     *g = (struct gemm){g->itemsize, g->n, g->m, g->k, g->batch, g->scale, g->b, g->a, g->c};
     g->a.transposed ^= 1, g->b.transposed ^= 1, g->c.transposed = 0;
   }
-  // The results of a batch must not overlap. With a scale of 0, BLAS would not look for NaN.
+  // The results of a batch must not overlap. With a scale of 0, BLAS would not propagate NaN.
   return g->scale != 0 && (g->batch == 1 || g->c.step >= (g->n - 1LL) * g->c.leading + g->m);
 }
 

@@ -56,13 +56,13 @@ static int release(struct gpu *gpu, int buffer) {
   return stopped(call);
 }
 
-// The fault flag comes along, so that one wait serves for both.
+// Also fetches the fault flag, so that reading it needs no separate wait.
 static int wait_for_device(struct call *call) {
   int flag = 0;
   if (call->may_have_faulted)
     DRIVE(call, "reading the fault flag", copy_out, &flag, call->reserved[call->program->buffers - 1],
           sizeof flag, 1, call->stream);
-  // Even after a failure, nothing may still be on its way to the host's memory.
+  // Wait even after a failure, so that no copy to host memory is left in flight.
   checked(call, "waiting for the device", call->device->driver->wait(call->stream));
   call->may_have_faulted = 0;
   if (flag) call->fault = flag;
@@ -74,9 +74,9 @@ static void note_transfer(struct call *call, int buffer, int outward, long long 
   if (entry) entry[0] = buffer, entry[1] = outward, entry[2] = bytes;
 }
 
-// The driver reads pinned memory only when the stream gets there, and the caller's may be pinned.
-// It takes a little pageable memory at once, so a small copy goes through the stack and need not
-// wait. That does not hold for a stream that is being captured, where the wait rightly fails.
+// The caller's memory may be pinned, and the driver reads pinned memory asynchronously, so we must
+// wait. It reads small pageable copies at once, so a small copy goes through the stack and needs no
+// wait. That does not hold during stream capture, so we wait then too, which correctly fails.
 static int copy_in(struct gpu *gpu, int buffer, const void *host, long long offset, long long bytes) {
   struct call *call = (struct call *)gpu;
   if (bytes <= 0 || call->failed) return stopped(call);
@@ -112,7 +112,7 @@ static int launch(struct gpu *gpu, int number, const long long *grid, void **arg
                        arguments);
 }
 
-// Gives the number of the check that failed, DEVICE_FAILED or 0. The device is the current one.
+// Returns the number of the check that failed, DEVICE_FAILED or 0. The device must be current.
 static int run(struct program *program, void **frame, const long long *sizes, int is_timed) {
   const int count = program->buffers, flag = count - program->can_fail;
   char *buffers[count + 1];
@@ -198,7 +198,7 @@ void autotune_drop_program(struct program *program) {
   free(program);
 }
 
-// The buffer, the direction and the bytes of each copy of the latest call. Gives the words that takes.
+// Writes the buffer, direction and size of each copy in the latest call. Returns the words needed.
 size_t autotune_transfers(struct program *program, uint64_t *words, size_t room) {
   pthread_mutex_lock(&program->lock);
   size_t length = program->transfers.length;
@@ -240,10 +240,11 @@ int autotune_copy(const struct device *device, void *stream, int itemsize, int r
 struct timing {
   void *stream, *flush;
   size_t flush_bytes;
-  // The device writes the flush buffer so many times first. That empties its caches, and gives the
-  // host time to queue the work. With 0 it writes once, and the work begins when that is done.
+  // How many times the device first writes the flush buffer. That evicts its caches, and gives the
+  // host time to queue the work. With 0, it writes once, and the host waits before starting the
+  // work.
   int head_start;
-  // The results: whether the device ran out of its head start, and the time between the events.
+  // Outputs: whether the flushes ended before the work was queued, and the time between the events.
   int ran_dry;
   float milliseconds;
 };

@@ -16,9 +16,9 @@ struct device { const struct driver *driver; int ordinal; void *strided_copy, *p
 
 struct list { uint64_t *words; size_t length, room; };
 
-// Loaded code. A frame of its arguments holds the addresses of `hosted` containers, then those of
+// A loaded program. A call's frame holds the addresses of `hosted` host containers, then those of
 // `buffers` device buffers, then the stream and the BLAS handle. The first `resident` buffers are
-// the caller's arrays, and the last is the fault flag if a kernel `can_fail`.
+// the caller's arrays, and the last is the fault flag if a GPU kernel `can_fail`.
 struct program {
   const struct device *device;
   int (*entry)(void **addresses, const long long *sizes, struct gpu *);
@@ -26,7 +26,7 @@ struct program {
   void **functions;
   int hosted, buffers, resident, can_fail;
   const char **names;
-  pthread_mutex_t lock;  // for what follows
+  pthread_mutex_t lock;  // guards the members below
   struct list transfers;
   struct graph *graphs;
   uint64_t submissions;
@@ -34,14 +34,14 @@ struct program {
 
 // One run of the host code.
 struct call {
-  struct gpu gpu;  // comes first, so that a pointer to it is one to the call
+  struct gpu gpu;  // comes first, so that a `struct gpu *` can be cast to `struct call *`
   const struct device *device;
   struct program *program;
   void **reserved, *stream, *blas;
   int failed, fault;
   // Whether a kernel that can fail has been launched since the flag was read.
   int may_have_faulted;
-  // In a timed run, nothing is fetched.
+  // Set when timing with the launches queued ahead: results and the fault flag are not copied back.
   int is_timed;
   int is_collecting, collected_count;
   struct list transfers, collected;
@@ -49,7 +49,7 @@ struct call {
 
 #pragma GCC visibility push(hidden)
 
-// runtime.c. All give what the calls of `struct gpu` give.
+// runtime.c. The int results are 0 or DEVICE_STOPPED, as for the calls of `struct gpu`.
 int stopped(const struct call *);
 int fail(struct call *, const char *what, const char *how);
 int checked(struct call *, const char *what, int status);

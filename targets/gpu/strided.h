@@ -1,4 +1,4 @@
-// The arguments of the kernels in strided.cu. Neither has padding, since lists of launches are compared.
+// Arguments of the GPU kernels in strided.cu. They have no padding, since graphs.c compares their bytes.
 enum { KERNEL_AXES = 8 };
 
 // Words of `width` bytes, with the innermost axis first. Strides count bytes.

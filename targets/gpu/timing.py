@@ -1,4 +1,4 @@
-"""Device time: events round the work, with cold caches and the launches queued ahead."""
+"""Time GPU work between two events, with cold caches and with the launches queued in advance."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from autotune.targets.gpu.device import runtime
 # Even with a small cache, one flush lasts long enough for the host to queue a few launches.
 _LEAST_FLUSH_BYTES, _EMULATED_FLUSH_BYTES = 64 << 20, 4096
 _MOST_FLUSHES = 16
-# Beside more work than this, waiting for a launch does not count.
+# For work that takes longer than this, launch latency is negligible.
 _SHORT_SECONDS = 2e-3
 _Work = ctypes.CFUNCTYPE(c_int, c_void_p)
 
@@ -47,10 +47,10 @@ def flush_bytes(limits: GpuLimits) -> int:
 
 
 class Stopwatch:
-    """For one piece of work. With `runs_ahead`, the host only queues it, and its own time is left out.
+    """Times one piece of work. With `runs_ahead`, the host's time to queue the work is excluded.
 
-    The device flushes its caches meanwhile. If it gets done with that first, the time holds some of
-    the host's: then `was_early` is set, and the next run has more flushes before it.
+    The device flushes its caches while the host queues the work. If flushing ends first, the time
+    includes some host time. `was_early` is then set, and the next run starts with more flushes.
     """
 
     def __init__(self, place: Place, runs_ahead: bool) -> None:
@@ -59,7 +59,7 @@ class Stopwatch:
         self.was_early = False
 
     def time_calls(self, executable: Executable, frames: Sequence[Frame]) -> float:
-        """The seconds of one call, from a call on each frame within one pair of events."""
+        """Run one call on each frame between one pair of events, and return the mean seconds."""
         addresses = (c_void_p * len(frames))(*(ctypes.addressof(f.addresses) for f in frames))
         repeats = _Repeats(
             executable.loaded(self.place).handle,
@@ -74,13 +74,13 @@ class Stopwatch:
         return seconds / len(frames)
 
     def time(self, work: Callable[[], object]) -> float:
-        """The seconds of what any function puts on the place's stream."""
+        """Time the GPU work that `work` queues on the place's stream, in seconds."""
         raised: list[BaseException] = []
 
         def guarded(_: object) -> int:
             try:
                 work()
-            except BaseException as error:  # it cannot pass through C
+            except BaseException as error:  # exceptions cannot propagate through C
                 raised.append(error)
             return 0
 

@@ -1,6 +1,6 @@
-// What cuda.c and hip.c share: both find their vendor's functions at run time.
-// So they build without the vendor's headers. The tests include those, and a signature or a
-// constant that differs from the vendor's then fails to compile.
+// Shared by cuda.c and hip.c. Both look up their vendor's functions at run time, and so build
+// without the vendor's headers. The tests do include the headers, and a signature or a constant
+// that differs from the vendor's then fails to compile.
 #pragma once
 #include <dlfcn.h>
 #include <stdio.h>
@@ -14,14 +14,14 @@
 #define SAME_PLACE(ours, our_member, theirs, their_member) \
   SAME_VALUE(offsetof(ours, our_member), offsetof(theirs, their_member))
 
-// The vendors' own statuses are positive. Those of their BLAS are given with a minus sign.
+// Driver statuses are positive. BLAS statuses are negated to tell them apart.
 enum { NO_BLAS = -1000 };
 
 #define GEMM_PARAMETERS(handle, T)                                                                 \
   (handle, unsigned, unsigned, int, int, int, const T *, const T *, int, long long, const T *, int, \
    long long, const T *, T *, int, long long, int)
 
-// `plain` is the vendor's code for an operand that is not transposed. That for one that is comes next.
+// `plain` is the vendor's code for an operand that is not transposed, and `plain + 1` for one that is.
 #define CALL_GEMM(function, T, handle, g, plain)                                                    \
   function(handle, plain + g->a.transposed, plain + g->b.transposed, g->m, g->n, g->k, &(T){g->scale}, \
            g->a.start, g->a.leading, g->a.step, g->b.start, g->b.leading, g->b.step, &(T){1},        \
