@@ -37,7 +37,7 @@ def _verify(expr: Expr) -> None:
     if not row.gives_bool and expr.op != "cast":
         dtypes.add(expr.dtype)
     if len(expr.args) != row.arity:
-        problem = f"`{expr.op}` takes {row.arity} operands"
+        problem = f"`{expr.op}` takes {row.arity} operand{'s' * (row.arity > 1)}"
     elif not row.template(expr.dtype):
         problem = f"`{expr.op}` cannot give {expr.dtype}"
     elif len(dtypes) > 1:

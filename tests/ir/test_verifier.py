@@ -5,14 +5,18 @@ from dataclasses import replace
 import pytest
 
 from autotune.ir.errors import IllegalScheduleError
-from autotune.ir.expr import op
+from autotune.ir.expr import Load, Op, Sym, op
 from autotune.ir.limits import architecture
-from autotune.ir.nodes import Alloc, Assign, Barrier, Free, Mode
+from autotune.ir.nodes import Alloc, Assign, Barrier, Free, HeapAlloc, Loop, Mode
 from autotune.ir.tree import find_all, locate, map_statements, specialise, with_replaced
 from autotune.ir.verifier import verify
+from autotune.targets import lowering
+from autotune.targets.artifact import generate
+from autotune.targets.machine import find_target
 from autotune.transformations import (
     BoundsPropagation,
     GpuOffload,
+    Multithreading,
     NestedParallelization,
     Normalization,
     SharedMemoryStaging,
@@ -114,3 +118,52 @@ def test_faults_inside_a_kernel():
         with_loop(program, "j", mode=Mode.GPU_THREADS, width=8, axis="y"), "in an earlier iteration"
     )
     rejected(with_loop(program, "j", mode=Mode.GPU_TEAM, width=8), "changed its size")
+
+
+X = Load("x", (Sym("i"),), "float64")
+
+
+@pytest.mark.parametrize(
+    ("changes", "reason"),
+    [
+        ({"value": Op("nonsense", (X,), "float64")}, "unknown operator `nonsense`"),
+        ({"value": Op("sqrt", (X, X), "float64")}, "`sqrt` takes 1 operand"),
+        ({"value": Op("bitand", (X, X), "float64")}, "`bitand` cannot give float64"),
+        ({"value": Op("add", (X, Sym("i")), "float64")}, "mixes float64 and int64"),
+        ({"value": Op("cast", (X,), "float128")}, "unknown dtype `float128`"),
+        ({"value": replace(X, args=())}, "rank and dtype"),
+        ({"value": replace(X, dtype="float32")}, "rank and dtype"),
+        ({"combine": "sub"}, "unknown reduction `sub`"),
+    ],
+)
+def test_a_malformed_statement(changes, reason):
+    program = program_of(kernels.prefix_sum, (random(9),))
+    (store,) = find_all(program.body, Assign)
+    with pytest.raises(IllegalScheduleError, match=reason):
+        generate(with_replaced(program, store, replace(store, **changes)), find_target("cpu"))
+
+
+def through_a_temporary(x):
+    squares = x * x
+    return squares.sum() + squares[::-1][0]
+
+
+@pytest.mark.parametrize(
+    ("fault", "reason"),
+    [
+        (lambda s: [] if isinstance(s, HeapAlloc) else [s], "while it has no memory"),
+        (
+            lambda s: [replace(s, partial_results=()) if isinstance(s, Loop) else s],
+            "share an accumulator",
+        ),
+    ],
+)
+def test_a_faulty_lowering_pass(fault, reason, monkeypatch):
+    program = program_of(through_a_temporary, (random(9999),), Normalization())
+    for loop in [s for s in program.body if isinstance(s, Loop)]:
+        program = Multithreading(loop.name).apply(program)
+    generate(program, find_target("cpu"))
+    passes = (*lowering.PASSES, lambda p, _: replace(p, body=map_statements(p.body, fault)))
+    monkeypatch.setattr(lowering, "PASSES", passes)
+    with pytest.raises(IllegalScheduleError, match=reason):
+        generate(program, find_target("cpu"))

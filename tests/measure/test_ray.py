@@ -1,3 +1,4 @@
+import inspect
 import json
 import re
 import shutil
@@ -99,3 +100,11 @@ def test_an_address_with_no_cluster_fails_at_once():
             autotune.tune(kernels.scale, kernels.pair(), ray=address)
     with pytest.raises(autotune.AutotuneError, match="HOST:PORT"):
         autotune.tune(kernels.scale, kernels.pair(), ray="locl")
+
+
+def test_the_private_names_that_we_patch_are_still_what_ray_uses():
+    from ray._private import node, ray_constants, services
+
+    assert "self.start_api_server(" in inspect.getsource(node.Node.start_head_processes)
+    assert isinstance(ray_constants.ENABLE_RAY_CLUSTER, bool)
+    assert "ray_constants.ENABLE_RAY_CLUSTER" in inspect.getsource(services)

@@ -1,8 +1,10 @@
 import json
+from dataclasses import dataclass
 
 import pytest
 
 import autotune
+from autotune import transformations
 from autotune.transformations import LoopTiling, Schedule
 from tests import kernels
 from tests.support import assert_agrees
@@ -62,3 +64,14 @@ def test_a_schedule_survives_renaming_and_a_change_of_size(target):
             swapped_names, args, target=target, schedule=replayed, emulate=target != "cpu"
         )
         assert_agrees(built, swapped_names, args)
+
+
+def test_a_class_of_the_users_does_not_replace_ours():
+    @dataclass(frozen=True)
+    class LoopTiling(transformations.Transformation):
+        def apply(self, program):
+            return program
+
+    schedule = Schedule((transformations.LoopTiling(("i",), (4,)), LoopTiling()))
+    assert Schedule.from_json(schedule.to_json()) == schedule
+    assert str(schedule).splitlines() == ["LoopTiling(i, sizes=4)", f"{__name__}.LoopTiling()"]

@@ -1,0 +1,79 @@
+"""The tables of operators and dtypes."""
+
+import itertools
+import subprocess
+import sys
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from autotune.ir.expr import Const, Op, cast, const
+from autotune.ir.nodes import Assign, Container, Program
+from autotune.ir.operators import OPERATORS
+from autotune.ir.simplify import simplify
+from autotune.targets.artifact import generate
+from autotune.targets.executable import Executable, compile_artifact
+from autotune.targets.machine import find_target
+
+
+@pytest.mark.parametrize("dtype", ["int8", "uint32", "int64"])
+def test_folding_agrees_with_the_generated_code(dtype):
+    numbers = [const(n, dtype) for n in (-128, -3, 0, 1, 70)]
+    given = Container("given", dtype, (Const(len(numbers)),))
+    stores, expected = [], []
+    for name, row in OPERATORS.items():
+        result = "bool" if row.gives_bool else dtype
+        for picks in itertools.product(range(len(numbers)), repeat=row.arity) if row.fold else ():
+            operation = Op(name, tuple(given.at(Const(n)) for n in picks), result)
+            expected.append(
+                simplify(replace(operation, args=tuple(numbers[n] for n in picks))).value
+            )
+            stores.append(cast(operation, dtype))
+    out = Container("out", dtype, (Const(len(stores)),))
+    body = tuple(Assign(out.at(Const(n)), value) for n, value in enumerate(stores))
+    artifact = generate(Program("all", (given, out), (), body), find_target("cpu"))
+    arrays = {
+        "given": np.array([n.value for n in numbers], dtype),
+        "out": np.zeros(len(body), dtype),
+    }
+    Executable(compile_artifact(artifact)).run(arrays, {}, None)
+    assert arrays["out"].tolist() == expected
+
+
+WITH_ONE_MORE_ROW = """
+from importlib.machinery import SourceFileLoader
+
+ROW = '"float16": ElementType("f", 2, "_Float16", "f", {"cuda": ("__half", "cuda_fp16.h")}),'
+plain = SourceFileLoader.get_code
+
+def get_code(loader, name):
+    if name != "autotune.ir.dtypes":
+        return plain(loader, name)
+    text = loader.get_source(name).replace("ELEMENT_TYPES = {", "ELEMENT_TYPES = {" + ROW)
+    return compile(text, loader.path, "exec")
+
+SourceFileLoader.get_code = get_code
+
+import numpy as np
+import autotune
+from autotune.kernels.api import aim
+from autotune.kernels.variants import artifact_for, default_schedule
+
+def f(x, y):
+    for i in range(len(x)):
+        y[i] = np.sqrt(x[i]) + x[i] * 0.5
+
+x, y = np.arange(40, dtype=np.float16) ** 2, np.zeros(40, np.float16)
+autotune.kernel(f, target="cpu")(x, y)
+assert (y == np.sqrt(x) + x * 0.5).all()
+_, call, target = aim(f, (x, y), "cuda")
+source = artifact_for(call.program, default_schedule(call.program, target), target).source
+assert "#include <cuda_fp16.h>" in source and "const __half *" in source
+"""
+
+
+def test_one_row_adds_a_dtype(tmp_path, monkeypatch):
+    (tmp_path / "half.py").write_text(WITH_ONE_MORE_ROW)
+    monkeypatch.setenv("AUTOTUNE_CACHE", str(tmp_path / "cache"))
+    subprocess.run([sys.executable, tmp_path / "half.py"], check=True)
