@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
+from functools import lru_cache
 from typing import Any
 
 import islpy as isl
@@ -40,14 +41,19 @@ class Formula:
         return [ir_name(name) for name in self._names if name not in self._hidden]
 
     def require(self, condition: Expr) -> None:
-        self._clauses.append(self._condition(condition, True))
+        alone = _alone(condition)
+        if alone._hidden:  # the unknowns that it needs are numbered within one formula
+            self._clauses.append(self._condition(condition, True))
+            return
+        self._clauses += alone._clauses
+        self._names |= alone._names
+        self.exact &= alone.exact
 
     def enter(self, steps: Iterable[Statement], hide: bool = False) -> None:
         """Constrain to the points at which the inside of these statements runs."""
         for step in steps:
             if isinstance(step, Loop):
-                index = Sym(step.name)
-                self.require(op("and", op("le", step.start, index), op("lt", index, step.stop)))
+                self.require(_within(step.name, step.start, step.stop))
                 if hide:
                     self.hide(step.name)
             elif isinstance(step, If):
@@ -146,6 +152,19 @@ class Formula:
             return f"{self._sum(form)} >= 0"
         self.exact = False
         return "0 = 0"
+
+
+@lru_cache(maxsize=16384)
+def _within(index: str, start: Expr, stop: Expr) -> Expr:
+    return op("and", op("le", start, Sym(index)), op("lt", Sym(index), stop))
+
+
+@lru_cache(maxsize=16384)
+def _alone(condition: Expr) -> Formula:
+    """Remembered, since the same loop bounds enter nearly every formula about a nest."""
+    formula = Formula()
+    formula._clauses.append(formula._condition(condition, True))
+    return formula
 
 
 def points(
