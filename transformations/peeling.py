@@ -1,0 +1,52 @@
+"""Loop peeling."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from autotune.ir.expr import Expr, Sym, op
+from autotune.ir.linear import is_affine
+from autotune.ir.nodes import Loop, Program
+from autotune.ir.simplify import simplify
+from autotune.ir.tree import find_all, substitute_in, with_replaced
+from autotune.transformations.bands import require_unused, serial_loop, with_suffix
+from autotune.transformations.base import LoopName, Transformation, require, require_between
+from autotune.transformations.made import NewElement, Role
+
+
+@dataclass(frozen=True)
+class LoopPeeling(Transformation):
+    """Peel off a loop's first or `last` `count` iterations: `i` gives `i.peel` and `i.rest`.
+
+    Both have the role `piece`, and the peeled loop is listed first, whichever runs first.
+
+    Example on `row_sums`: LoopPeeling("i.2", 2)
+    """
+
+    loop: LoopName
+    count: int
+    last: bool = False
+
+    def apply(self, program: Program) -> Program:
+        loop, _ = serial_loop(program, self.loop)
+        require_between(self.count, 1, 2**31 - 1, "the count")
+        require(is_affine(loop.start) and is_affine(loop.stop), "its bounds are not affine")
+        # The iterations keep their order, so there is nothing to prove.
+        if self.last:
+            cut = simplify(op("max", loop.start, op("sub", loop.stop, self.count)))
+        else:
+            cut = simplify(op("min", loop.stop, op("add", loop.start, self.count)))
+        first, second = ("rest", "peel") if self.last else ("peel", "rest")
+        pieces = _piece(loop, first, loop.start, cut), _piece(loop, second, cut, loop.stop)
+        require_unused(program, [each.name for each in find_all(pieces, Loop)])
+        return with_replaced(program, loop, *pieces)
+
+    def roles(self, before: Program, after: Program) -> Iterator[NewElement]:
+        for suffix in ("peel", "rest"):
+            yield NewElement(f"{self.loop}.{suffix}", Role.PIECE, self.loop)
+
+
+def _piece(loop: Loop, suffix: str, start: Expr, stop: Expr) -> Loop:
+    name = f"{loop.name}.{suffix}"
+    body, own = with_suffix(loop.body, loop.locals, suffix)
+    body = substitute_in(body, {loop.name: Sym(name)})
+    return replace(loop, name=name, start=start, stop=stop, body=body, locals=own)
