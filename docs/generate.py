@@ -22,7 +22,7 @@ from autotune.kernels.api import prepare
 from autotune.search import loop, strategies
 from autotune.search_spaces import draft, knobs
 from autotune.targets.lowering import PASSES
-from autotune.transformations.made import Made, Role
+from autotune.transformations.made import Made, NewElement, Role
 from docs import example_kernels
 
 FOLDER = Path(__file__).parent
@@ -77,9 +77,13 @@ def public_api():
 
 
 def extension_api():
-    items = steps.Transformation, draft.Draft, Made, knobs.Knob
+    items = steps.Transformation, draft.Draft, Made, NewElement, knobs.Knob
     items += strategies.Strategy, strategies.Proposal, strategies.Outcome
     return "\n\n".join(_entry(item, "") for item in items)
+
+
+def roles():
+    return ", ".join(f"`{role}`" for role in Role)
 
 
 def _nodes(classes):
@@ -147,7 +151,7 @@ def _transformation(kind):
     after = step.apply(before)
     assert type(step) is kind and after != before, f"the example of {kind.__name__} shows nothing"
     made = step.made(before, after).elements
-    roles = [f"`{new.name}` ({new.role})" for new in made if new.role is not Role.OTHER]
+    roles = [f"`{new.name}` ({new.role})" for new in made if new.role != Role.OTHER]
     old, new = (
         textwrap.dedent(show(specialise(p, dict(p.sizes))).partition("\n")[2])
         for p in (before, after)

@@ -54,5 +54,5 @@ def unknown(what: str, name: object, choices: Iterable[str]) -> str:
     """A message for a name that is not among the choices, pointing at the nearest one."""
     known = list(choices)
     nearest = difflib.get_close_matches(str(name), known, n=1)
-    hint = f"did you mean `{nearest[0]}`? " if nearest else ""
-    return f"unknown {what} `{name}`: {hint}(choices: {', '.join(known) or 'none'})"
+    hint = f": did you mean `{nearest[0]}`?" if nearest else ""
+    return f"unknown {what} `{name}`{hint} (choices: {', '.join(known) or 'none'})"

@@ -75,7 +75,7 @@ class Transformation(ABC):
         holder = Transformation.registry.get(cls.__name__)
         if not holder or not holder.is_built_in():
             Transformation.registry[cls.__name__] = cls
-        if not cls.is_built_in():
+        if not cls.is_built_in() or Transformation.registry[cls.__name__] is not cls:
             Transformation.registry[f"{cls.__module__}.{cls.__name__}"] = cls
 
     @classmethod
@@ -94,11 +94,11 @@ class Transformation(ABC):
         """The rewritten program. Raises `IllegalScheduleError` with the reason if there is none."""
 
     def roles(self, before: Program, after: Program) -> Iterable[NewElement]:
-        """The new loops and kernels that a rule may want to tell apart. Overriding it is optional."""
+        """A `NewElement` for each new loop that rules may ask for by role. Overriding is optional."""
         return ()
 
     def made(self, before: Program, after: Program) -> Made:
-        """Every loop that `apply` added. Those without a role stem from the step's first element."""
+        """Every loop that `apply` added. Any that `roles` omits is `new`, of the step's first loop."""
         elements = tuple(self.roles(before, after))
         known = {*loop_names(before), *(element.name for element in elements)}
         new = [name for name in loop_names(after) if name not in known]
@@ -145,10 +145,16 @@ class Transformation(ABC):
         kind = expect(step.get("transformation_type"), str, "`transformation_type`")
         if kind not in Transformation.registry:
             raise UsageError(unknown("transformation", kind, Transformation.registry))
-        cls = Transformation.registry[kind]
         subgraph = expect(step.get("subgraph", {}), dict, f"the `subgraph` of {kind}")
         parameters = expect(step.get("parameters", {}), dict, f"the `parameters` of {kind}")
-        return cls(**_read_elements(cls, subgraph), **_read_parameters(cls, parameters))
+        # A user's step may have been stored under its plain name, before one of ours took that name.
+        holder, errors = Transformation.registry[kind], []
+        for cls in [holder, *(c for c in Transformation.registry.values() if c.__name__ == kind)]:
+            try:
+                return cls(**_read_elements(cls, subgraph), **_read_parameters(cls, parameters))
+            except UsageError as error:
+                errors.append(error)
+        raise errors[0]
 
 
 _STEP_KEYS = ("transformation_type", "parameters", "subgraph")

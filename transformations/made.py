@@ -7,12 +7,12 @@ from enum import StrEnum
 
 
 class Role(StrEnum):
-    """What a new loop is to the loop that it was made from."""
+    """The roles that the built-in rules ask for. A step may give its loops any other word too."""
 
     OUTER = "outer"
     INNER = "inner"
     COLLAPSED = "collapsed"
-    PIECE = "piece"
+    PART = "part"
     WAVEFRONT = "wavefront"
     COPY = "copy"
     KERNEL = "kernel"
@@ -22,25 +22,30 @@ class Role(StrEnum):
 
 @dataclass(frozen=True)
 class NewElement:
-    """A loop or a GPU kernel. `source` is the loop that it was made from, if there is one."""
+    """A loop or a GPU kernel that a step made, and the `role` that it has for its `source` loop."""
 
     name: str
-    role: Role
+    role: str
     source: str
 
 
 @dataclass(frozen=True)
 class Made:
+    """What `Draft.add` returns: the loops and GPU kernels that its steps made."""
+
     elements: tuple[NewElement, ...] = ()
 
-    def all(self, role: Role | None = None) -> list[str]:
+    def all(self, role: str | None = None) -> list[str]:
+        """The names of all, or of those with one role, in the order in which the steps list them."""
         return [element.name for element in self.elements if role in (None, element.role)]
 
-    def one(self, role: Role, source: str | None = None) -> str:
-        for element in self.elements:
-            if element.role is role and source in (None, element.source):
-                return element.name
-        raise LookupError(f"the steps made no {role} loop{f' of `{source}`' if source else ''}")
+    def one(self, role: str, source: str | None = None) -> str:
+        """The name of the one with that role and source. Raises `LookupError` unless it is unique."""
+        found = [e.name for e in self.elements if e.role == role and source in (None, e.source)]
+        if len(found) != 1:
+            of = f" of `{source}`" if source else ""
+            raise LookupError(f"the steps made {len(found)} `{role}` loops{of}, not one")
+        return found[0]
 
     def outer(self, loop: str) -> str:
         """The loop over the tiles of `loop`, or over the threads that share it."""
@@ -56,4 +61,5 @@ class Made:
 
     @property
     def kernel(self) -> str:
+        """The GPU kernel or library call."""
         return self.one(Role.KERNEL)

@@ -1,4 +1,4 @@
-"""Loop peeling."""
+from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -10,14 +10,12 @@ from autotune.ir.simplify import simplify
 from autotune.ir.tree import find_all, substitute_in, with_replaced
 from autotune.transformations.bands import require_unused, serial_loop, with_suffix
 from autotune.transformations.base import LoopName, Transformation, require, require_between
-from autotune.transformations.made import NewElement, Role
+from autotune.transformations.made import NewElement
 
 
 @dataclass(frozen=True)
 class LoopPeeling(Transformation):
     """Peel off a loop's first or `last` `count` iterations: `i` gives `i.peel` and `i.rest`.
-
-    Both have the role `piece`, and the peeled loop is listed first, whichever runs first.
 
     Example on `row_sums`: LoopPeeling("i.2", 2)
     """
@@ -36,16 +34,16 @@ class LoopPeeling(Transformation):
         else:
             cut = simplify(op("min", loop.stop, op("add", loop.start, self.count)))
         first, second = ("rest", "peel") if self.last else ("peel", "rest")
-        pieces = _piece(loop, first, loop.start, cut), _piece(loop, second, cut, loop.stop)
-        require_unused(program, [each.name for each in find_all(pieces, Loop)])
-        return with_replaced(program, loop, *pieces)
+        parts = _part(loop, first, loop.start, cut), _part(loop, second, cut, loop.stop)
+        require_unused(program, [each.name for each in find_all(parts, Loop)])
+        return with_replaced(program, loop, *parts)
 
     def roles(self, before: Program, after: Program) -> Iterator[NewElement]:
-        for suffix in ("peel", "rest"):
-            yield NewElement(f"{self.loop}.{suffix}", Role.PIECE, self.loop)
+        yield NewElement(f"{self.loop}.peel", "peeled", self.loop)
+        yield NewElement(f"{self.loop}.rest", "rest", self.loop)
 
 
-def _piece(loop: Loop, suffix: str, start: Expr, stop: Expr) -> Loop:
+def _part(loop: Loop, suffix: str, start: Expr, stop: Expr) -> Loop:
     name = f"{loop.name}.{suffix}"
     body, own = with_suffix(loop.body, loop.locals, suffix)
     body = substitute_in(body, {loop.name: Sym(name)})

@@ -48,4 +48,4 @@ class LoopSplitting(Transformation):
         return with_replaced(program, loop, *pieces)
 
     def roles(self, before: Program, after: Program) -> Iterator[NewElement]:
-        return (NewElement(f"{self.loop}.{side}", Role.PIECE, self.loop) for side in _SIDES)
+        return (NewElement(f"{self.loop}.{side}", Role.PART, self.loop) for side in _SIDES)

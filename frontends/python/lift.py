@@ -70,8 +70,10 @@ class PythonFrame(Frame):
         try:
             given = signature.bind(*args, **named).arguments
         except TypeError as error:
+            plain = [p.replace(annotation=p.empty) for p in signature.parameters.values()]
             raise self.builder.refuse(
-                f"this form of the call is not supported ({error})", "Mend the call"
+                f"this form of the call is not supported ({error})",
+                f"Its parameters here are {inspect.Signature(plain)}",
             ) from None
         if len(given) < len(signature.parameters):
             self.inputs.depend_on(_defaults, helper)

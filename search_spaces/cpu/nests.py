@@ -143,9 +143,9 @@ def _split_at_pivot(draft: Draft, band: Sequence[Loop], cpu: CpuLimits, may_thre
             continue
         step, scratch = LoopSplitting(loop.name, min(meeting, key=pivots.index)), draft.scratch()
         made = scratch.try_add(step)
-        frees = made and all(scratch.verdict(s).kind is Kind.MAP for s in made.all(Role.PIECE))
+        frees = made and all(scratch.verdict(s).kind is Kind.MAP for s in made.all(Role.PART))
         if frees and draft.wants("split", True, cautious=True, of=loop.name):
-            pieces = draft.add(step).all(Role.PIECE)
+            pieces = draft.add(step).all(Role.PART)
             tops = pieces if loop is band[0] else [band[0].name]
             for name in tops:
                 cpu_nest(draft, name, cpu, may_thread)

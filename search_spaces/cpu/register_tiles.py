@@ -91,4 +91,4 @@ def register_tiles(draft: Draft, nest: Contraction, cpu: CpuLimits, may_thread: 
         default = many[0] if many else blocks.outer(j if streams else i)
         (loop,) = draft.choose_loops("tiles:thread loop", choices, (default,), of=i)
         if draft.attempt(Multithreading(loop, 1)) and packed and loop == blocks.outer(i):
-            draft.attempt(Multithreading(packed.one(Role.COPY)))
+            draft.attempt(Multithreading(packed.all(Role.COPY)[0]))

@@ -4,7 +4,6 @@ import pytest
 import autotune
 from autotune.search_spaces.draft import outermost_loops
 from autotune.transformations import LoopPeeling, LoopUnrolling
-from autotune.transformations.made import Role
 from tests.support import refused, scheduled, text_of
 
 
@@ -85,7 +84,7 @@ def test_in_a_rule(last, tmp_path):
     def peel(draft):
         for loop in outermost_loops(draft.program.body):
             count = draft.choose("peel", (1, 2, 3), default=2, of=loop)
-            peeled, rest = draft.add(LoopPeeling(loop, count, last)).all(Role.PIECE)
+            peeled, rest = map(draft.add(LoopPeeling(loop, count, last)).one, ("peeled", "rest"))
             assert (peeled, rest) == ("i.peel", "i.rest")
             draft.add(LoopUnrolling(peeled, 4))
 

@@ -75,3 +75,5 @@ def test_a_class_of_the_users_does_not_replace_ours():
     schedule = Schedule((transformations.LoopTiling(("i",), (4,)), LoopTiling()))
     assert Schedule.from_json(schedule.to_json()) == schedule
     assert str(schedule).splitlines() == ["LoopTiling(i, sizes=4)", f"{__name__}.LoopTiling()"]
+    # An earlier release stored it under the plain name.
+    assert Schedule.from_json(schedule.to_json().replace(f"{__name__}.", "")) == schedule
