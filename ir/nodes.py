@@ -132,6 +132,7 @@ class If:
     condition: Expr
     body: Body
     orelse: Body = ()
+    original_time: tuple[Expr, ...] = ()
 
 
 @node
@@ -140,6 +141,7 @@ class While:
 
     condition: Expr
     body: Body
+    original_time: tuple[Expr, ...] = ()
 
 
 @node
@@ -255,6 +257,7 @@ class Launch:
 
 
 Transfer: TypeAlias = Alloc | Free | CopyIn | CopyOut
+Stamped: TypeAlias = Assign | If | While
 Lowered: TypeAlias = HeapAlloc | HeapFree | Prefetch
 Statement: TypeAlias = (
     Assign | Loop | If | While | Barrier | AllReduce | Launch | Transfer | Lowered

@@ -1,8 +1,10 @@
 """Check the order of a scheduled program against the dependences of the original.
 
-Each assignment is stamped with the time at which it ran originally: its position in its block,
-alternating with the indices of the loops around it. A step that replaces an index rewrites the
-stamp with it. Whatever the steps did, two accesses to one element must then run in the order of
+Each assignment, and each condition that reads memory, is stamped with the time at which it ran
+originally: its position in its block, alternating with the indices of the loops around it. A step
+that replaces an index rewrites the stamp with it.
+
+Whatever the steps did, two accesses to one element must then run in the order of
 their stamps, unless both read or both are updates that commute.
 """
 
@@ -16,12 +18,19 @@ from itertools import combinations_with_replacement, count, product, takewhile
 
 from autotune.ir.dependences import Access, Conflict, own_accesses
 from autotune.ir.errors import IllegalScheduleError
-from autotune.ir.expr import ZERO, Const, Expr, Load, Sym, loads, symbols
+from autotune.ir.expr import ZERO, Const, Expr, Load, Sym
 from autotune.ir.isl_context import IslMap, IslSet
 from autotune.ir.linear import Linear, is_affine, linear
-from autotune.ir.nodes import Assign, Body, If, Loop, Program, Statement
+from autotune.ir.nodes import Assign, Body, If, Loop, Program, Stamped, Statement, While
 from autotune.ir.polyhedra import Formula
-from autotune.ir.tree import Path, find_all, loops_of, map_bodies, splice, walk_paths, written_names
+from autotune.ir.tree import (
+    Path,
+    loops_of,
+    map_bodies,
+    own_reads,
+    walk_paths,
+    written_names,
+)
 
 
 @lru_cache(maxsize=64)
@@ -33,80 +42,36 @@ def stamped(program: Program) -> Program:
 
     def stamp(statement: Statement, time: tuple[Expr, ...], positions: Iterator[int]) -> Statement:
         here = (*time, Const(next(positions)))
-        if isinstance(statement, Assign):
-            return replace(statement, original_time=here)
-        if isinstance(statement, Loop):
+        if isinstance(statement, Assign) or (
+            isinstance(statement, If | While) and own_reads(statement)
+        ):
+            statement = replace(statement, original_time=here)
+        elif isinstance(statement, Loop):
             time, positions = (*here, Sym(statement.name)), count()
         return map_bodies(statement, lambda body: block(body, time, positions))
 
     return replace(program, body=block(program.body, (), count()))
 
 
-def with_stamps_mended(before: Program, after: Program) -> Program:
-    """Recover the stamps that a step lost, by building statements or subscripts by hand.
-
-    A statement is traced to the one in `before` that has its stamp, or else to the only one that
-    touches the same arrays. The subscripts of the caller's arrays then tell which instance it is.
-    """
-
-    def outline(store: Assign) -> list[tuple[str, int]]:
-        return [(load.array, len(load.args)) for load in _loads(store)]
-
-    sources, body = find_all(before.body, Assign), after.body
-    for store, path in walk_paths(after.body):
-        if not isinstance(store, Assign):
-            continue
-        time, alike = store.original_time, [s for s in sources if outline(s) == outline(store)]
-        match [s for s in alike if not time or s.original_time[::2] == time[::2]]:
-            case [source]:
-                solved = _solved_indices(source, store, before.visible)
-                pairs = zip(source.original_time, time or source.original_time, strict=True)
-                time = tuple(solved.get(index, carried) for index, carried in pairs)
-        in_scope = {*after.symbols, *(loop.name for loop in loops_of(path))}
-        time = time if all(symbols(e) <= in_scope for e in time) else ()
-        if time != store.original_time:
-            body = splice(body, store, [replace(store, original_time=time)])
-    return replace(after, body=body)
-
-
-def _loads(store: Assign) -> list[Load]:
-    return loads(store.target) + loads(store.value)
-
-
-def _solved_indices(source: Assign, store: Assign, arrays: set[str]) -> dict[Expr, Expr]:
-    """The indices of `source` in terms of those of `store`, where one subscript decides them."""
-    solved: dict[Expr, Expr] = {}
-    indices = source.original_time[1::2]
-    for old, new in zip(_loads(source), _loads(store), strict=True):
-        for subscript, now in zip(old.args, new.args, strict=True) if old.array in arrays else ():
-            form = linear(subscript)
-            match [index for index in indices if symbols(index) <= symbols(subscript)]:
-                case [index] if abs(factor := form.terms.get(index, 0)) == 1 and is_affine(
-                    subscript
-                ):
-                    solved.setdefault(index, ((linear(now) - form.without(index)) * factor).expr())
-    return solved
-
-
 @dataclass(frozen=True, eq=False)
 class _Placed:
-    """An assignment where it stands now. `number` counts through the text."""
+    """A stamped statement where it stands now. `number` counts through the text."""
 
-    store: Assign
+    statement: Stamped
     path: Path
     number: int
     assumptions: tuple[Expr, ...]
 
     @cached_property
     def accesses(self) -> list[Access]:
-        """Its own, and the reads of the conditions and bounds that decide whether it runs."""
+        """Its own, and what the bounds of the loops round it read, since loops have no stamps."""
         deciding = (
             access
-            for step in self.path
+            for step in loops_of(self.path)
             for access in own_accesses(step)
             if access.load.array not in written_names((step,))
         )
-        return [*own_accesses(self.store), *deciding]
+        return [*own_accesses(self.statement), *deciding]
 
     @cached_property
     def indices(self) -> list[Expr]:
@@ -138,12 +103,12 @@ class _Placed:
 
 
 def verify_order(program: Program) -> None:
-    stores = [(s, path) for s, path in walk_paths(program.body) if isinstance(s, Assign)]
     users: dict[str, dict[_Placed, list[Access]]] = defaultdict(lambda: defaultdict(list))
-    for number, (store, path) in enumerate(stores):
-        placed = _Placed(store, path, number, program.assumptions)
-        for access in placed.accesses if store.original_time else ():
-            users[access.load.array][placed].append(access)
+    for number, (statement, path) in enumerate(walk_paths(program.body)):
+        if isinstance(statement, Stamped) and statement.original_time:
+            placed = _Placed(statement, path, number, program.assumptions)
+            for access in placed.accesses:
+                users[access.load.array][placed].append(access)
     for array in filter(written_names(program.body).__contains__, users):
         for (a, ours), (b, theirs) in combinations_with_replacement(users[array].items(), 2):
             pairs = [
@@ -200,7 +165,7 @@ def _present_times(a: _Placed, b: _Placed) -> _Times:
 
 
 def _original_times(a: _Placed, b: _Placed) -> _Times:
-    first, second = a.store.original_time, b.store.original_time
+    first, second = a.statement.original_time, b.statement.original_time
     positions = zip(first[::2], second[::2], strict=False)
     gaps = [linear(theirs).constant - linear(ours).constant for ours, theirs in positions]
     depth = next((n for n, gap in enumerate(gaps) if gap), len(gaps) - 1)

@@ -39,6 +39,7 @@ from autotune.ir.nodes import (
     Program,
     Region,
     Routine,
+    Stamped,
     Statement,
     View,
     While,
@@ -235,7 +236,7 @@ def map_with_paths(program: Program, change: Callable[[Statement, Path], Stateme
     def rebuilt(old: Statement, path: Path) -> Statement:
         if isinstance(old, If):
             orelse = block(old.orelse, (*path, else_arm(old)))
-            return If(old.condition, block(old.body, (*path, old)), orelse)
+            return replace(old, body=block(old.body, (*path, old)), orelse=orelse)
         if isinstance(old, Loop | While | Launch):
             return replace(old, body=block(old.body, (*path, old)))
         return old
@@ -286,11 +287,12 @@ def with_local(program: Program, old: Statement, new: Body, *declared: Container
 def guarded(conditions: Iterable[Expr], body: Body) -> Body:
     """Wrap the body in an `if` on the conditions, merging with the body if that is a lone `if`."""
     tests = [test for condition in conditions for test in operands_of("and", condition)]
+    time: tuple[Expr, ...] = ()
     match body:
-        case [If(condition, inner, ())]:
+        case [If(condition, inner, (), time)]:
             tests, body = tests + operands_of("and", condition), inner
     tests = [test for test in dict.fromkeys(tests) if test != TRUE]
-    return (If(all_of(tests), body),) if tests and body else body
+    return (If(all_of(tests), body, (), time),) if tests and body else body
 
 
 def siblings(program: Program, path: Path) -> Body:
@@ -304,6 +306,10 @@ def map_shapes(
 
 
 def map_own_expressions(statement: Statement, change: Callable[[Expr], Expr]) -> Statement:
+    def time(old: Stamped) -> tuple[Expr, ...]:
+        """Substituting a loop's index rewrites this too, so a step need not know of it."""
+        return tuple(e if type(e) is Const else change(e) for e in old.original_time)
+
     def region(old: Region) -> Region:
         return Region(old.array, change(old.start), change(old.stop))
 
@@ -317,16 +323,13 @@ def map_own_expressions(statement: Statement, change: Callable[[Expr], Expr]) ->
             assert isinstance(new_target, Load)
             if not isinstance(statement, Assign):
                 return replace(statement, target=new_target)
-            # Rewrite `original_time` too, so that substituting a loop index keeps it up to date.
-            time = tuple(e if type(e) is Const else change(e) for e in statement.original_time)
-            return Assign(
-                new_target, change(statement.value), statement.combine, statement.atomic, time
-            )
+            value, when = change(statement.value), time(statement)
+            return Assign(new_target, value, statement.combine, statement.atomic, when)
         case Loop(_, start, stop):
             private = map_shapes(statement.locals, change)
             return replace(statement, start=change(start), stop=change(stop), locals=private)
         case If(condition) | While(condition):
-            return replace(statement, condition=change(condition))
+            return replace(statement, condition=change(condition), original_time=time(statement))
         case CopyIn() | CopyOut():
             return replace(statement, region=region(statement.region))
         case Launch(routine=call):

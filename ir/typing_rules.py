@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from functools import lru_cache
 
-from autotune.ir.dtypes import DTYPES
+from autotune.ir.dtypes import DTYPES, FLOATS
 from autotune.ir.errors import IllegalScheduleError, unknown
-from autotune.ir.expr import REDUCTIONS, Check, Const, Expr, Op
+from autotune.ir.expr import REDUCTIONS, Check, Expr, Op
 from autotune.ir.nodes import AllReduce, Assign, Statement
 from autotune.ir.operators import CHECKS, OPERATORS
 from autotune.ir.printer import show
@@ -32,16 +32,13 @@ def _verify(expr: Expr) -> None:
     if expr.op not in table:
         raise IllegalScheduleError(unknown("operator", expr.op, table))
     row = table[expr.op]
-    # Skip constants, whose literals suit any type, and the condition of a `select`.
-    dtypes = {arg.dtype for arg in expr.args[expr.op == "select" :] if not isinstance(arg, Const)}
-    if not row.gives_bool and expr.op != "cast":
-        dtypes.add(expr.dtype)
+    converts = row.gives_bool or expr.op == "cast" or expr.dtype in FLOATS
     if len(expr.args) != row.arity:
         problem = f"`{expr.op}` takes {row.arity} operand{'s' * (row.arity > 1)}"
     elif not row.template(expr.dtype):
         problem = f"`{expr.op}` cannot give {expr.dtype}"
-    elif len(dtypes) > 1:
-        problem = f"it mixes {' and '.join(sorted(dtypes))} without a cast"
+    elif not converts and any(arg.dtype in FLOATS for arg in expr.args[expr.op == "select" :]):
+        problem = f"it makes {expr.dtype} of a float without a cast"
     else:
         return
     raise IllegalScheduleError(f"`{show(expr)}` is malformed: {problem}")

@@ -11,6 +11,7 @@ import sqlalchemy as sql
 from autotune.results.database import Database
 from autotune.results.records import Record, StudyKey
 from autotune.results.schema import studies
+from autotune.results.studies import PREFERRED
 from autotune.search_spaces.knobs import Moves
 from autotune.transformations import Schedule
 
@@ -20,15 +21,17 @@ _TUNED = sql.select(*(column for column in studies.c if column.name != "details"
 
 
 def _ranked(database: Database, key: StudyKey, **filters: str) -> list[sql.RowMapping]:
-    def distance(row: sql.RowMapping) -> tuple[bool, float, int]:
+    def distance(row: sql.RowMapping) -> tuple[bool, float]:
         sizes = json.loads(row["sizes"])
         gaps = [abs(math.asinh(a) - math.asinh(b)) for a, b in zip(sizes, key.sizes, strict=False)]
-        return row["fingerprint"] not in key.fingerprints, sum(gaps), row["id"]
+        return row["fingerprint"] not in key.fingerprints, sum(gaps)
 
     related = sql.or_(
         studies.c.fingerprint.in_(key.fingerprints), studies.c.structure == key.structure
     )
-    return sorted(database.read(_TUNED.where(related).filter_by(**filters)), key=distance)
+    return sorted(
+        database.read(_TUNED.where(related).filter_by(**filters).order_by(*PREFERRED)), key=distance
+    )
 
 
 def records(database: Database, key: StudyKey, size_names: Sequence[str]) -> Iterator[Record]:

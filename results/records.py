@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from autotune.ir.errors import DatabaseError
 from autotune.search_spaces.knobs import Knob
 from autotune.transformations import Schedule
+from autotune.transformations.schedule import renaming
 
 
 @dataclass(frozen=True)
@@ -71,6 +72,17 @@ class Trial:
     knobs: Mapping[str, Any] = field(default_factory=dict)
     resources: Mapping[str, int] = field(default_factory=dict)
     offered: Sequence[Sequence[Any]] = ()
+
+    def renamed(self, names: Sequence[str]) -> Trial:
+        """Its knobs, as they are called in a version of the kernel whose elements have these names."""
+        if len(names) != len(self.schedule.names) or tuple(names) == self.schedule.names:
+            return self
+        rename, knobs, offered = renaming(self.schedule.names, names), {}, []
+        for knob in self.offered_knobs():
+            shown = knob.renamed(rename)
+            knobs[shown.name] = shown.options[knob.options.index(self.knobs[knob.name])]
+            offered.append(shown.to_stored())
+        return replace(self, knobs=knobs, offered=offered)
 
     def offered_knobs(self) -> list[Knob]:
         with suppress(KeyError, TypeError, ValueError):

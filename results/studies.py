@@ -27,6 +27,8 @@ _REVISE = trials.update().where(
     trials.c.study_id == _THIS_STUDY, trials.c.number == sql.bindparam("trial")
 )
 _SPENT = runs.update().where(runs.c.id == sql.bindparam("run"))
+# An import can add a second study of a kernel, under its former fingerprint.
+PREFERRED = studies.c.pinned.desc(), studies.c.best_seconds.nulls_last()
 
 
 def study_id(
@@ -36,7 +38,11 @@ def study_id(
     columns = {name: getattr(key, name) for name in ("target", "device", "objective")}
     columns["sizes"] = json.dumps(key.sizes)
     same = sql.select(studies.c.id).where(studies.c.fingerprint.in_(key.fingerprints))
-    found = connection.scalar(same.filter_by(**columns).order_by(studies.c.id))
+    ids = connection.scalars(same.filter_by(**columns).order_by(*PREFERRED)).all()
+    found = ids[0] if ids else None
+    if len(ids) == 1 and len(set(key.fingerprints)) > 1:
+        # Under the present key, the study will survive a renaming.
+        connection.execute(studies.update().filter_by(id=found).values(fingerprint=key.fingerprint))
     if found is None:
         new = studies.insert().values(
             **columns,

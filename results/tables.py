@@ -11,9 +11,9 @@ import sqlalchemy as sql
 
 from autotune.results.database import Database
 from autotune.results.location import Location
+from autotune.results.records import Trial
 from autotune.results.schema import runs, studies, trials
-from autotune.search_spaces.knobs import Knob
-from autotune.transformations.schedule import renaming
+from autotune.transformations import Schedule
 
 # With the sizes, these tell one study from another.
 STUDY_COLUMNS = ("kernel", "fingerprint", "target", "device", "objective")
@@ -54,14 +54,12 @@ def trial_table(database: Database, study_id: int | None = None) -> pd.DataFrame
 def _knob_cells(row: Mapping[Any, Any], latest_schedule: str) -> dict[str, Any]:
     """Rename a trial's knobs after the kernel's variable names in the study's latest trial."""
     old, new = (json.loads(text).get("names", []) for text in (row["schedule"], latest_schedule))
-    if old == new or len(old) != len(new):
-        return {"offered": [stored[:3] for stored in row["offered"]]}
-    knobs, offered = {}, []
-    for knob in map(Knob.from_stored, row["offered"]):
-        shown = knob.renamed(renaming(old, new))
-        knobs[shown.name] = shown.options[knob.options.index(row["knobs"][knob.name])]
-        offered.append([shown.name, list(shown.options), shown.default])
-    return {"knobs": knobs, "offered": offered}
+    trial = Trial(
+        row["number"], "", Schedule((), tuple(old)), knobs=row["knobs"], offered=row["offered"]
+    )
+    shown = trial.renamed(new)
+    offered = [[name, list(options), default] for name, options, default, *_ in shown.offered]
+    return {"knobs": shown.knobs, "offered": offered}
 
 
 def with_knob_columns(table: pd.DataFrame) -> pd.DataFrame:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
@@ -57,7 +58,12 @@ class Knob:
             options = tuple(" ".join(map(rename, str(option).split())) for option in options)
         default = options[self.options.index(self.default)]
         name = "".join(parts) or self.name
-        return replace(self, name=name, name_parts=parts, options=options, default=default)
+        knob = replace(self, name=name, name_parts=parts, options=options, default=default)
+        if self.key == self.name:  # it has no roles
+            return replace(
+                knob, key=name, option_keys=tuple(map(str, options)) if self.option_keys else ()
+            )
+        return knob
 
     def to_stored(self) -> tuple[Any, ...]:
         return self.name, self.options, self.default, self.key, self.name_parts, self.option_keys
@@ -66,10 +72,20 @@ class Knob:
     def from_stored(stored: Sequence[Any]) -> Knob:
         """Earlier releases stored the first three fields alone. The name then serves as the key."""
         name, options, default, *rest = stored
-        key, parts, option_keys = rest or ("", (), ())
+        key, parts, option_keys = rest or _from_name_alone(name, options)
         if default not in options or len(option_keys) not in (0, len(options)):
             raise ValueError(f"the options of knob `{name}` do not fit together")
         return Knob(name, tuple(options), default, False, key, tuple(parts), tuple(option_keys))
+
+
+def _from_name_alone(
+    name: str, options: Sequence[Option]
+) -> tuple[str, Sequence[str], Sequence[str]]:
+    """What can be told of a knob that the first release stored, as `i+j:fuse` or `i:order`."""
+    loops, colon, what = name.partition(":")
+    parts = ["", *re.split(r"(\+)", loops), colon + what] if colon else []
+    names_loops = what in ("order", "dimensions", "threads", "tiles:thread loop")
+    return name, parts, [option for option in options if names_loops and isinstance(option, str)]
 
 
 def moves_of(offered: Iterable[Knob], values: Mapping[str, Option]) -> dict[str, Option]:

@@ -10,7 +10,8 @@ from functools import lru_cache
 from autotune.ir.errors import IllegalScheduleError, UsageError, unknown
 from autotune.ir.limits import GpuLimits
 from autotune.ir.nodes import Program
-from autotune.ir.order import stamped, verify_order, with_stamps_mended
+from autotune.ir.order import stamped, verify_order
+from autotune.ir.tracing import with_stamps_mended
 from autotune.ir.tree import element_names, specialise
 from autotune.ir.verifier import limits_for, verify
 from autotune.transformations.base import Transformation, expect
@@ -25,18 +26,22 @@ _KEYS = ("version", "names", "steps")
 def _outcome(step: Transformation, program: Program) -> Program | str:
     try:
         with limits_for(program):
-            after = step.apply(program) if step.is_built_in() else _checked(step, program)
-        if not step.places_transfers:
-            require_transfers_kept(program, after)
-        return after
+            return _rewritten(step, program) if step.is_built_in() else _checked(step, program)
     except IllegalScheduleError as refusal:
         return str(refusal)
+
+
+def _rewritten(step: Transformation, program: Program) -> Program:
+    after = step.apply(program)
+    if not step.places_transfers:
+        require_transfers_kept(program, after)
+    return after
 
 
 def _checked(step: Transformation, program: Program) -> Program:
     """A user's step may drop the statements' stamps, so its order is verified at once, by itself."""
     sizes, before = dict(program.sizes), stamped(program)
-    after = step.apply(before)
+    after = _rewritten(step, before)
     if after == before:
         return program
     verify_order(specialise(program, sizes))

@@ -8,6 +8,7 @@ from dataclasses import asdict, replace
 
 from autotune.ir.errors import BuildError
 from autotune.ir.nodes import Program
+from autotune.ir.tree import element_names
 from autotune.measure.workload import Measurement, Status
 from autotune.results.records import Trial
 from autotune.results.studies import Study
@@ -37,8 +38,8 @@ class Evaluator:
 
     def adopt(self, stored: Iterable[Trial]) -> list[Outcome]:
         """Take in trials that another run has stored."""
-        outcomes = []
-        for trial in stored:
+        outcomes, names = [], element_names(self.program)
+        for trial in (trial.renamed(names) for trial in stored):
             seconds = self._note(Entry(trial))
             # After a renaming, or in another release, the same steps give other text.
             self._seen[trial.schedule.in_terms_of(self.program).steps] = seconds

@@ -140,11 +140,11 @@ class GuidedStrategy:
         self._search.observe(self._parameters.trial(outcome))
 
 
-class GuidedSampler(BaseSampler):
+class GuidedSampler(NeighbourSearch, BaseSampler):
     """The default search as a sampler for any Optuna study. Without a `model`, neighbours are not ranked."""
 
     def __init__(self, seed: int | None = None, model: bool = True) -> None:
-        self.search = NeighbourSearch(seed, model)
+        super().__init__(seed, model)
         self._other = RandomSampler(seed)
         self._observed: set[int] = set()
         self._moves: dict[str, Any] = {}
@@ -177,5 +177,5 @@ class GuidedSampler(BaseSampler):
         for done in study.get_trials(deepcopy=False, states=[TrialState.COMPLETE]):
             if done.number not in self._observed:
                 self._observed.add(done.number)
-                self.search.observe(done, study.direction is optuna.study.StudyDirection.MAXIMIZE)
-        self._moves = self.search.propose()
+                self.observe(done, study.direction is optuna.study.StudyDirection.MAXIMIZE)
+        self._moves = self.propose()

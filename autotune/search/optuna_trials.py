@@ -17,7 +17,7 @@ from autotune.search_spaces.knobs import Knob, Moves, Option
 
 
 class Parameters:
-    """The knobs met so far, as Optuna's parameters. A parameter's value is the knob's move.
+    """The knobs met so far, as Optuna's parameters. A parameter has the knob's name, and its move as value.
 
     The space is conditional, so a knob may come back with other choices. Optuna wants a parameter
     for each set of choices, and the later ones carry theirs in their names.
@@ -30,11 +30,11 @@ class Parameters:
 
     def of(self, knob: Knob) -> tuple[str, BaseDistribution]:
         if knob not in self._parameters:
-            name, distribution = knob.key, _distribution(knob)
+            name, distribution = knob.name, _distribution(knob)
             if _choices(self.distributions.get(name, distribution)) != _choices(distribution):
                 name += f" ({' | '.join(map(str, _choices(distribution)))})"
             self.distributions.setdefault(name, distribution)
-            self._knobs.setdefault(name, knob)
+            self._knobs[name] = knob
             self._parameters[knob] = name, distribution
         return self._parameters[knob]
 

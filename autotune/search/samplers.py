@@ -32,7 +32,7 @@ def make_sampler(sampler: str | BaseSampler, seed: int | None) -> BaseSampler:
 def make_strategy(sampler: str | BaseSampler, seed: int | None) -> Strategy:
     made = make_sampler(sampler, seed)
     # Asking a study would hide from the guided search which knobs a trial really had.
-    plain = GuidedStrategy(made.search) if type(made) is GuidedSampler else SamplerStrategy(made)
+    plain = GuidedStrategy(made) if type(made) is GuidedSampler else SamplerStrategy(made)
     whole = RandomWhenStuck(plain, seed)
     # Any other sampler was asked for, and so it gets to propose every trial.
     return NestStrategy(whole, seed) if sampler == "guided" else whole

@@ -69,6 +69,17 @@ def test_a_sampler_copes_with_a_knob_whose_choices_change():
         assert proposal.moves.keys() <= {"way"}
 
 
+def test_a_sampler_knows_a_size_by_its_name():
+    with pytest.warns(optuna.exceptions.ExperimentalWarning):
+        sampler = optuna.samplers.PartialFixedSampler(
+            {"k:unroll": 1}, optuna.samplers.RandomSampler(0)
+        )
+    strategy = SamplerStrategy(sampler)
+    knob = Knob("k:unroll", (1, 2, 4), 1, key="nest 1 reduction: unroll")
+    strategy.observe(Outcome([knob], {knob.name: 1}, 1.0))
+    assert [proposal.moves for proposal in strategy.propose(9)] == [{knob.key: 1}] * 9
+
+
 def trials_allowed(budget, outcomes):
     for count, outcome in enumerate(outcomes):
         if not budget.allows_more():

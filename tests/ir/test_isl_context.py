@@ -46,6 +46,7 @@ def test_isl_is_entered_only_under_its_lock(monkeypatch):
             for i in range(1, A.shape[0]):
                 for j in range(1, A.shape[1]):
                     A[i, j] = (A[i - 1, j] + A[i, j - 1]) / 7
+        y[1:] = y[:-1]
         y[1:] = 0
         return y[: len(A)] @ A
 

@@ -11,7 +11,13 @@ from autotune.ir.expr import Sym, op
 from autotune.ir.nodes import Assign
 from autotune.ir.simplify import substitute
 from autotune.ir.tree import locate, map_statements, substitute_in, with_replaced
-from autotune.transformations import LoopInterchange, LoopTiling, Schedule, Transformation
+from autotune.transformations import (
+    GpuOffload,
+    LoopInterchange,
+    LoopTiling,
+    Schedule,
+    Transformation,
+)
 from autotune.transformations.base import LoopName
 from autotune.transformations.schedule import _outcome
 from tests import kernels
@@ -78,6 +84,35 @@ class Fissioned(Transformation):
         return with_replaced(program, loop, replace(loop, body=loop.body[:1]), second)
 
 
+@dataclass(frozen=True)
+class Shifted(Transformation):
+    loop: LoopName
+
+    def apply(self, program):
+        loop, _ = locate(program, self.loop)
+        values = {loop.name: op("sub", Sym(loop.name), 3)}
+        body = tuple(
+            replace(s, target=substitute(s.target, values), value=substitute(s.value, values))
+            for s in loop.body
+        )
+        return with_replaced(
+            program,
+            loop,
+            replace(loop, start=op("add", loop.start, 3), stop=op("add", loop.stop, 3), body=body),
+        )
+
+
+@dataclass(frozen=True)
+class FirstMovedOut(Transformation):
+    loop: LoopName
+    down: bool
+
+    def apply(self, program):
+        loop, _ = locate(program, self.loop)
+        parts = loop.body[0], replace(loop, body=loop.body[1:])
+        return with_replaced(program, loop, *parts[:: -1 if self.down else 1])
+
+
 def chained(x, y):
     for i in range(1, len(x)):
         x[i] = y[i - 1] / 2
@@ -111,8 +146,66 @@ def over_time(x, y):
             x[j] = y[j] / (t + 2)
 
 
+def guarded_by_itself(x):
+    for i in range(1, len(x)):
+        if x[i - 1] > 0.1:
+            x[i] = 0
+
+
+def catching_up(x):
+    for i in range(1, len(x)):
+        while x[i] < x[i - 1] + 3:
+            x[i] += 1
+
+
+def on_a_temporary(x):
+    t = x.copy()
+    for k in range(1, 4):
+        t[2 * k] = t[2 * k - 2] / 2 + k
+    x[:] = t
+
+
+def along_diagonals(x):
+    for i in range(3):
+        for j in range(1, 5):
+            x[i + j] = x[i + j - 1] / 2
+
+
+def partly_indexed(x, y):
+    for i in range(len(x)):
+        y[0] = y[0] / 2 + i
+        y[1] = y[0] / 3
+
+
+def invariant(x, y):
+    for i in range(len(x)):
+        y[0] = 5.0
+        x[i] = x[i] / 2 + y[0]
+
+
+def feedback(x, y):
+    for i in range(len(x)):
+        y[0] = x[0] / 3
+        x[0] = y[0] / 2 - i
+
+
+def until_full(x):
+    total = 0.0
+    for i in range(len(x)):
+        if total < 3:
+            total += x[i]
+    return total
+
+
 PAIR = random(9), random(9, seed=1)
 BROKEN = {
+    "a condition on what it guards": (guarded_by_itself, (random(9),), Reversed("i")),
+    "the condition of a while loop": (catching_up, (random(9),), Reversed("i")),
+    "by hand on a temporary": (on_a_temporary, (random(9),), Reversed("k", "fields")),
+    "by hand in a sum of indices": (along_diagonals, (random(9),), Reversed("j", "new")),
+    "hoisting what the loop changes": (feedback, PAIR, FirstMovedOut("i", False)),
+    "by hand under a condition": (until_full, (random(9),), Reversed("i", "new")),
+    "sinking": (invariant, PAIR, FirstMovedOut("i", True)),
     "reversal": (kernels.prefix_sum, (random(9),), Reversed("i")),
     "reversal field by field": (kernels.prefix_sum, (random(9),), Reversed("i", "fields")),
     "reversal by new statements": (kernels.prefix_sum, (random(9),), Reversed("i", "new")),
@@ -135,6 +228,8 @@ BROKEN = {
     "distribution": (chained, PAIR, Fissioned("i")),
 }
 HARMLESS = {
+    "shifting by hand": (partly_indexed, PAIR, Shifted("i")),
+    "hoisting": (invariant, PAIR, FirstMovedOut("i", False)),
     "reversal": (kernels.skewed, (random(9, 9),), Reversed("j")),
     "reversal field by field": (kernels.skewed, (random(9, 9),), Reversed("j", "fields")),
     "reversal by new statements": (kernels.skewed, (random(9, 9),), Reversed("j", "new")),
@@ -155,6 +250,19 @@ def test_a_step_that_breaks_a_dependence_is_refused(case):
 @pytest.mark.parametrize("case", HARMLESS)
 def test_a_step_that_keeps_them_runs(case):
     scheduled(*HARMLESS[case])
+
+
+def test_a_step_of_the_users_may_follow_an_offload():
+    def three(x, y, z):
+        for i in range(len(x)):
+            x[i] = x[i] / 2
+        for j in range(len(y)):
+            y[j] = y[j] / 3
+        for k in range(len(z)):
+            z[k] = z[k] / 5
+
+    steps = LoopTiling(("i",), (4,)), GpuOffload("j"), Reversed("k")
+    scheduled(three, (*PAIR, random(5)), *steps, target="cuda")
 
 
 def test_the_reason_names_the_step_and_both_accesses():

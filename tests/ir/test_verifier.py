@@ -129,7 +129,7 @@ X = Load("x", (Sym("i"),), "float64")
         ({"value": Op("nonsense", (X,), "float64")}, "unknown operator `nonsense`"),
         ({"value": Op("sqrt", (X, X), "float64")}, "`sqrt` takes 1 operand"),
         ({"value": Op("bitand", (X, X), "float64")}, "`bitand` cannot give float64"),
-        ({"value": Op("add", (X, Sym("i")), "float64")}, "mixes float64 and int64"),
+        ({"value": op("add", X, Sym("i"))}, "makes int64 of a float"),
         ({"value": Op("cast", (X,), "float128")}, "unknown dtype `float128`"),
         ({"value": replace(X, args=())}, "rank and dtype"),
         ({"value": replace(X, dtype="float32")}, "rank and dtype"),

@@ -188,10 +188,10 @@ def two_nests(x, y):
 
 def test_each_nest_has_its_own_share_of_the_time(pool):
     _, good = loaded(pool, two_nests, (random(9), random(7)))
-    slow = edited(good, "lap(1);", "lap(1); int usleep(unsigned); usleep(50000);")
+    slow = edited(good, "timestamp(1);", "timestamp(1); int usleep(unsigned); usleep(50000);")
     measured = pool.timer.measure(slow, 1.0, 60)
     assert list(measured.nest_seconds) == ["i", "j"]
-    assert 0 < measured.nest_seconds["i"] < 0.05 <= measured.laps["j"]
+    assert 0 < measured.nest_seconds["i"] < 0.05 <= measured.nest_seconds["j"]
 
 
 def test_a_workload_that_was_set_aside_is_the_reference_again(pool):

@@ -1,6 +1,7 @@
 """Nothing that the search knows or learns depends on the names in a kernel."""
 
 import ast
+import json
 import random as plain_random
 import shutil
 from pathlib import Path
@@ -16,8 +17,10 @@ from autotune.kernels.api import aim
 from autotune.measure.worker import Worker
 from autotune.measure.workload import Measurement, Status
 from autotune.search_spaces.choosers import FixedChooser, MovesChooser, RandomChooser
+from autotune.search_spaces.knobs import Knob
 from autotune.search_spaces.space import Space
 from autotune.transformations import LoopInterchange, LoopTiling, Multithreading
+from autotune.transformations.schedule import renaming
 from examples import matmul
 from tests import kernels
 from tests.fuzzing import programs
@@ -127,6 +130,27 @@ def test_a_study_under_a_key_that_depended_on_names_is_found(tmp_path, monkeypat
         == len(autotune.trials())
         == 2
     )
+    assert autotune.lookup(twins(BLUR, tmp_path)[1], args, target="cpu").exact
+
+
+def test_an_imported_pin_under_a_former_key_wins(tmp_path):
+    function, args = twins(BLUR, tmp_path)[0], blur_arguments()
+    autotune.tune(function, args, target="cpu", trials=1)
+    exported = json.loads(autotune.export_records())
+    former = space_of(function, args)[1].former_fingerprint
+    exported["records"][0] |= {"fingerprint": former, "pinned": True, "seconds": 9.0}
+    (tmp_path / "old.json").write_text(json.dumps(exported))
+    autotune.import_records(tmp_path / "old.json")
+    assert autotune.lookup(function, args, target="cpu").pinned
+    autotune.unpin(function, args, target="cpu")
+    assert autotune.lookup(function, args, target="cpu").seconds < 9
+
+
+def test_a_knob_of_the_first_release_is_renamed_too():
+    knob = Knob.from_stored(["i.o:order", ["i.o j", "j i.o"], "i.o j"]).renamed(
+        renaming("ij", "rc")
+    )
+    assert (knob.name, knob.key, knob.move_to("c r.o")) == ("r.o:order", "r.o:order", "c r.o")
 
 
 def test_knobs_that_the_first_release_stored_by_name_still_steer(database):

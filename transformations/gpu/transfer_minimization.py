@@ -181,7 +181,7 @@ class _Placement:
         apart = [(name, min(sides)) for name, sides in valid.items() if not sides & other[name]]
         orelse += self.moves(other, apart)
         valid.update({name: sides & other[name] for name, sides in valid.items()})
-        return (*before, If(branch.condition, then, orelse))
+        return (*before, replace(branch, body=then, orelse=orelse))
 
     def loop(self, loop: Loop | While, valid: Validity, path: Path) -> Body:
         """Every iteration starts from the same validity, which makes that a fixed point."""

@@ -39,6 +39,7 @@ from autotune.ir.expr import (
     subexpressions,
     symbols,
 )
+from autotune.ir.isl_context import exclusive
 from autotune.ir.nodes import Assign, If, Loop
 from autotune.ir.polyhedra import points
 from autotune.ir.tree import sums_in_blocks
@@ -290,6 +291,7 @@ def _overwritten(builder: Builder, target: Array, exprs: Sequence[Expr]) -> set[
     return _overlapping_loads(builder, target, target.shape, candidates)
 
 
+@exclusive()
 def _overlapping_loads(
     builder: Builder, target: Array, shape: Sequence[Expr], candidates: set[Load]
 ) -> set[Load]:

@@ -190,7 +190,7 @@ class Frame(VariableMerging):
                     self.merge(point)
                 arms.append(tuple(statements))
                 exits.append(self.variables)
-            self.builder.statements.append(If(test, *arms))
+            self.builder.statements.append(If(test, arms[0], arms[1]))
             self.variables = entry | {name: exits[0][name] for name in point.buffers}
             for name in self.merged_scalars.keys() & point.names:
                 values = [v for known in exits if isinstance(v := known.get(name), Scalar)]
