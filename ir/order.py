@@ -4,8 +4,8 @@ Each assignment, and each condition that reads memory, is stamped with the time 
 originally: its position in its block, alternating with the indices of the loops around it. A step
 that replaces an index rewrites the stamp with it.
 
-Whatever the steps did, two accesses to one element must then run in the order of
-their stamps, unless both read or both are updates that commute.
+Whatever the steps did, two accesses to one element must then run in the order of their stamps,
+unless both read or both are updates that commute.
 """
 
 from __future__ import annotations
@@ -18,7 +18,7 @@ from itertools import combinations_with_replacement, count, product, takewhile
 
 from autotune.ir.dependences import Access, Conflict, own_accesses
 from autotune.ir.errors import IllegalScheduleError
-from autotune.ir.expr import ZERO, Const, Expr, Load, Sym
+from autotune.ir.expr import ZERO, Const, Expr, Load, Sym, loads, operands_of
 from autotune.ir.isl_context import IslMap, IslSet
 from autotune.ir.linear import Linear, is_affine, linear
 from autotune.ir.nodes import Assign, Body, If, Loop, Program, Stamped, Statement, While
@@ -81,6 +81,11 @@ class _Placed:
     def instances(self) -> IslSet:
         formula = Formula()
         formula.enter(self.path, hide=True)
+        if isinstance(self.statement, If):
+            # A guard that was merged into the condition keeps the rest of it from being read.
+            tests = operands_of("and", self.statement.condition)
+            for test in takewhile(lambda test: not loads(test), tests):
+                formula.require(test)
         formula.assume(self.assumptions)
         return formula.set(self.indices)
 

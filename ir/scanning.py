@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from itertools import count
 from typing import Any
 
@@ -13,7 +14,7 @@ from autotune.ir.domains import bounded_by, constraints, substituted
 from autotune.ir.errors import IllegalScheduleError
 from autotune.ir.expr import FALSE, ZERO, Const, Expr, Sym, can_fail, fold, op, operands_of, symbols
 from autotune.ir.isl_context import IslMap, IslSet, parse_union_map
-from autotune.ir.linear import Linear
+from autotune.ir.linear import Linear, linear
 from autotune.ir.nodes import Barrier, Body, Container, If, Loop, Statement, children
 from autotune.ir.polyhedra import Formula, ir_name, points, without_parameters
 from autotune.ir.simplify import non_negative, simplify, substitute
@@ -82,9 +83,32 @@ def perfect_nest(
 
     With `dropped` indices, they visit the points for which some value of those would do.
     """
-    forms, indices = list(forms), {*names, *dropped}
-    if any(can_fail(form.expr()) for form in forms):
+    bounds = tuple(form.expr() for form in forms)
+    if any(map(can_fail, bounds)):
         raise IllegalScheduleError("a loop bound may fail, so it must be evaluated where it is")
+    around = _connected([form.expr() for form in constraints(outer)], bounds)
+    return _perfect_nest(tuple(names), bounds, around, tuple(dropped))
+
+
+def _connected(candidates: list[Expr], bounds: Iterable[Expr]) -> tuple[Expr, ...]:
+    """Those that share a symbol with the bounds, directly or through others. The rest only slow isl."""
+    reached = set[str]().union(*map(symbols, bounds))
+    while True:
+        found = tuple(e for e in candidates if reached & symbols(e))
+        if all(symbols(e) <= reached for e in found):
+            return found
+        reached.update(*map(symbols, found))
+
+
+@lru_cache(maxsize=4096)
+def _perfect_nest(
+    names: tuple[str, ...],
+    bounds: tuple[Expr, ...],
+    around: tuple[Expr, ...],
+    dropped: tuple[str, ...],
+) -> Nest:
+    """Remembered, since neighbouring schedules have most of their loops in common."""
+    forms, indices = list(map(linear, bounds)), {*names, *dropped}
     # What isl cannot state, such as a bound that is read from an array, becomes a parameter.
     stand_ins: dict[Expr, Sym] = {}
 
@@ -101,7 +125,7 @@ def perfect_nest(
             conditions.append(op("le", 0, Linear(terms, form.constant).expr()))
         return points((), *conditions)
 
-    domain, known = without_parameters(convex_set(forms), dropped), convex_set(constraints(outer))
+    domain, known = without_parameters(convex_set(forms), dropped), convex_set(map(linear, around))
     loops, tests = _scanned_domain(names, domain.remove_divs(), known)
     atoms = {symbol.name: atom for atom, symbol in stand_ins.items()}
     irregular = [f for f in forms if not is_convex(f) and symbols(f.expr()).isdisjoint(dropped)]

@@ -23,7 +23,7 @@ from autotune.targets.machine import Target
 
 
 def use_vector_math(program: Program, target: Target) -> Program:
-    """On the host, use the forms of math functions that vectorise well, unless that is `strict_fp`."""
+    """On the host, use the forms of math functions that vectorise well, except under `strict_fp`."""
 
     def rule(expr: Expr) -> Expr:
         if isinstance(expr, Op) and f"vector_{expr.op}" in OPERATORS and itemsize(expr.dtype) >= 4:

@@ -13,6 +13,7 @@ from autotune.ir.simplify import substitute
 from autotune.ir.tree import locate, map_statements, substitute_in, with_replaced
 from autotune.transformations import (
     GpuOffload,
+    LoopFusion,
     LoopInterchange,
     LoopTiling,
     Schedule,
@@ -21,7 +22,7 @@ from autotune.transformations import (
 from autotune.transformations.base import LoopName
 from autotune.transformations.schedule import _outcome
 from tests import kernels
-from tests.support import random, refused, scheduled
+from tests.support import random, refused, scheduled, text_of
 
 
 @dataclass(frozen=True)
@@ -250,6 +251,18 @@ def test_a_step_that_breaks_a_dependence_is_refused(case):
 @pytest.mark.parametrize("case", HARMLESS)
 def test_a_step_that_keeps_them_runs(case):
     scheduled(*HARMLESS[case])
+
+
+def test_a_guard_that_fusion_adds_keeps_a_condition_from_being_read():
+    def f(x, y):
+        for i in range(1, 9):
+            x[i - 1] = y[i] / 2
+        for j in range(8, 9):
+            if x[j] > 0:
+                y[j] = 0
+
+    assert "and 0.0 < x[i]" in text_of(f, PAIR, LoopFusion("i", "j"))
+    scheduled(f, PAIR, LoopFusion("i", "j"))
 
 
 def test_a_step_of_the_users_may_follow_an_offload():
