@@ -130,6 +130,7 @@ OPERATORS = {
         lambda a, b: pow(a, max(b, 0), 2**64),
         vector_form="pow",
     ),
+    "fma": Operator(3, {"f": "fma$f($a, $b, $c)"}),
     "square": Operator(1, {"f": "{ return a * a; }", "biu": "{ return ($T)(($U)a * ($U)a); }"}),
     "abs": Operator(
         1,

@@ -148,7 +148,9 @@ def _scanned_domain(
     same = Formula().map(list(map(Sym, names)), list(map(Sym, names))).intersect_params(domain)
     same = without_parameters(same, names).intersect_params(known)
     if not same.domain().is_bounded():
-        raise IllegalScheduleError(f"the bounds of loops `{'`, `'.join(names)}` are not all affine")
+        raise IllegalScheduleError(
+            f"of the loops `{'`, `'.join(names)}`, one has bounds that are not affine in the others"
+        )
     body, _ = scanned([same], names, known, instance, keeps_indices=True)
     if not body:
         return [Loop(name, ZERO, ZERO, ()) for name in names], [] if names else [FALSE]
