@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Mapping
+from functools import cache
 from string import Template
 
 import numpy as np
@@ -38,6 +39,16 @@ def bare(text: str) -> str:
         if depth == 0:
             return text[1:-1] if position == len(text) - 1 > 0 else text
     return text
+
+
+@cache
+def _for_dtype(template: str, dtype: str, c_type: str) -> str:
+    """An operator's text for one dtype, with `{0}`, `{1}` and `{2}` for its operands."""
+    values = {"T": c_type, "U": wrapping_type(dtype), "f": ELEMENT_TYPES[dtype].suffix}
+    operands = {"a": "{0}", "b": "{1}", "c": "{2}"}
+    return Template(template).substitute(
+        values | operands, bits=8 * itemsize(dtype), report=_REPORT
+    )
 
 
 class ExpressionWriter:
@@ -146,20 +157,18 @@ class ExpressionWriter:
         row = (CHECKS if is_check else OPERATORS)[expr.op]
         template = row.plain if row.plain and self._is_plain(expr) else row.template(dtype)
         assert template, "the verifier knows every operator"
-        suffix, c_type = ELEMENT_TYPES[dtype].suffix, self.c_type(dtype)
-        values = {"T": c_type, "U": wrapping_type(dtype), "f": suffix, "bits": 8 * itemsize(dtype)}
+        c_type = self.c_type(dtype)
+        text = _for_dtype(template, dtype, c_type)
         if row.vector_form and dtype in FLOATS:
-            self.math_calls[row.vector_form + suffix] = expr
-        if template.startswith("{"):
+            self.math_calls[row.vector_form + ELEMENT_TYPES[dtype].suffix] = expr
+        if text.startswith("{"):
             name = f"{'check_' * is_check}{expr.op}_{dtype}"
             parameters = [f"{c_type} {parameter}" for parameter in _PARAMETERS[row.arity]]
             parameters += ["int *fault", "int code"] * is_check
-            body = Template(template).substitute(values, report=_REPORT)
-            self.helpers[name] = f"{c_type} {name}({', '.join(parameters)}) {body}"
+            self.helpers[name] = f"{c_type} {name}({', '.join(parameters)}) {text}"
             return f"{name}({', '.join(map(bare, operands))})"
-        is_call = template[0].isalpha()
-        named = dict(zip("abc", map(bare, operands) if is_call else operands, strict=False))
-        return Template(template).substitute(values | named)
+        is_call = text[0].isalpha()
+        return text.format(*(map(bare, operands) if is_call else operands))
 
     def _is_plain(self, expr: Op | Check) -> bool:
         """Whether C's own operator gives the right integer."""
