@@ -13,6 +13,7 @@ from autotune.ir.kernels import is_index_guard
 from autotune.ir.linear import Linear
 from autotune.ir.nodes import Body, Container, If, Loop, Mode, Program, Statement
 from autotune.ir.scanning import perfect_nest
+from autotune.ir.simplify import simplify
 from autotune.ir.tree import (
     Path,
     element_names,
@@ -123,3 +124,11 @@ def with_suffix(
         body, lambda x: replace(x, array=f"{x.array}.{suffix}") if x.array in declared else x
     )
     return map_statements(body, relabelled), renamed(private)
+
+
+def part_of(loop: Loop, suffix: str, start: Expr, stop: Expr) -> Statement:
+    """A copy of a loop over part of its range. It and all inside it get `.suffix` on their names."""
+    (part,), _ = with_suffix(
+        (replace(loop, start=simplify(start), stop=simplify(stop)),), (), suffix
+    )
+    return part

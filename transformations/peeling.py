@@ -1,14 +1,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
-from autotune.ir.expr import Expr, Sym, op
+from autotune.ir.expr import op
 from autotune.ir.linear import is_affine
 from autotune.ir.nodes import Loop, Program
-from autotune.ir.simplify import simplify
-from autotune.ir.tree import find_all, substitute_in, with_replaced
-from autotune.transformations.bands import require_unused, serial_loop, with_suffix
+from autotune.ir.tree import find_all, with_replaced
+from autotune.transformations.bands import part_of, require_unused, serial_loop
 from autotune.transformations.base import LoopName, Transformation, require, require_between
 from autotune.transformations.made import NewElement
 
@@ -30,21 +29,14 @@ class LoopPeeling(Transformation):
         require(is_affine(loop.start) and is_affine(loop.stop), "its bounds are not affine")
         # The iterations keep their order, so there is nothing to prove.
         if self.last:
-            cut = simplify(op("max", loop.start, op("sub", loop.stop, self.count)))
+            cut = op("max", loop.start, op("sub", loop.stop, self.count))
         else:
-            cut = simplify(op("min", loop.stop, op("add", loop.start, self.count)))
+            cut = op("min", loop.stop, op("add", loop.start, self.count))
         first, second = ("rest", "peel") if self.last else ("peel", "rest")
-        parts = _part(loop, first, loop.start, cut), _part(loop, second, cut, loop.stop)
+        parts = part_of(loop, first, loop.start, cut), part_of(loop, second, cut, loop.stop)
         require_unused(program, [each.name for each in find_all(parts, Loop)])
         return with_replaced(program, loop, *parts)
 
     def roles(self, before: Program, after: Program) -> Iterator[NewElement]:
         yield NewElement(f"{self.loop}.peel", "peeled", self.loop)
         yield NewElement(f"{self.loop}.rest", "rest", self.loop)
-
-
-def _part(loop: Loop, suffix: str, start: Expr, stop: Expr) -> Loop:
-    name = f"{loop.name}.{suffix}"
-    body, own = with_suffix(loop.body, loop.locals, suffix)
-    body = substitute_in(body, {loop.name: Sym(name)})
-    return replace(loop, name=name, start=start, stop=stop, body=body, locals=own)

@@ -1,14 +1,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from autotune.ir.expr import Expr, Sym, op
 from autotune.ir.linear import is_affine
 from autotune.ir.nodes import Program
-from autotune.ir.simplify import simplify
 from autotune.ir.tree import loops_of, with_replaced
-from autotune.transformations.bands import require_unused, serial_loop, with_suffix
+from autotune.transformations.bands import part_of, require_unused, serial_loop
 from autotune.transformations.base import LoopName, Transformation, require
 from autotune.transformations.made import NewElement, Role
 
@@ -38,14 +37,9 @@ class LoopSplitting(Transformation):
             (op("max", loop.start, pivot), op("min", loop.stop, past)),
             (op("max", loop.start, past), loop.stop),
         ]
-        pieces = [
-            with_suffix((replace(loop, start=simplify(start), stop=simplify(stop)),), (), side)[0][
-                0
-            ]
-            for side, (start, stop) in zip(_SIDES, bounds, strict=True)
-        ]
+        parts = [part_of(loop, side, *span) for side, span in zip(_SIDES, bounds, strict=True)]
         require_unused(program, [f"{loop.name}.{side}" for side in _SIDES])
-        return with_replaced(program, loop, *pieces)
+        return with_replaced(program, loop, *parts)
 
     def roles(self, before: Program, after: Program) -> Iterator[NewElement]:
         return (NewElement(f"{self.loop}.{side}", Role.PART, self.loop) for side in _SIDES)
