@@ -101,11 +101,11 @@ class Bench:
         ]
 
     def _mismatch(self) -> str:
-        found = self._outputs()
+        found = self.copies.sets[0]
         doubted = [e for e in self.expectations if e.mismatch(found[e.name])]
         # A probe reruns the baseline to widen the tolerances, so run one only after a mismatch.
         while self.probes and doubted and all(e.tolerance is not None for e in doubted):
-            found = {name: array.copy() for name, array in found.items()}
+            found = {e.name: on_host(found[e.name]).copy() for e in doubted}
             with suppress(KernelFault):
                 self.probes.pop(0)()
             doubted = [e for e in doubted if e.mismatch(found[e.name])]

@@ -50,6 +50,8 @@ def serve(channel: int, lifeline: int, ordinal: int) -> None:
                 answer = why_unusable(ordinal)
             elif request == "facts":
                 answer = facts(arguments[0], arguments[1], ordinal)
+            elif request == "call":
+                answer = arguments[0](*arguments[1:])
             elif request == "peaks":
                 answer = known_peaks()
             elif request == "load":

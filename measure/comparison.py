@@ -12,8 +12,13 @@ from typing import Any
 
 import numpy as np
 
+from autotune.targets.gpu.arrays import DeviceArray, on_host
+from autotune.targets.gpu.comparing import agree
+
 # C's FE_DOWNWARD and FE_UPWARD.
 DIRECTED_ROUNDING = (0x400, 0x800) if platform.machine() == "x86_64" else (0x800000, 0x400000)
+# A smaller array reaches the host in about the time that comparing it on the device takes.
+LEAST_DEVICE_BYTES = 1 << 20
 
 
 @contextmanager
@@ -53,6 +58,8 @@ class Expectation:
         self.computed = computed
         self.roundings = 8 + 2 * math.sqrt(depth)
         self.tolerance: Any = None
+        # The tolerance that was last sent to the device, and the copies there.
+        self._uploaded: tuple[Any, DeviceArray, DeviceArray | None] | None = None
         if expected.dtype.kind == "f" and depth:
             limits = np.finfo(expected.dtype)
             self.tolerance = self._scale() * limits.eps * self.roundings + limits.tiny
@@ -105,8 +112,19 @@ class Expectation:
         changed = values[np.broadcast_to(self.computed, values.shape)]
         return np.median(changed) if changed.size else 0
 
+    def _holds_on_device(self, found: DeviceArray) -> bool:
+        if not self._uploaded or self._uploaded[0] is not self.tolerance:
+            upload, tolerance = found.place.upload, self.tolerance
+            there = None if tolerance is None else upload(tolerance.astype(found.dtype))
+            self._uploaded = tolerance, upload(self.expected), there
+        return agree(found, *self._uploaded[1:])
+
     def mismatch(self, found: Any) -> str:
         """Describe how `found` differs from the expected array, or return "" if it matches."""
+        is_large = isinstance(found, DeviceArray) and found.nbytes >= LEAST_DEVICE_BYTES
+        if is_large and self._holds_on_device(found):
+            return ""
+        found = on_host(found)
         if np.array_equal(found, self.expected):
             return ""
         with np.errstate(all="ignore"):

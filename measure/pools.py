@@ -4,18 +4,19 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from contextlib import AbstractContextManager, closing, contextmanager
 from dataclasses import dataclass
 from typing import Any, Protocol
 
 from autotune.ir.errors import AutotuneError
+from autotune.measure.compilers import Compilers
 from autotune.measure.worker import Worker
 from autotune.targets.cupy_device import why_missing
 from autotune.targets.gpu.libraries import default_place
 from autotune.targets.machine import Target, find_target, host
 
-MOST_COMPILERS = 8
+MOST_COMPILERS = 16
 
 
 class WorkerLost(AutotuneError):
@@ -84,10 +85,11 @@ class LocalDevices:
 def local_pool(target: Target, ordinal: int | None = None) -> Iterator[Pool]:
     """A local pool. A GPU target uses the GPU numbered `ordinal`, or by default the current one."""
     ordinal = default_place(target, ordinal).ordinal if target.gpu else 0
-    width = min(host().cpu.cores, MOST_COMPILERS)
-    compilers = ThreadPoolExecutor(width)
-    try:
-        with closing(Worker(os.environ.get("OMP_NUM_THREADS"), ordinal)) as worker:
-            yield Pool(target, worker, compilers.submit, width)
-    finally:
-        compilers.shutdown(cancel_futures=True)
+    cores, threads = host().cpu.cores, os.environ.get("OMP_NUM_THREADS")
+    # A GPU is timed while candidates compile, so the search and the timer each need a core.
+    width = min(max(cores - 2, min(cores, 2)) if target.gpu else cores, MOST_COMPILERS)
+    with (
+        closing(Compilers(width, threads)) as compilers,
+        closing(Worker(threads, ordinal)) as timer,
+    ):
+        yield Pool(target, timer, compilers.submit, width)

@@ -30,7 +30,7 @@ class ChildLost(AutotuneError):
         return self.measurement.reason
 
 
-class _Child:
+class Child:
     def __init__(self, threads: str | None, ordinal: int) -> None:
         ours, theirs = socket.socketpair()
         lifeline, self._lifeline = os.pipe()
@@ -105,16 +105,16 @@ class Worker:
 
     def __init__(self, threads: str | None, ordinal: int = 0) -> None:
         self._threads, self._ordinal = threads, ordinal
-        self._child: _Child | None = None
+        self._child: Child | None = None
         self._setup: list[tuple[str, Any]] = []
-        self._aside: list[tuple[_Child | None, list[tuple[str, Any]]]] = []
+        self._aside: list[tuple[Child | None, list[tuple[str, Any]]]] = []
 
     def _ask(self, request: str, *arguments: Any) -> Any:
         if self._child and self._child.process.poll() is not None:
             self._end_child()  # it died while idle, which is no candidate's fault
         try:
             if self._child is None:
-                self._child = _Child(self._threads, self._ordinal)
+                self._child = Child(self._threads, self._ordinal)
                 for step in self._setup:
                     self._child.ask(*step)
             return self._child.ask(request, *arguments)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ctypes
 import os
 from collections.abc import Iterable
-from ctypes import POINTER, c_char_p, c_int, c_size_t, c_void_p
+from ctypes import POINTER, c_char_p, c_int, c_longlong, c_size_t, c_void_p
 from functools import cache
 from pathlib import Path
 
@@ -31,6 +31,7 @@ _PARAMETERS = {
     "upload": (*(c_void_p,) * 4, c_size_t),
     "download": (*(c_void_p,) * 4, c_size_t),
     "copy": (c_void_p, c_void_p, c_int, c_int, *(c_void_p,) * 5),
+    "compare": (*(c_void_p,) * 6, c_longlong, c_void_p),
     "time": (c_void_p,) * 4,
 }
 _RESULTS = {"problem": c_char_p, "new_program": c_void_p, "transfers": c_size_t}

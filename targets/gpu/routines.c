@@ -5,12 +5,11 @@
 #include "runtime.h"
 #include "strided.h"
 
-enum { THREADS = 256, MOST_BLOCKS = 1 << 16 };
+enum { MOST_BLOCKS = 1 << 16 };
 
 struct axis { long long extent, to, from; };
 
-static int launch_over(struct call *call, const struct kernel *kernel, void *function, long long count,
-                       void **arguments) {
+int launch_over(struct call *call, const struct kernel *kernel, void *function, long long count, void **arguments) {
   long long blocks = (count + THREADS - 1) / THREADS;
   return launch_kernel(call, kernel, function, (unsigned[]){blocks < MOST_BLOCKS ? blocks : MOST_BLOCKS, 1, 1},
                        arguments);

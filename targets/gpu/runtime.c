@@ -236,6 +236,17 @@ int autotune_copy(const struct device *device, void *stream, int itemsize, int r
   return outcome(&call, 0);
 }
 
+// `function` is a kernel of compare.cu.
+int autotune_compare(const struct device *device, void *stream, void *function, void *found, void *expected,
+                     void *tolerance, long long count, int *differs) {
+  static const unsigned bytes[] = {sizeof found, sizeof expected, sizeof tolerance, sizeof count, sizeof differs};
+  static const struct kernel kernel = {"compare", {THREADS, 1, 1}, 0, 5, bytes};
+  struct call call = {.device = device, .stream = stream};
+  void *arguments[] = {&found, &expected, &tolerance, &count, &differs};
+  if (count) ON_DEVICE(call, launch_over(&call, &kernel, function, count, arguments));
+  return outcome(&call, 0);
+}
+
 // Mirrored in timing.py.
 struct timing {
   void *stream, *flush;

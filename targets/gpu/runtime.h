@@ -67,6 +67,9 @@ int send_collected(struct call *);
 void drop_graphs(struct program *);
 
 // routines.c
+enum { THREADS = 256 };
+// Launches a kernel of THREADS threads a block, which strides over `count` elements.
+int launch_over(struct call *, const struct kernel *, void *function, long long count, void **arguments);
 int fill_view(struct gpu *, int itemsize, int rank, struct view to, const void *value);
 int copy_view(struct gpu *, int itemsize, int rank, struct view to, struct view from, char *scratch);
 int multiply_views(struct gpu *, int itemsize, int rank, struct view c, struct view a, struct view b, double scale);

@@ -7,11 +7,14 @@ import pytest
 
 from autotune.kernels.api import prepare
 from autotune.kernels.variants import compile_schedule, default_schedule
+from autotune.measure import comparison
 from autotune.measure.comparison import Expectation
 from autotune.measure.pools import local_pool
 from autotune.measure.workload import Status
 from autotune.search.workloads import load
 from autotune.targets.executable import compile_artifact
+from autotune.targets.gpu import comparing
+from autotune.targets.gpu.libraries import library_of
 from autotune.targets.machine import find_target
 from autotune.transformations import GpuOffload, Normalization, Schedule, Vectorization
 from tests import kernels
@@ -123,8 +126,30 @@ def test_a_device_error_gets_a_new_process():
         (np.array([1.0]), np.array([np.nextafter(1, 2)]), 0, False),
     ],
 )
-def test_tolerance_follows_dtype_length_and_magnitude(expected, found, depth, agrees):
-    assert (Expectation("A", expected, depth).mismatch(found) == "") == agrees
+def test_tolerance_follows_dtype_length_and_magnitude(expected, found, depth, agrees, gpu):
+    expectation = Expectation("A", expected, depth)
+    assert (expectation.mismatch(found) == "") == agrees
+    assert expectation._holds_on_device(on_device(gpu, found)) == agrees
+
+
+def on_device(gpu, array):
+    array = gpu.array(array)
+    return library_of(array).view(array)
+
+
+def test_a_large_array_comes_to_the_host_only_if_it_differs(gpu, monkeypatch):
+    monkeypatch.setattr(comparison, "LEAST_DEVICE_BYTES", 0)
+    expected = np.ones((9, 77))
+    expectation, found = Expectation("A", expected, 1), expected.copy()
+    found[8, 76] += 1e-12
+    assert expectation.mismatch(on_device(gpu, found)).startswith("A[8, 76] is 1.000000000001")
+    expectation.allow_for(expected + 1e-12)
+    monkeypatch.delattr(comparison, "on_host")
+    assert not expectation.mismatch(on_device(gpu, found))
+
+
+def test_the_comparison_compiles(compiled_dialect):
+    assert comparing._module(find_target(compiled_dialect)).content.startswith(b"\x7fELF")
 
 
 def test_an_element_that_drifts_little_by_chance_gets_the_allowance_of_its_like():

@@ -1,0 +1,33 @@
+"""Compare two arrays where they are, since copying a large one to the host takes far longer."""
+
+from __future__ import annotations
+
+from functools import cache
+
+import numpy as np
+
+from autotune.targets.cache import CachedFile
+from autotune.targets.codegen.device import DIALECTS
+from autotune.targets.gpu.arrays import DeviceArray
+from autotune.targets.gpu.device import SOURCES, compile_module
+from autotune.targets.machine import Target
+from autotune.targets.toolchain import with_includes
+
+_KERNELS = ("compare_bytes", "compare_float32", "compare_float64")
+
+
+@cache
+def _module(target: Target) -> CachedFile:
+    source = DIALECTS[target.name].preamble + with_includes(SOURCES / "compare.cu")
+    return compile_module(source, _KERNELS, target, strict_fp=True)[0]
+
+
+def agree(found: DeviceArray, expected: DeviceArray, tolerance: DeviceArray | None) -> bool:
+    """Whether each element is equal, NaN in both, or within its tolerance. All are laid out alike."""
+    place, is_float = found.place, found.dtype.kind == "f"
+    name, count = (found.dtype.name, found.size) if is_float else ("bytes", found.nbytes)
+    kernel = place.device.function(_module(place.device.target), f"compare_{name}")
+    differs = place.upload(np.zeros(1, np.int32))
+    addresses = (array and array.address for array in (found, expected, tolerance))
+    place.device.call("compare", place.stream, kernel, *addresses, count, differs.address)
+    return not place.download(differs)[0]
