@@ -44,6 +44,11 @@ def two_passes(x, y):
         y[j] = squares[j] + 1
 
 
+def centred(x, y):
+    gaps = x - 0.5
+    y[:] = gaps * np.abs(gaps)
+
+
 def smooth(x, y):
     for i in range(1, len(x) - 1):
         y[i] = x[i - 1] + x[i + 1]

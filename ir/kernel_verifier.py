@@ -8,8 +8,8 @@ from itertools import product
 
 from autotune.ir.dependences import Access, Kind, context, judge, own_accesses, whole
 from autotune.ir.errors import IllegalScheduleError
-from autotune.ir.expr import loads, symbols
-from autotune.ir.isl_context import IslSet
+from autotune.ir.expr import Sym, loads, op, symbols
+from autotune.ir.isl_context import IslSet, exclusive, parse_map
 from autotune.ir.kernels import (
     block_shape,
     diverges,
@@ -115,6 +115,26 @@ def verify_siblings(program: Program, launch: Launch, path: Path) -> None:
     _Races(launch, context(program, path)).verify()
 
 
+@exclusive()
+def keeps_to_its_thread(first: Access, second: Access, known: IslSet) -> bool:
+    """Whether two loops along X leave each element to the same thread, and so need no barrier."""
+    common = {s.name for s in loops_of(first.path)} & {s.name for s in loops_of(second.path)}
+    owners = []
+    for access in (first, second):
+        own = [loop for loop in loops_of(access.path) if loop.name not in common]
+        spread = [loop for loop in own if loop.mode.on_gpu]
+        if [(loop.mode, loop.axis) for loop in spread] != [(Mode.GPU_THREADS, "x")]:
+            return False
+        formula = Formula()
+        formula.enter(access.path)
+        for loop in own:
+            formula.hide(loop.name)
+        thread = op("mod", op("sub", Sym(spread[0].name), spread[0].start), spread[0].width)
+        owners.append(formula.map(access.load.args, [thread]))
+    pairs = owners[0].reverse().apply_range(owners[1]).intersect_params(known)
+    return bool(pairs.is_subset(parse_map("{ [thread] -> [thread] }")))
+
+
 def _names(path: Path, *modes: Mode) -> set[str]:
     return {loop.name for loop in mapped(path, *modes)}
 
@@ -194,7 +214,11 @@ class _Races:
             harmless = alike and (first.combine is not None or first.load == second.load)
             if not harmless and self.meet(first, second, moved | threads[0]):
                 raise IllegalScheduleError(f"a barrier is missing between two uses of `{name}`")
-        elif (moved or threads[0] != threads[1]) and self.meet(first, second, moved):
+        elif (
+            (moved or threads[0] != threads[1])
+            and self.meet(first, second, moved)
+            and (moved or not keeps_to_its_thread(first, second, self.known))
+        ):
             raise IllegalScheduleError(
                 f"`{show(second.load)}` is {second.verb} with no barrier after "
                 f"`{show(first.load)}` is {first.verb} by another thread"

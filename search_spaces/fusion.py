@@ -2,11 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+import math
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass
 
 from autotune.ir.dependences import Kind
-from autotune.ir.nodes import Body, Loop
-from autotune.ir.tree import find_all, local_names, read_names, touched_names, written_names
+from autotune.ir.linear import interval
+from autotune.ir.nodes import Loop
+from autotune.ir.tree import (
+    exact_ranges,
+    find_all,
+    local_names,
+    read_names,
+    touched_names,
+    written_names,
+)
 from autotune.search_spaces.contractions import find_contraction
 from autotune.search_spaces.draft import Draft, outermost_loops
 from autotune.transformations import ArrayPrivatization, LoopFusion
@@ -15,27 +25,37 @@ from autotune.transformations import ArrayPrivatization, LoopFusion
 _REACH = 3
 
 
-def fuse_neighbours(draft: Draft, body: Body, welcome: Collection[Kind]) -> list[str]:
-    """Offer fusions, and return the outermost loops that remain.
+@dataclass(frozen=True)
+class FusionPolicy:
+    """What a processor gains by fusion. It sets the defaults, and the search may go against them.
 
-    By default, loops are fused only if the fused loop's kind is among `welcome`.
+    Loops are fused if that saves a pass over memory, and the fused loop's kind is among `welcome`.
+    Handing on a temporary is reason enough once `enough_iterations` remain to run in parallel.
+    A temporary becomes private to an iteration if it then has at most `most_private` elements.
     """
+
+    welcome: Collection[Kind]
+    enough_iterations: float = math.inf
+    most_private: float = math.inf
+
+
+def fuse_neighbours(draft: Draft, loops: Iterable[str], policy: FusionPolicy) -> list[str]:
+    """Offer fusions of neighbouring loops, and return the loops that remain."""
     names: list[str] = []
-    for name in outermost_loops(body):
-        earlier = (
-            first for first in names[: -_REACH - 1 : -1] if _fuses(draft, first, name, welcome)
-        )
-        if host := next(earlier, None):
-            fuse_neighbours(draft, draft.loop(host).body, welcome)
-        else:
-            names.append(name)
+    for name in loops:
+        names.append(name)
+        # A loop that has taken in another may now share an array with a still earlier one.
+        while host := _host(draft, names[: names.index(name)], name, policy):
+            fuse_neighbours(draft, outermost_loops(draft.loop(host).body), policy)
+            names.remove(name)
+            name = host
     for name in names:
         for loop in find_all([draft.loop(name)], Loop):
-            shrink_temporaries(draft, loop.name)
+            shrink_temporaries(draft, loop.name, policy.most_private)
     return names
 
 
-def shrink_temporaries(draft: Draft, name: str) -> None:
+def shrink_temporaries(draft: Draft, name: str, most: float = math.inf) -> None:
     """Privatise the temporaries that an iteration writes and reads, if that lowers their rank."""
     loop = draft.loop(name)
     temporaries = (written_names(loop.body) & read_names(loop.body)) - draft.program.visible
@@ -43,11 +63,18 @@ def shrink_temporaries(draft: Draft, name: str) -> None:
         if array in temporaries and container.shape and array not in local_names(loop.body):
             step = ArrayPrivatization(name, array)
             after = draft.preview(step)
-            if after and len(after.program.containers[array].shape) < len(container.shape):
+            small = after.program.containers[array] if after else container
+            elements = interval(small.elements, exact_ranges(draft.program))[1]
+            if len(small.shape) < len(container.shape) and elements <= most:
                 draft.add(step)
 
 
-def _fuses(draft: Draft, first: str, second: str, welcome: Collection[Kind]) -> bool:
+def _host(draft: Draft, earlier: list[str], name: str, policy: FusionPolicy) -> str | None:
+    """The earlier loop that this one has been fused into, if any."""
+    return next((e for e in earlier[: -_REACH - 1 : -1] if _fuses(draft, e, name, policy)), None)
+
+
+def _fuses(draft: Draft, first: str, second: str, policy: FusionPolicy) -> bool:
     loops = draft.loop(first), draft.loop(second)
     used = [touched_names((loop,)) for loop in loops]
     ranks = {name: len(draft.program.containers[name].shape) for name in used[0] | used[1]}
@@ -63,8 +90,15 @@ def _fuses(draft: Draft, first: str, second: str, welcome: Collection[Kind]) -> 
         return False
     saves_a_pass = any(ranks[name] == max(ranks.values()) for name in used[0] & used[1])
     kinds = {draft.verdict(name).kind for name in (first, second)}
-    harmless = fused.verdict(first).kind in kinds & set(welcome)
-    if not draft.wants("fuse", saves_a_pass and harmless, of=(first, second)):
+    harmless = fused.verdict(first).kind in kinds & set(policy.welcome)
+    handed_on = (written_names(loops[:1]) & used[1]) - draft.program.visible
+    iterations = min(
+        math.prod(draft.trips(loop.name) for loop in draft.band(name)) for name in (first, second)
+    )
+    saves_a_temporary = bool(handed_on) and iterations >= policy.enough_iterations
+    if not draft.wants(
+        "fuse", (saves_a_pass or saves_a_temporary) and harmless, of=(first, second)
+    ):
         return False
     draft.add(LoopFusion(first, second))
     return True

@@ -33,6 +33,7 @@ from autotune.transformations.normalization import Normalization
 from autotune.transformations.packing import Packing
 from autotune.transformations.padding import TilePadding
 from autotune.transformations.privatization import ArrayPrivatization
+from autotune.transformations.recomputation import Recomputation
 from autotune.transformations.schedule import Schedule
 from autotune.transformations.sinking import LoopSinking
 from autotune.transformations.splitting import LoopSplitting
@@ -66,6 +67,7 @@ __all__ = [
     "NestedParallelization",
     "Normalization",
     "Packing",
+    "Recomputation",
     "RemainderOffload",
     "Schedule",
     "SerialOffload",

@@ -17,7 +17,7 @@ from autotune.search_spaces.cpu.register_tiles import register_tiles
 from autotune.search_spaces.cpu.skewed_tiles import chosen_plan, skewed_tiles
 from autotune.search_spaces.cpu.threads import can_thread, is_uneven, is_worth_threads
 from autotune.search_spaces.draft import Draft, Section, outermost_loops, up_to
-from autotune.search_spaces.fusion import fuse_neighbours
+from autotune.search_spaces.fusion import FusionPolicy, fuse_neighbours
 from autotune.transformations import (
     LoopInterchange,
     LoopSplitting,
@@ -28,12 +28,12 @@ from autotune.transformations.made import Role
 from autotune.transformations.normal_form.loops import by_stride, stride_cost
 
 _LEAST_SKEWED_WORK = 5000
-_WELCOME = (Kind.MAP, Kind.REDUCE)
+_FUSION = FusionPolicy((Kind.MAP, Kind.REDUCE))
 _TILE_SIZES = (4, 8, 16, 32, 64, 128, 256, 512, 1024)
 
 
 def cpu_program(draft: Draft, cpu: CpuLimits) -> None:
-    fuse_neighbours(draft, draft.program.body, _WELCOME)
+    fuse_neighbours(draft, outermost_loops(draft.program.body), _FUSION)
     statements = draft.program.body
     for position, statement in enumerate(statements):
         names, known = outermost_loops((statement,)), set(draft.offered)
@@ -78,7 +78,7 @@ def cpu_nest(draft: Draft, name: str, cpu: CpuLimits, may_thread: bool = True) -
         if (jammed := leaf(draft, order, cpu)) and threaded == order[-2]:
             threaded = jammed.outer(threaded)
     else:
-        inner = fuse_neighbours(draft, draft.loop(order[-1]).body, _WELCOME)
+        inner = fuse_neighbours(draft, outermost_loops(draft.loop(order[-1]).body), _FUSION)
         if groups := side_by_side(draft, order[-1], cpu):
             threaded = groups if threaded == order[-1] else threaded
         else:

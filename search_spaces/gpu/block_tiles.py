@@ -37,7 +37,9 @@ def block_tiles(draft: Draft, nest: Contraction, gpu: GpuLimits) -> None:
         i: draft.choose("tiles:threads", (4, 8, 16), 16, of=i),
         j: draft.choose("tiles:threads", (8, 16, 32), 16, of=j),
     }
-    counts = {name: draft.choose("tiles:items", (1, 2, 4, 8), items, of=name) for name in (i, j)}
+    counts = {
+        name: draft.choose("tiles:items", (1, 2, 4, 8, 16), items, of=name) for name in (i, j)
+    }
     depth = draft.choose("tiles:depth", (4, 8, 16, 32), 8 if items == 8 else 16, of=k)
     draft.add(LoopInterchange(nest.order))
     widen(draft, nest.order)
@@ -76,8 +78,12 @@ def block_tiles(draft: Draft, nest: Contraction, gpu: GpuLimits) -> None:
         draft.add(BoundsPropagation(kernel))
     draft.attempt(IdleBlockSkipping(kernel))
     # Two blocks of 256 threads leave each thread 128 registers, which an 8x8 tile just fits in.
-    fits_two = math.prod(threads.values()) <= 256 and vector == 4
-    if fits_two and draft.wants("tiles:two blocks", True, of=i):
+    fits_two = math.prod((*threads.values(), *counts.values())) <= 256 * 64 and vector == 4
+    if (
+        fits_two
+        and math.prod(threads.values()) <= 256
+        and draft.wants("tiles:two blocks", True, of=i)
+    ):
         draft.add(MinimumOccupancy(kernel, 2))
     if (
         rows := draft.choose("tiles:block rows", (1, 4, 8, 16), 8 if results > 1 << 22 else 1, of=i)

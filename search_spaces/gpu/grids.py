@@ -69,7 +69,11 @@ def grid(draft: Draft, maps: Sequence[str], rest: Sequence[str], gpu: GpuLimits)
     for name, axis in axes.items():
         room = gpu.threads_per_block // math.prod(blocks.values())
         default = {
-            "x": 256 if len(maps) == 1 else 32 if crossed else 64,
+            "x": min(max(points // gpu.multiprocessors, gpu.warp), 256)
+            if len(maps) == 1
+            else 32
+            if crossed
+            else 64,
             "y": 8 if crossed else 4,
             "z": 1,
         }[axis]
@@ -81,9 +85,9 @@ def grid(draft: Draft, maps: Sequence[str], rest: Sequence[str], gpu: GpuLimits)
     busy = points >= 4096 * gpu.multiprocessors and not rest
     streams = not crossed and all(len(found) == 1 for found in reads.values())
     vector = 16 // max((itemsize(a.load.dtype) for a in accesses(body) if a.load.args), default=4)
-    for name in maps[-2:] if is_leaf else ():
+    for name in maps if is_leaf else ():
         on_x = axes[name] == "x"
-        default = (vector if streams else 1) if on_x else (1 if streams else 4)
+        default = (vector if streams else 1) if on_x else (1 if streams or axes[name] == "z" else 4)
         factor = draft.choose(
             f"coarsen {axes[name]}", (1, 2, 4, 8), default if busy else 1, of=name
         )

@@ -16,11 +16,12 @@ from autotune.search_spaces.choosers import FixedChooser
 from autotune.search_spaces.contractions import find_contraction
 from autotune.search_spaces.cpu.nests import cpu_nest
 from autotune.search_spaces.draft import Draft, outermost_loops
-from autotune.search_spaces.fusion import fuse_neighbours
+from autotune.search_spaces.fusion import FusionPolicy, fuse_neighbours
 from autotune.search_spaces.gpu.bins import bins
 from autotune.search_spaces.gpu.block_tiles import block_tiles
 from autotune.search_spaces.gpu.grids import grid
 from autotune.search_spaces.gpu.rows import rows
+from autotune.search_spaces.gpu.temporaries import recompute_temporaries
 from autotune.transformations import (
     LibraryOffload,
     LoopInterchange,
@@ -30,6 +31,10 @@ from autotune.transformations import (
 from autotune.transformations.normal_form.loops import stride_cost
 
 Rule = Callable[[Draft], object]
+# A thread holds so many elements in registers. The threads of a row cannot share a private array.
+_MOST_PRIVATE = 16
+# One thread takes a shorter row by default: most of a warp would have nothing to do.
+_SHORTEST_ROW = 16
 
 
 @dataclass(frozen=True)
@@ -39,7 +44,8 @@ class GpuRules:
     blas: bool
 
     def body(self, draft: Draft, body: Body) -> None:
-        for name in fuse_neighbours(draft, body, (Kind.MAP,)):
+        policy = FusionPolicy((Kind.MAP,), self.gpu.multiprocessors, _MOST_PRIVATE)
+        for name in fuse_neighbours(draft, recompute_temporaries(draft, body), policy):
             self.nest(draft, name)
 
     def nest(self, draft: Draft, name: str) -> None:
@@ -87,10 +93,11 @@ class GpuRules:
             for names in (inner, maps)
         ]
         scatters = any(a.writes and loads(a.load)[1:] for a in accesses(body))
+        is_long = any(draft.trips(name) >= _SHORTEST_ROW for name in inner)
         is_sum = draft.verdict(maps[0]).kind is Kind.REDUCE and not scatters
         found = (
             [as_rows, as_grid]
-            if is_sum or closest[0] < closest[1]
+            if is_sum or (is_long and closest[0] < closest[1])
             else [as_grid, as_rows]
             if inner
             else [as_grid]

@@ -217,6 +217,7 @@ class DeviceWriter(StatementWriter):
 
     def _spread(self, loop: Loop) -> None:
         kind, index = self.index_type(loop.name), self.name(loop.name)
+        guard = ""
         if loop.mode is Mode.GPU_BLOCKS:
             first = self.block_index.get(loop.axis, f"blockIdx.{loop.axis}")
             step, turns = f"gridDim.{loop.axis}", int(loop.axis in self.block_index)
@@ -227,7 +228,9 @@ class DeviceWriter(StatementWriter):
             count = (
                 int(loop.stop.value) if isinstance(loop.stop, Const) and loop.start == ZERO else 0
             )
-            step, turns = str(loop.width), 0 if count % loop.width else count // loop.width
+            step, turns = str(loop.width), math.ceil(count / loop.width)
+            if count % loop.width and 0 < turns <= _MOST_UNROLLED_TURNS:
+                guard = f"if ({index} < {count})"
         if turns == 1:
             header, definition = "", f"const {kind} {index} = {first};"
         elif 1 < turns <= _MOST_UNROLLED_TURNS:
@@ -243,7 +246,8 @@ class DeviceWriter(StatementWriter):
         with self.braces(header):
             if definition:
                 self.line(definition)
-            self.block(loop.body, loop.locals)
+            with self.braces(guard) if guard else nullcontext():
+                self.block(loop.body, loop.locals)
 
     def assign(self, store: Assign) -> None:
         if not store.atomic:

@@ -2,17 +2,19 @@ from __future__ import annotations
 
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from itertools import product
 
-from autotune.ir.dependences import Kind, classify
+from autotune.ir.dependences import Kind, accesses, classify, context
 from autotune.ir.errors import IllegalScheduleError
 from autotune.ir.expr import ONE, ZERO, loads, symbols
+from autotune.ir.isl_context import IslSet
+from autotune.ir.kernel_verifier import keeps_to_its_thread
 from autotune.ir.kernels import is_index_guard, mapped, registers
 from autotune.ir.nodes import AllReduce, Assign, Barrier, Body, If, Loop, Mode, Program, Statement
 from autotune.ir.tree import (
     find_all,
     local_names,
     locate,
-    touched_names,
     with_replaced,
     written_names,
 )
@@ -52,7 +54,9 @@ class BlockCooperation(Transformation):
         work = _work(loop)
         require(mapped(work.body, Mode.GPU_THREADS), f"`{loop.name}` holds no loop to share")
         launch = enclosing_kernel(loop.name, path)
-        body = self._ordered(work.body, written_names(launch.body) - registers(launch))
+        outputs = written_names(launch.body) - registers(launch)
+        inside = (*path, loop) if work is loop else (*path, loop, work)
+        body = _with_barriers(self._once(work.body, outputs), outputs, context(program, inside))
         return with_replaced(program, work, replace(work, body=body))
 
     def _shared_out(self, program: Program, name: str) -> Program:
@@ -79,8 +83,8 @@ class BlockCooperation(Transformation):
         merges = [AllReduce(update.target, update.combine or "") for update in updates]
         return with_replaced(program, loop, shared, *merges)
 
-    def _ordered(self, body: Body, outputs: frozenset[str]) -> Body:
-        """Leave stores outside the shared loops to one thread, and wait where memory is handed on."""
+    def _once(self, body: Body, outputs: frozenset[str]) -> Body:
+        """Leave the stores outside the shared loops to one thread."""
         result: list[Statement] = []
         for position, statement in enumerate(body):
             if written_names((statement,)) & outputs and not mapped([statement], Mode.GPU_THREADS):
@@ -89,9 +93,24 @@ class BlockCooperation(Transformation):
                     name, ZERO, ONE, (statement,), (), Mode.GPU_THREADS, self.threads, "x"
                 )
             result.append(statement)
-            if touched_names((statement,)) & outputs & touched_names(body[position + 1 :]):
-                result.append(Barrier())
         return tuple(result)
+
+
+def _with_barriers(body: Body, outputs: frozenset[str], known: IslSet) -> Body:
+    """Wait wherever one thread may hand memory on to another."""
+    result: list[Statement] = []
+    for position, statement in enumerate(body):
+        result.append(statement)
+        pairs = product(accesses((statement,)), accesses(body[position + 1 :]))
+        if any(
+            first.load.array == second.load.array
+            and first.load.array in outputs
+            and (first.writes or second.writes)
+            and not keeps_to_its_thread(first, second, known)
+            for first, second in pairs
+        ):
+            result.append(Barrier())
+    return tuple(result)
 
 
 def _work(loop: Loop) -> Loop | If:

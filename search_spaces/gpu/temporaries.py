@@ -1,0 +1,47 @@
+"""Offer to compute a temporary array again instead of storing it: on a GPU, memory costs more."""
+
+from __future__ import annotations
+
+import math
+
+from autotune.ir.dependences import Access, accesses
+from autotune.ir.expr import loads
+from autotune.ir.nodes import Assign, Body
+from autotune.ir.tree import find_all, loops_of
+from autotune.search_spaces.draft import Draft, outermost_loops
+from autotune.transformations import Recomputation
+
+# An element that is read more often than this, as in a contraction, is always stored.
+_MOST_READS = 16
+
+
+def recompute_temporaries(draft: Draft, body: Body) -> list[str]:
+    """Return the outermost loops that remain."""
+    remaining = []
+    for name in outermost_loops(body):
+        stores = find_all([draft.loop(name)], Assign)
+        if len(stores) != 1 or not _recomputes(draft, name, stores[0]):
+            remaining.append(name)
+    return remaining
+
+
+def _recomputes(draft: Draft, name: str, store: Assign) -> bool:
+    array = store.target.array
+    if not draft.preview(Recomputation(array)):
+        return False
+
+    def count(access: Access) -> int:
+        return math.prod(draft.trips(loop.name) for loop in loops_of(access.path))
+
+    uses = [a for a in accesses(draft.program.body) if a.load.array == array]
+    stored = sum(count(a) for a in uses if a.writes)
+    reads = [count(a) for a in uses if not a.writes]
+    if sum(reads) > _MOST_READS * stored:
+        return False
+    # Each use reads the operands in place of the array, which saves its store.
+    operands = sum(len(load.args) >= len(store.target.args) for load in set(loads(store.value)))
+    saves_traffic = sum(reads) * operands < sum(reads) + stored * (operands + 1)
+    is_cheap = max(reads, default=0) <= stored and len(reads) <= 4
+    return draft.wants("recompute", saves_traffic and is_cheap, of=name) and draft.attempt(
+        Recomputation(array)
+    )
