@@ -1,4 +1,4 @@
-"""The GPU benchmark's kernels: naive loops, their arguments, and the same work in CuPy."""
+"""The GPU benchmark's kernels: naive loops or array code, their arguments, and the same work in CuPy."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -73,6 +73,11 @@ def chain(z, x, y):
         scaled[i] = 2 * x[i] + y[i]
     for i in range(x.shape[0]):
         z[i] = np.maximum(scaled[i], 1) * scaled[i]
+
+
+def numpy_softmax(Y, X):
+    weights = np.exp(X - X.max(axis=1, keepdims=True))
+    Y[:] = weights / weights.sum(axis=1, keepdims=True)
 
 
 def array_matmul(xp, C, A, B):
@@ -200,6 +205,7 @@ CASES = [
         (13, 301),
         once,
     ),
+    Case(numpy_softmax, lambda *s: floats(s, s), array_softmax, (8192, 2048), (13, 301), once),
     Case(
         layer_norm,
         lambda m, n: floats((m, n), (m, n), n, n),

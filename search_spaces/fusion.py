@@ -13,6 +13,8 @@ from autotune.ir.tree import (
     exact_ranges,
     find_all,
     local_names,
+    locate,
+    loops_of,
     read_names,
     touched_names,
     written_names,
@@ -92,13 +94,21 @@ def _fuses(draft: Draft, first: str, second: str, policy: FusionPolicy) -> bool:
     kinds = {draft.verdict(name).kind for name in (first, second)}
     harmless = fused.verdict(first).kind in kinds & set(policy.welcome)
     handed_on = (written_names(loops[:1]) & used[1]) - draft.program.visible
-    iterations = min(
-        math.prod(draft.trips(loop.name) for loop in draft.band(name)) for name in (first, second)
+    saves_a_temporary = (
+        bool(handed_on)
+        and math.isfinite(policy.enough_iterations)
+        and all(_iterations(draft, name) >= policy.enough_iterations for name in (first, second))
     )
-    saves_a_temporary = bool(handed_on) and iterations >= policy.enough_iterations
     if not draft.wants(
         "fuse", (saves_a_pass or saves_a_temporary) and harmless, of=(first, second)
     ):
         return False
     draft.add(LoopFusion(first, second))
     return True
+
+
+def _iterations(draft: Draft, name: str) -> int:
+    """Those of the band, and of the maps around it."""
+    outer = loops_of(locate(draft.program, name)[1])
+    maps = [loop for loop in outer if draft.verdict(loop.name).kind is Kind.MAP]
+    return math.prod(draft.trips(loop.name) for loop in (*maps, *draft.band(name)))

@@ -7,7 +7,7 @@ import math
 from autotune.ir.dependences import Access, accesses
 from autotune.ir.expr import loads
 from autotune.ir.nodes import Assign, Body
-from autotune.ir.tree import find_all, loops_of
+from autotune.ir.tree import find_all, loop_names, loops_of
 from autotune.search_spaces.draft import Draft, outermost_loops
 from autotune.transformations import Recomputation
 
@@ -17,15 +17,17 @@ _MOST_READS = 16
 
 def recompute_temporaries(draft: Draft, body: Body) -> list[str]:
     """Return the outermost loops that remain."""
-    remaining = []
-    for name in outermost_loops(body):
-        stores = find_all([draft.loop(name)], Assign)
-        if len(stores) != 1 or not _recomputes(draft, name, stores[0]):
-            remaining.append(name)
-    return remaining
+    names = outermost_loops(body)
+    for name in names:
+        if name in loop_names(draft.program):
+            stores = find_all([draft.loop(name)], Assign)
+            if len(stores) == 1 and _wants(draft, name, stores[0]):
+                draft.add(Recomputation(stores[0].target.array))
+    remaining = set(loop_names(draft.program))
+    return [name for name in names if name in remaining]
 
 
-def _recomputes(draft: Draft, name: str, store: Assign) -> bool:
+def _wants(draft: Draft, name: str, store: Assign) -> bool:
     array = store.target.array
     if not draft.preview(Recomputation(array)):
         return False
@@ -42,6 +44,4 @@ def _recomputes(draft: Draft, name: str, store: Assign) -> bool:
     operands = sum(len(load.args) >= len(store.target.args) for load in set(loads(store.value)))
     saves_traffic = sum(reads) * operands < sum(reads) + stored * (operands + 1)
     is_cheap = max(reads, default=0) <= stored and len(reads) <= 4
-    return draft.wants("recompute", saves_traffic and is_cheap, of=name) and draft.attempt(
-        Recomputation(array)
-    )
+    return draft.wants("recompute", saves_traffic and is_cheap, of=name)

@@ -28,7 +28,7 @@ from autotune.transformations import (
 from benchmarks.gpu_kernels import layer_norm
 from examples.softmax import softmax
 from tests import kernels
-from tests.support import program_of, random, refused, scheduled
+from tests.support import module_from, program_of, random, refused, scheduled
 
 PROPAGATE = BoundsPropagation("i.kernel")
 
@@ -216,3 +216,24 @@ def test_threads_that_hand_on_global_memory_need_their_barrier():
     body = map_statements(program.body, lambda s: [] if isinstance(s, Barrier) else [s])
     with pytest.raises(IllegalScheduleError, match="with no barrier after"):
         verify(specialise(replace(program, body=body), dict(program.sizes)), architecture("cuda"))
+
+
+@pytest.mark.parametrize(
+    ("start", "read", "needs_barrier"),
+    [(0, "k", False), (32, "k", False), (0, "k + 32", False), (1, "k", True), (0, "k + 1", True)],
+)
+def test_a_thread_that_keeps_to_its_elements_needs_no_barrier(tmp_path, start, read, needs_barrier):
+    source = f"""
+        def f(B, A):
+            for i in range(A.shape[0]):
+                total = 0.0
+                for j in range(A.shape[1]):
+                    A[i, j] *= 2
+                    total += A[i, j]
+                for k in range({start}, A.shape[1] - 32):
+                    B[i, k] = A[i, {read}] / total
+    """
+    function, args = module_from(tmp_path / "rows.py", source).f, (random(3, 99), random(3, 99))
+    steps = GpuOffload("i", "y", 1), BlockCooperation("i.t", 32), PROPAGATE
+    built = scheduled(function, args, *steps, target="cuda")
+    assert ("__syncthreads" in built.source) == needs_barrier
