@@ -22,7 +22,7 @@ _LOCK_NUMBER = int.from_bytes(b"autotune")
 
 
 class Database:
-    """The results database. Reading never creates it.
+    """The results database. Reading never creates it, and leaves a released schema as it is.
 
     A database of another program, or of a newer release, is refused and left unchanged.
     """
@@ -109,12 +109,26 @@ class Database:
             return []
         with self._errors(), self.parsing(), self._turn, self.engine.connect() as connection:
             version = schema.SCHEMA_VERSION if self._is_current else self._version(connection)
-            if version == schema.SCHEMA_VERSION:
-                return connection.execute(query).mappings().all()
+            later = range(version + 1, schema.SCHEMA_VERSION + 1)
+            if all(number in schema.ADDED_COLUMNS for number in later):
+                return connection.execute(self._with_columns_of(later, query)).mappings().all()
         if not version:
             return []
         self.create()
         return self.read(query)
+
+    def _with_columns_of(self, versions: range, query: sql.Select[Any]) -> sql.Select[Any]:
+        """Hide each older table behind a subquery of its name that has the columns it lacks."""
+        missing: dict[str, list[str]] = {}
+        for number in versions:
+            for table, columns in schema.ADDED_COLUMNS[number].items():
+                missing.setdefault(table.name, []).extend(f"{v} AS {n}" for n, v in columns.items())
+        for name, values in missing.items():
+            # Without the prefix, SQLite would take the subquery for a recursive one.
+            stored = f"main.{name}" if self.is_sqlite else name
+            widened = sql.text(f"SELECT *, {', '.join(values)} FROM {stored}")
+            query = query.add_cte(widened.columns().cte(name))
+        return query
 
     @contextmanager
     def writing(self) -> Iterator[sql.Connection]:

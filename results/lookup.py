@@ -11,7 +11,7 @@ import sqlalchemy as sql
 from autotune.results.database import Database
 from autotune.results.records import Record, StudyKey
 from autotune.results.schema import studies
-from autotune.results.studies import PREFERRED
+from autotune.results.studies import PREFERRED, stored_gain
 from autotune.search_spaces.knobs import Moves
 from autotune.transformations import Schedule
 
@@ -41,6 +41,7 @@ def records(database: Database, key: StudyKey, size_names: Sequence[str]) -> Ite
             database, key, target=key.target, device=key.device, objective=key.objective
         ):
             sizes, is_own = tuple(json.loads(row["sizes"])), row["fingerprint"] in key.fingerprints
+            gain = stored_gain(row)
             yield Record(
                 Schedule.from_json(row["best_schedule"]),
                 float(row["best_seconds"]),
@@ -51,6 +52,9 @@ def records(database: Database, key: StudyKey, size_names: Sequence[str]) -> Ite
                 key.device,
                 key.objective,
                 row["pinned"],
+                gain.default_seconds if gain else None,
+                (gain.low, gain.high) if gain else None,
+                row["experiment"],
             )
 
 

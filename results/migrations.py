@@ -58,7 +58,23 @@ def _to_version_1(operations: Operations) -> None:
     )
 
 
-STEPS: list[Callable[[Operations], None]] = [_to_version_1]
+def _to_version_2(operations: Operations) -> None:
+    operations.add_column("autotune_trials", Column("features", JSON))
+    # PostgreSQL has named the old constraint itself. In SQLite it has no name until it is given one.
+    (old,) = sql.inspect(operations.get_bind()).get_unique_constraints("autotune_studies")
+    with operations.batch_alter_table(
+        "autotune_studies", naming_convention={"uq": "old_%(table_name)s"}
+    ) as table:
+        table.add_column(Column("experiment", String(100), nullable=False, server_default=""))
+        for name in ("default_seconds", "gain_low", "gain_high"):
+            table.add_column(Column(name, Double))
+        table.drop_constraint(old["name"] or "old_autotune_studies", type_="unique")
+        table.create_unique_constraint(
+            "autotune_studies_identity", [*old["column_names"], "experiment"]
+        )
+
+
+STEPS: list[Callable[[Operations], None]] = [_to_version_1, _to_version_2]
 
 
 def upgrade(connection: sql.Connection, version: int) -> None:
@@ -66,6 +82,7 @@ def upgrade(connection: sql.Connection, version: int) -> None:
     operations = Operations(MigrationContext.configure(connection))
     for number, step in enumerate(STEPS[version:], start=version + 1):
         step(operations)
+        connection.execute(sql.text("DELETE FROM autotune_schema"))
         connection.execute(
             sql.text("INSERT INTO autotune_schema VALUES (:number)"), {"number": number}
         )

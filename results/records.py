@@ -12,6 +12,8 @@ from autotune.search_spaces.knobs import Knob
 from autotune.transformations import Schedule
 from autotune.transformations.schedule import renaming
 
+LONGEST_EXPERIMENT = 100
+
 
 @dataclass(frozen=True)
 class StudyKey:
@@ -29,6 +31,8 @@ class StudyKey:
     structure: str = ""
     # The fingerprint that earlier releases stored, which depends on the kernel's variable names.
     former_fingerprint: str = ""
+    # Each experiment has its own trials and budget. A lookup reads them all.
+    experiment: str = ""
 
     @property
     def fingerprints(self) -> tuple[str, ...]:
@@ -39,7 +43,8 @@ class StudyKey:
 class Record:
     """A best schedule. `origin` is `exact`, `nearest` (other sizes) or `similar` (another kernel).
 
-    `sizes` and the times are those that it was tuned with.
+    `sizes` and the times are those that it was tuned with. `gain_interval` bounds the `gain` with
+    95% confidence. Both are None if the schedule was never raced against the default.
     """
 
     schedule: Schedule
@@ -51,6 +56,14 @@ class Record:
     device: str
     objective: str
     pinned: bool = False
+    default_seconds: float | None = None
+    gain_interval: tuple[float, float] | None = None
+    experiment: str = ""
+
+    @property
+    def gain(self) -> float | None:
+        """The default schedule's time over this one's."""
+        return self.default_seconds and self.default_seconds / self.seconds
 
     @property
     def exact(self) -> bool:
@@ -58,8 +71,20 @@ class Record:
 
 
 @dataclass(frozen=True)
+class Gain:
+    """The default schedule's time beside a best one's, and the bounds of their ratio."""
+
+    default_seconds: float
+    low: float
+    high: float
+
+
+@dataclass(frozen=True)
 class Trial:
-    """`knobs` has the value of each knob by name, and `offered` each knob as `Knob.to_stored` gives it."""
+    """`knobs` has the value of each knob by name, and `offered` each knob as `Knob.to_stored` gives it.
+
+    `features` describe the scheduled program to a cost model.
+    """
 
     number: int
     status: str
@@ -72,6 +97,7 @@ class Trial:
     knobs: Mapping[str, Any] = field(default_factory=dict)
     resources: Mapping[str, int] = field(default_factory=dict)
     offered: Sequence[Sequence[Any]] = ()
+    features: Mapping[str, float] = field(default_factory=dict)
 
     def renamed(self, names: Sequence[str]) -> Trial:
         """Its knobs, as they are called in a version of the kernel whose elements have these names."""

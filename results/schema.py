@@ -20,7 +20,9 @@ from sqlalchemy import (
     UniqueConstraint,
 )
 
-SCHEMA_VERSION = 1
+from autotune.results.records import LONGEST_EXPERIMENT
+
+SCHEMA_VERSION = 2
 
 metadata = MetaData()
 
@@ -37,7 +39,7 @@ class Message(TypeDecorator[str]):
 
 version = Table("autotune_schema", metadata, Column("version", Integer, primary_key=True))
 
-# One kernel at one size on one model of device.
+# One experiment with one kernel at one size on one model of device.
 studies = Table(
     "autotune_studies",
     metadata,
@@ -57,8 +59,16 @@ studies = Table(
     Column("details", JSON),
     Column("settled", Boolean, nullable=False, default=False),
     Column("pinned", Boolean, nullable=False, default=False),
+    Column("experiment", String(LONGEST_EXPERIMENT), nullable=False, server_default=""),
+    # The default schedule's time beside the best's, and the bounds of their ratio.
+    Column("default_seconds", Double),
+    Column("gain_low", Double),
+    Column("gain_high", Double),
     Index("autotune_studies_by_structure", "structure"),
-    UniqueConstraint("fingerprint", "target", "device", "objective", "sizes"),
+    UniqueConstraint(
+        *("fingerprint", "target", "device", "objective", "sizes", "experiment"),
+        name="autotune_studies_identity",
+    ),
 )
 
 runs = Table(
@@ -88,5 +98,18 @@ trials = Table(
     Column("knobs", JSON, nullable=False),
     Column("resources", JSON, nullable=False),
     Column("offered", JSON, nullable=False),
+    Column("features", JSON(none_as_null=True)),
     Index("autotune_trials_by_code", "study_id", "digest", unique=True),
 )
+
+# The columns that each version added, with the SQL value that they have in older rows. A version is
+# listed only if nothing else that a reader sees has changed, so that reading needs no migration.
+ADDED_COLUMNS: dict[int, dict[Table, dict[str, str]]] = {
+    2: {
+        studies: {
+            "experiment": "''",
+            **dict.fromkeys(("default_seconds", "gain_low", "gain_high"), "CAST(NULL AS FLOAT)"),
+        },
+        trials: {"features": "NULL"},
+    }
+}

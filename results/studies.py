@@ -5,14 +5,14 @@ from __future__ import annotations
 import json
 import time
 from collections.abc import Mapping, Sequence
-from dataclasses import fields, replace
+from dataclasses import astuple, fields, replace
 from datetime import UTC, datetime
 from typing import Any
 
 import sqlalchemy as sql
 
 from autotune.results.database import Database
-from autotune.results.records import StudyKey, Trial
+from autotune.results.records import Gain, StudyKey, Trial
 from autotune.results.schema import runs, studies, trials
 from autotune.search_spaces.knobs import Moves
 from autotune.transformations import Schedule
@@ -35,7 +35,7 @@ def study_id(
     connection: sql.Connection, key: StudyKey, kernel: str, size_names: Sequence[str]
 ) -> int:
     """Return a study's id, creating the study if needed. The caller must hold the database lock."""
-    columns = {name: getattr(key, name) for name in ("target", "device", "objective")}
+    columns = {name: getattr(key, name) for name in ("target", "device", "objective", "experiment")}
     columns["sizes"] = json.dumps(key.sizes)
     same = sql.select(studies.c.id).where(studies.c.fingerprint.in_(key.fingerprints))
     ids = connection.scalars(same.filter_by(**columns).order_by(*PREFERRED)).all()
@@ -54,6 +54,16 @@ def study_id(
         found = connection.scalar(new.returning(studies.c.id))
     assert found is not None
     return int(found)
+
+
+def gain_columns(gain: Gain | None) -> dict[str, float | None]:
+    names = "default_seconds", "gain_low", "gain_high"
+    return dict(zip(names, astuple(gain), strict=True)) if gain else dict.fromkeys(names)
+
+
+def stored_gain(row: Mapping[Any, Any]) -> Gain | None:
+    values = [row[name] for name in gain_columns(None)]
+    return None if None in values else Gain(*map(float, values))
 
 
 class Study:
@@ -98,7 +108,9 @@ class Study:
             for row in self.database.read(query.order_by(trials.c.number)):
                 values = {field.name: row[field.name] for field in fields(Trial)}
                 values.update(
-                    schedule=Schedule.from_json(row["schedule"]), samples=tuple(row["samples"])
+                    schedule=Schedule.from_json(row["schedule"]),
+                    samples=tuple(row["samples"]),
+                    features=dict(row["features"] or {}),
                 )
                 found.append(Trial(**values))
         return found
@@ -107,6 +119,7 @@ class Study:
         """Store a trial under the next number, unless another run has stored it or used up the budget."""
         row = vars(trial) | {
             "schedule": trial.schedule.to_json(),
+            "features": {name: float(value) for name, value in trial.features.items()} or None,
             "study_id": self.id,
             "run_id": self._run_id,
         }
@@ -136,6 +149,7 @@ class Study:
         baseline_seconds: float,
         details: Mapping[str, Any] | None = None,
         pin: bool = False,
+        gain: Gain | None = None,
     ) -> None:
         """Store the best schedule. A pinned one is replaced only with `pin`.
 
@@ -148,6 +162,7 @@ class Study:
             "baseline_seconds": baseline_seconds,
             "details": details,
             "pinned": pin,
+            **gain_columns(gain),
         }
         this = studies.update().filter_by(id=self.id)
         with self.database.writing() as connection:

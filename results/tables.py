@@ -16,7 +16,7 @@ from autotune.results.schema import runs, studies, trials
 from autotune.transformations import Schedule
 
 # With the sizes, these tell one study from another.
-STUDY_COLUMNS = ("kernel", "fingerprint", "target", "device", "objective")
+STUDY_COLUMNS = ("kernel", "fingerprint", "target", "device", "objective", "experiment")
 
 
 def trial_table(database: Database, study_id: int | None = None) -> pd.DataFrame:
@@ -29,6 +29,8 @@ def trial_table(database: Database, study_id: int | None = None) -> pd.DataFrame
         *(studies.c[name] for name in context),
         *(trials.c[name] for name in details),
         runs.c.provenance,
+        studies.c.experiment,
+        trials.c.features,
     ]
     joined = trials.join(studies).join(runs, runs.c.id == trials.c.run_id)
     query = (
@@ -43,6 +45,7 @@ def trial_table(database: Database, study_id: int | None = None) -> pd.DataFrame
             {
                 **row,
                 **_knob_cells(row, latest[row["id"]]),
+                "features": dict(row["features"] or {}),
                 "sizes": dict(zip(row["size_names"], json.loads(row["sizes"]), strict=True)),
             }
             for row in found

@@ -55,7 +55,7 @@ def replay(
     and `best_seconds`.
     """
     if (
-        len(trials[[*STUDY_COLUMNS, "sizes"]].map(str).drop_duplicates()) != 1
+        len(trials.filter([*STUDY_COLUMNS, "sizes"]).map(str).drop_duplicates()) != 1
         or not trials["seconds"].notna().any()
     ):
         raise UsageError("a replay needs the trials of one study, and some of them timed")
@@ -87,8 +87,9 @@ def to_optuna(storage: str, db: Location = None) -> list[str]:
     try:
         with quiet_optuna():
             for key, group in table.groupby(keys, sort=False):
-                kernel, fingerprint, _, device, objective, sizes = map(str, key)
-                names.append(f"{kernel} ({sizes}) on {device}, {objective} {fingerprint[:8]}")
+                kernel, fingerprint, _, device, objective, experiment, sizes = map(str, key)
+                name = f"{kernel} ({sizes}) on {device}, {objective} {fingerprint[:8]}"
+                names.append(f"{name}, {experiment}" if experiment else name)
                 study = optuna.create_study(
                     storage=storage, study_name=names[-1], direction="minimize", load_if_exists=True
                 )

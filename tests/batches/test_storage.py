@@ -1,6 +1,8 @@
+import shutil
 import subprocess
 import sys
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 import sqlalchemy as sql
@@ -11,10 +13,12 @@ import autotune
 from autotune.ir.errors import DatabaseError
 from autotune.results import migrations, schema
 from autotune.results.database import Database
+from autotune.results.lookup import records
 from autotune.results.records import StudyKey, Trial
 from autotune.results.studies import Study
 from tests import kernels
 
+RELEASED = Path(__file__).parents[1] / "fixtures" / "v1.db"
 JOBS = '[[job]]\nBLUR\ntarget = "cpu"\ntrials = 8\nsizes = [{ N = 20 }, { N = 30 }]\n'
 
 
@@ -93,6 +97,63 @@ def test_the_migrations_build_the_schema(database):
     Database(database).create()
     with Database(database).engine.connect() as connection:
         assert compare_metadata(MigrationContext.configure(connection), schema.metadata) == []
+
+
+def copy_released_database(url):
+    """Give a server the tables and rows of the first release."""
+    released = sql.MetaData()
+    with (
+        sql.create_engine(f"sqlite:///file:{RELEASED}?mode=ro&uri=true").connect() as source,
+        Database(url).engine.begin() as connection,
+        pytest.MonkeyPatch.context() as patch,
+    ):
+        patch.setattr(migrations, "STEPS", migrations.STEPS[:1])
+        migrations.upgrade(connection, 0)
+        released.reflect(source)
+        for name in ("autotune_studies", "autotune_runs", "autotune_trials"):
+            table = released.tables[name]
+            connection.execute(table.insert(), source.execute(table.select()).mappings().all())
+        for name in ("autotune_studies", "autotune_runs"):
+            connection.execute(sql.select(sql.func.setval(f"{name}_id_seq", 100)))
+
+
+@pytest.mark.parametrize("kind", ["sqlite", "postgres"])
+def test_a_released_database_is_read_as_it_is_and_upgraded_by_a_write(kind, database, request):
+    def state():
+        return (
+            Database(db).read(sql.select(sql.func.max(schema.version.c.version).label("n")))[0][
+                "n"
+            ],
+            autotune.export_records(db),
+            autotune.trials(db).to_json(),
+        )
+
+    db = database if kind == "sqlite" else request.getfixturevalue("postgres").url
+    shutil.copy(RELEASED, db) if kind == "sqlite" else copy_released_database(db)
+    version, *content = state()
+    assert (version, content[0]) == (1, RELEASED.with_name("v1-records.json").read_text())
+    Database(db).create()
+    assert state() == (schema.SCHEMA_VERSION, *content)
+    with Database(db).engine.connect() as connection:
+        assert compare_metadata(MigrationContext.configure(connection), schema.metadata) == []
+
+    old = autotune.trials(db).iloc[0]
+    key = StudyKey(old.fingerprint, "cpu", old.device, "host", tuple(old.sizes.values()))
+    assert [t.features for t in Study(Database(db), key, "k", []).trials()] == [{}] * 4
+    apart = Study(Database(db), replace(key, experiment="apart"), "k", list(old.sizes))
+    apart.begin({}, 0)
+    apart.add(Trial(0, "ok", autotune.Schedule(), features={"stride": 8.0}), 9)
+    assert [trial.features for trial in apart.trials()] == [{"stride": 8.0}]
+    assert list(autotune.trials(db)["experiment"]) == [""] * 4 + ["apart"]
+
+
+def test_a_released_database_serves_lookups_though_it_is_read_only():
+    db = f"sqlite:///file:{RELEASED}?mode=ro&uri=true"
+    old = autotune.trials(db).iloc[0]
+    key = StudyKey(old.fingerprint, "cpu", old.device, "host", tuple(old.sizes.values()))
+    (record,) = records(Database(db), key, list(old.sizes))
+    assert record.exact
+    assert (record.gain, record.gain_interval, record.experiment) == (None, None, "")
 
 
 def test_an_older_database_is_upgraded_whole_or_not_at_all(database, monkeypatch):
