@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import os
 from collections import Counter
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -13,13 +14,13 @@ import sqlalchemy as sql
 from autotune.ir.errors import UsageError, unknown
 from autotune.results.database import Database
 from autotune.results.location import Location
-from autotune.results.records import StudyKey
+from autotune.results.records import StudyKey, require_experiment
 from autotune.results.schema import studies
-from autotune.results.studies import study_id
+from autotune.results.studies import gain_columns, study_id
 from autotune.transformations import Schedule
 from autotune.transformations.base import expect
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _TEXTS = {
     "kernel": 1000,
     "fingerprint": 64,
@@ -30,6 +31,9 @@ _TEXTS = {
 }
 _TIMES = {"seconds": "best_seconds", "baseline_seconds": "baseline_seconds"}
 _KEYS = (*_TEXTS, *_TIMES, "sizes", "pinned", "schedule")
+_GAIN_KEYS = tuple(gain_columns(None))
+# Version 2 added these. A record has only those that apply to it.
+_LATER_KEYS = ("experiment", "baseline_is_estimate", *_GAIN_KEYS)
 
 
 def export_records(db: Location = None) -> str:
@@ -44,10 +48,13 @@ def export_records(db: Location = None) -> str:
                 **{name: row[column] for name, column in _TIMES.items()},
                 "sizes": list(zip(row["size_names"], json.loads(row["sizes"]), strict=True)),
                 "schedule": json.loads(row["best_schedule"]),
+                **{name: row[name] for name in _LATER_KEYS if row[name]},
             }
             for row in database.read(query)
         ]
-    return json.dumps({"version": FORMAT_VERSION, "records": found}, indent=1) + "\n"
+    # Earlier releases can read a file that needs nothing new.
+    version = FORMAT_VERSION if any(name in r for r in found for name in _LATER_KEYS) else 1
+    return json.dumps({"version": version, "records": found}, indent=1) + "\n"
 
 
 def import_records(path: str | os.PathLike[str], db: Location = None) -> dict[str, int]:
@@ -59,6 +66,7 @@ def import_records(path: str | os.PathLike[str], db: Location = None) -> dict[st
             names, sizes = ([pair[n] for pair in entry["sizes"]] for n in range(2))
             identity = [entry[name] for name in ("fingerprint", "target", "device", "objective")]
             key = StudyKey(*identity, tuple(sizes), entry["structure"])  # type: ignore[call-arg]
+            key = replace(key, experiment=entry["experiment"])
             this = studies.c.id == study_id(connection, key, entry["kernel"], names)
             seconds, pinned = connection.execute(
                 sql.select(studies.c.best_seconds, studies.c.pinned).where(this)
@@ -75,6 +83,7 @@ def import_records(path: str | os.PathLike[str], db: Location = None) -> dict[st
                 "pinned": entry["pinned"],
                 "best_moves": None,
                 "details": None,
+                **{name: entry.get(name) for name in _LATER_KEYS},
             }
             connection.execute(studies.update().where(this).values(values))
     return dict(outcomes)
@@ -84,9 +93,9 @@ def _read(path: Path) -> list[dict[str, Any]]:
     try:
         document = expect(json.loads(path.read_bytes()), dict, "the file")
         version = expect(document.get("version"), int, "`version`")
-        if version != FORMAT_VERSION:
+        if not 1 <= version <= FORMAT_VERSION:
             raise UsageError(
-                f"it has format version {version}, and this release reads {FORMAT_VERSION}: upgrade autotune"
+                f"it has format version {version}, and this release reads up to {FORMAT_VERSION}: upgrade autotune"
             )
         listed = expect(document.get("records"), list, "`records`")
         return [_checked(entry, f"record {n}") for n, entry in enumerate(listed, start=1)]
@@ -98,13 +107,16 @@ def _read(path: Path) -> list[dict[str, Any]]:
 
 def _checked(given: object, place: str) -> dict[str, Any]:
     entry = expect(given, dict, place)
-    for key in sorted(entry.keys() - set(_KEYS)):
-        raise UsageError(unknown(f"key of {place}", key, _KEYS))
+    for key in sorted(entry.keys() - {*_KEYS, *_LATER_KEYS}):
+        raise UsageError(unknown(f"key of {place}", key, (*_KEYS, *_LATER_KEYS)))
+    entry = {"experiment": "", "baseline_is_estimate": False} | entry
+    require_experiment(entry["experiment"], f"`experiment` of {place}")
+    expect(entry["baseline_is_estimate"], bool, f"`baseline_is_estimate` of {place}")
     for name, longest in _TEXTS.items():
         text = expect(entry.get(name), str, f"`{name}` of {place}")
         if len(text) > longest or not text.isprintable():
             raise UsageError(f"`{name}` of {place} must be up to {longest} printable characters")
-    for name in _TIMES:
+    for name in (*_TIMES, *(_GAIN_KEYS if entry.keys() & _GAIN_KEYS else ())):
         if type(entry.get(name)) not in (int, float) or not 0 < entry[name] < 1e12:
             raise UsageError(f"`{name}` of {place} must be a positive number")
     for pair in expect(entry.get("sizes"), list, f"`sizes` of {place}"):

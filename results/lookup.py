@@ -35,7 +35,10 @@ def _ranked(database: Database, key: StudyKey, **filters: str) -> list[sql.RowMa
 
 
 def records(database: Database, key: StudyKey, size_names: Sequence[str]) -> Iterator[Record]:
-    """One device's records: this kernel's, nearest sizes first, then those of similar kernels."""
+    """One device's records: this kernel's, nearest sizes first, then those of similar kernels.
+
+    Among the experiments of one size a pinned record comes first, and then the fastest.
+    """
     with database.parsing():
         for row in _ranked(
             database, key, target=key.target, device=key.device, objective=key.objective
@@ -55,17 +58,30 @@ def records(database: Database, key: StudyKey, size_names: Sequence[str]) -> Ite
                 gain.default_seconds if gain else None,
                 (gain.low, gain.high) if gain else None,
                 row["experiment"],
+                bool(row["baseline_is_estimate"]),
             )
 
 
+def own_record(database: Database, key: StudyKey, size_names: Sequence[str]) -> Record:
+    """The record of the key's own experiment, which must have one."""
+    return next(r for r in records(database, key, size_names) if r.experiment == key.experiment)
+
+
 def starting_points(database: Database, key: StudyKey) -> list[Moves]:
-    """The best knob settings of other sizes, similar kernels and other devices, to seed a search."""
+    """The best knob settings of other sizes, similar kernels and other devices, to seed a search.
+
+    Experiments on the same problem are there to be compared, so none starts from another's answer.
+    """
+
+    def is_same_problem(row: sql.RowMapping) -> bool:
+        found = row["device"], row["objective"], tuple(json.loads(row["sizes"]))
+        wanted = key.device, key.objective, key.sizes
+        return row["fingerprint"] in key.fingerprints and found == wanted
+
     with database.parsing():
-        return [
-            dict(r["best_moves"])
-            for r in _ranked(database, key, target=key.target)
-            if r["best_moves"]
-        ]
+        rows = _ranked(database, key, target=key.target)
+        moves = [dict(r["best_moves"]) for r in rows if r["best_moves"] and not is_same_problem(r)]
+    return [each for n, each in enumerate(moves) if each not in moves[:n]]
 
 
 def devices_of(database: Database, kernel: str) -> set[str]:

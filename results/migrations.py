@@ -68,6 +68,7 @@ def _to_version_2(operations: Operations) -> None:
         table.add_column(Column("experiment", String(100), nullable=False, server_default=""))
         for name in ("default_seconds", "gain_low", "gain_high"):
             table.add_column(Column(name, Double))
+        table.add_column(Column("baseline_is_estimate", Boolean))
         table.drop_constraint(old["name"] or "old_autotune_studies", type_="unique")
         table.create_unique_constraint(
             "autotune_studies_identity", [*old["column_names"], "experiment"]

@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from autotune.ir.errors import DatabaseError
+from autotune.ir.errors import DatabaseError, UsageError
 from autotune.search_spaces.knobs import Knob
 from autotune.transformations import Schedule
 from autotune.transformations.schedule import renaming
@@ -45,6 +45,7 @@ class Record:
 
     `sizes` and the times are those that it was tuned with. `gain_interval` bounds the `gain` with
     95% confidence. Both are None if the schedule was never raced against the default.
+    The baseline's time is an estimate if it was run at a reduced size only.
     """
 
     schedule: Schedule
@@ -59,6 +60,7 @@ class Record:
     default_seconds: float | None = None
     gain_interval: tuple[float, float] | None = None
     experiment: str = ""
+    baseline_is_estimate: bool = False
 
     @property
     def gain(self) -> float | None:
@@ -116,6 +118,14 @@ class Trial:
             if all(self.knobs[knob.name] in knob.options for knob in set(knobs)):
                 return knobs
         raise DatabaseError(f"the knobs of the stored trial {self.number} are damaged")
+
+
+def require_experiment(name: object, what: str) -> None:
+    if not isinstance(name, str) or len(name) > LONGEST_EXPERIMENT or not name.isprintable():
+        raise UsageError(
+            f"{what} must be text of up to {LONGEST_EXPERIMENT} printable characters, "
+            f"not {name!r:.40}"
+        )
 
 
 def duration(seconds: float) -> str:

@@ -51,7 +51,8 @@ def report(db: Location = None) -> str:
 
 
 def _title(row: Row) -> str:
-    return f"{row['kernel']} ({sizes_text(dict(zip(row['size_names'], json.loads(row['sizes']), strict=True)))})"
+    sizes = sizes_text(dict(zip(row["size_names"], json.loads(row["sizes"]), strict=True)))
+    return f"{row['kernel']} ({sizes})" + f" [{row['experiment']}]" * bool(row["experiment"])
 
 
 def _table(head: Sequence[str], rows: Iterable[Sequence[object]]) -> str:

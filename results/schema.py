@@ -64,6 +64,7 @@ studies = Table(
     Column("default_seconds", Double),
     Column("gain_low", Double),
     Column("gain_high", Double),
+    Column("baseline_is_estimate", Boolean),
     Index("autotune_studies_by_structure", "structure"),
     UniqueConstraint(
         *("fingerprint", "target", "device", "objective", "sizes", "experiment"),
@@ -108,6 +109,7 @@ ADDED_COLUMNS: dict[int, dict[Table, dict[str, str]]] = {
     2: {
         studies: {
             "experiment": "''",
+            "baseline_is_estimate": "CAST(NULL AS BOOLEAN)",
             **dict.fromkeys(("default_seconds", "gain_low", "gain_high"), "CAST(NULL AS FLOAT)"),
         },
         trials: {"features": "NULL"},

@@ -150,6 +150,7 @@ class Study:
         details: Mapping[str, Any] | None = None,
         pin: bool = False,
         gain: Gain | None = None,
+        baseline_is_estimate: bool = False,
     ) -> None:
         """Store the best schedule. A pinned one is replaced only with `pin`.
 
@@ -162,6 +163,7 @@ class Study:
             "baseline_seconds": baseline_seconds,
             "details": details,
             "pinned": pin,
+            "baseline_is_estimate": baseline_is_estimate,
             **gain_columns(gain),
         }
         this = studies.update().filter_by(id=self.id)
@@ -182,7 +184,11 @@ class Study:
 
     def revise(self, revised: Sequence[Trial]) -> None:
         """Replace the outcomes of trials by those of a later, better measurement."""
-        with self.database.writing() as connection:
-            for trial in revised:
-                outcome = {n: getattr(trial, n) for n in ("status", "seconds", "samples", "reason")}
-                connection.execute(_REVISE, outcome | {"study": self.id, "trial": trial.number})
+        rows = [
+            {name: getattr(trial, name) for name in ("status", "seconds", "samples", "reason")}
+            | {"study": self.id, "trial": trial.number}
+            for trial in revised
+        ]
+        if rows:
+            with self.database.writing() as connection:
+                connection.execute(_REVISE, rows)

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from autotune.ir.errors import AutotuneError, StorageError
 from autotune.measure.pools import Devices, Processor, WorkerLost
 from autotune.results.database import Database
-from autotune.results.lookup import records
+from autotune.results.lookup import own_record
 from autotune.results.records import Record
 from autotune.search.jobs import Job
 from autotune.search.loop import Progress
@@ -154,7 +154,7 @@ class Dispatcher:
                 self.deadline,
                 True,
             )
-            result.best = next(records(self.database, study.key, list(call.sizes)))
+            result.best = own_record(self.database, study.key, list(call.sizes))
         except BaseException as error:
             self.ended.put((result, processor, error))
         else:

@@ -27,6 +27,7 @@ _SETTINGS = (
     "seed",
     "blas",
     "only",
+    "experiment",
 )
 _KEYS = ("kernel", "sizes", "inputs", "defines", "include_dirs", "target", *_SETTINGS)
 _MOST_PROBLEMS = 20
@@ -131,6 +132,7 @@ class _Reader:
             }
             file.check(size)
             label = " ".join([file.kernel.definition.name, *(f"{n}={v}" for n, v in size.items())])
+            label += f" [{table['experiment']}]" if table.get("experiment") else ""
             settings = {key: table[key] for key in _SETTINGS if key in table}
             yield Job(
                 file.kernel, partial(file.arguments, size), name=label, target=target, **settings

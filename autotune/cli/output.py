@@ -39,6 +39,7 @@ def record_text(kernel: str, record: Record) -> str:
         "nearest": "\nTuned for the sizes above, and proven legal for yours.",
         "similar": "\nTuned for a similar kernel, and proven legal for yours.",
     }[record.origin]
+    other += f"\nFrom the experiment `{record.experiment}`." * bool(record.experiment)
     gain = f", baseline {duration(record.baseline_seconds)}: {record.baseline_seconds / record.seconds:.2f}x speed-up"
     if record.device.startswith("emulated "):
         gain = " on the emulator, which says nothing about a GPU"

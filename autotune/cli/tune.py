@@ -42,6 +42,10 @@ def tune(
     db: Db = None,
     ray: Ray = None,
     blas: Annotated[bool, typer.Option(help="Let a matmul go to the GPU vendor's library.")] = True,
+    experiment: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="A study of its own, with its own trials and budget."),
+    ] = None,
     json: Json = False,
 ) -> None:
     """Search for a kernel's fastest schedule, and store it. Running again resumes."""
@@ -66,6 +70,7 @@ def tune(
             db=db,
             ray=ray,
             blas=blas,
+            experiment=experiment,
             progress=progress,
             **options.keywords,
         )

@@ -95,7 +95,8 @@ def unpin(
         raise UsageError(
             f"no schedule of `{call.program.name}` is pinned for these sizes{objective}"
         )
-    Study(Database(db or made.db), call.key(machine), call.program.name, list(call.sizes)).unpin()
+    key = replace(call.key(machine), experiment=record.experiment)
+    Study(Database(db or made.db), key, call.program.name, list(call.sizes)).unpin()
 
 
 def _in_use(call: Call, target: Target, db: Location) -> Schedule:

@@ -17,7 +17,7 @@ from autotune.measure.pools import Devices, LocalDevices, WorkerLost
 from autotune.measure.ray_pool import ray_devices
 from autotune.results.database import Database
 from autotune.results.location import Location
-from autotune.results.lookup import records
+from autotune.results.lookup import own_record
 from autotune.results.records import Record
 from autotune.results.tables import trial_table, with_knob_columns
 from autotune.search.jobs import Job
@@ -80,6 +80,7 @@ def tune(
     emulate: bool = False,
     objective: str | None = None,
     strategy: Callable[[Draw], Strategy] | None = None,
+    experiment: str | None = None,
 ) -> TuningResult:
     """Search for the fastest schedule for arguments like these, and store it.
 
@@ -90,6 +91,9 @@ def tune(
     transfers; the default follows the arguments. With `emulate`, GPU code runs on the CPU.
 
     A `strategy` takes the place of the `sampler`. It is called with a function that draws schedules.
+
+    An `experiment` is a study of its own, with its own trials and budget. A call of the kernel runs
+    the best schedule of all experiments.
     """
     began = time.monotonic()
     job = Job(
@@ -108,6 +112,7 @@ def tune(
         emulate=emulate,
         objective=objective,
         strategy=strategy,
+        experiment="" if experiment is None else experiment,
     )
     call = checked_call(job)
     database = Database(getattr(k, "db", None) if db is None else db)
@@ -128,7 +133,7 @@ def tune(
                 if losses == MOST_LOSSES:
                     raise
     return TuningResult(
-        next(records(database, study.key, list(call.sizes))), trial_table(database, study.id)
+        own_record(database, study.key, list(call.sizes)), trial_table(database, study.id)
     )
 
 

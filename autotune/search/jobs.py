@@ -14,6 +14,7 @@ from optuna.samplers import BaseSampler
 from autotune.ir.errors import UsageError
 from autotune.kernels.api import Function, require_count
 from autotune.kernels.source import objective_name
+from autotune.results.records import require_experiment
 from autotune.search.budget import Budget
 from autotune.search.samplers import make_sampler
 from autotune.search.strategies import Draw, Strategy
@@ -43,6 +44,7 @@ class Job:
 
     `device` is part of a model's name, or "each". With `emulate`, GPU code runs on the CPU.
     The `objective` is "device" to time it with its arrays resident, or "host" with their transfers.
+    Each `experiment` has its own trials and budget.
     """
 
     kernel: Function
@@ -63,6 +65,7 @@ class Job:
     rules: Sequence[Callable[[Draft], object]] = ()
     objective: str | None = None
     strategy: Callable[[Draw], Strategy] | None = None
+    experiment: str = ""
 
     def __post_init__(self) -> None:
         for name, least in (("trials", 0), ("seed", 0), ("patience", 1)):
@@ -82,6 +85,7 @@ class Job:
             isinstance(v, list | tuple | set | range) for v in self.only.values()
         ):
             raise UsageError("`only` must give a list of options for each pattern of knob names")
+        require_experiment(self.experiment, "`experiment`")
         make_sampler(self.sampler, self.seed)
         if self.strategy is not None and not callable(self.strategy):
             raise UsageError(

@@ -25,6 +25,8 @@ from autotune.results.lookup import devices_of
 from autotune.results.studies import Study
 from autotune.search.jobs import Job
 from autotune.search.loop import Progress, Run, tune_study
+from autotune.search.restrictions import require_known_patterns
+from autotune.search.workloads import space_of
 
 # How often in a row a job may lose its worker without gaining a trial.
 MOST_LOSSES = 3
@@ -95,7 +97,11 @@ def run_job(
             processor, target=call.target(processor.target.name), ordinal=place.ordinal
         )
     call = call.with_objective(job.objective, processor.target)
-    study = Study(database, call.key(processor.target), call.program.name, list(call.sizes))
+    # The search itself needs most of the time.
+    checked_by = min(began + (job.timeout or math.inf) / 2, latest)
+    require_known_patterns(space_of(call, processor.target, job), checked_by)
+    key = replace(call.key(processor.target), experiment=job.experiment)
+    study = Study(database, key, call.program.name, list(call.sizes))
     count, spent, settled = study.state()
     left = math.inf if job.timeout is None else job.timeout - spent * resumes_time
     if settled and (left <= 0 or (job.trial_budget is not None and count >= job.trial_budget)):

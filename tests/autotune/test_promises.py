@@ -64,6 +64,17 @@ def test_the_public_names_and_their_parameters():
         )
 
 
+def test_names_that_came_after_the_first_release():
+    for item, names in (
+        (autotune.tune, "experiment"),
+        (autotune.Job, "experiment"),
+        (autotune.Record, "default_seconds gain_interval experiment baseline_is_estimate"),
+    ):
+        assert set(names.split()) <= inspect.signature(item).parameters.keys()
+    tune = typer.main.get_command(app).commands["tune"]
+    assert any("--experiment" in parameter.opts for parameter in tune.params)
+
+
 def test_the_commands_and_their_flags():
     commands = typer.main.get_command(app).commands
     assert commands.keys() == FLAGS.keys()
