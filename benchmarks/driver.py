@@ -56,7 +56,7 @@ class StandIns:
         future.set_result(result)
         return future
 
-    def measure(self, binary, best, deadline):
+    def measure(self, binary, best, deadline, rival):
         time.sleep(self.seconds)
         self.trials += 1
         return Measurement(Status.OK, (0.5 + 0.4 * math.sin(self.trials),))
@@ -66,6 +66,9 @@ class StandIns:
 
     def load(self, workload, deadline):
         return 1.0
+
+    def allow(self, seconds):
+        pass
 
     def facts(self, *_):
         return {}

@@ -38,6 +38,10 @@ class BuildError(AutotuneError):
     """The compiler rejected generated code."""
 
 
+class OutOfTime(AutotuneError):
+    """Work was stopped because a `timeout` ran out, which says nothing about the code at hand."""
+
+
 class DeviceError(AutotuneError):
     """A device, or its emulator, reported a fault."""
 

@@ -14,19 +14,26 @@ import numpy as np
 from autotune.ir.errors import KernelFault
 from autotune.measure.comparison import DIRECTED_ROUNDING, Expectation, nudged, poison, rounding
 from autotune.measure.copies import Copies
+from autotune.measure.crowding import HAS_SCHEDULER_TIMES, ThreadClocks
 from autotune.measure.device_timer import DeviceTimer
+from autotune.measure.races import (
+    FEWEST_SAMPLES,
+    HOPELESS,
+    LONG_SECONDS,
+    MOST_SAMPLES,
+    Rival,
+    Sample,
+    measurement_of,
+    race,
+    time_alone,
+)
 from autotune.measure.workload import Measurement, Reference, Status, Workload
 from autotune.targets.executable import Binary, Executable
 from autotune.targets.frames import shape_of
 from autotune.targets.gpu.arrays import Place, on_host
 
-_ENOUGH_SECONDS = 0.08
-_FEWEST_SAMPLES, _MOST_SAMPLES = 3, 15
-# A candidate this many times slower than the best cannot win by any luck in timing.
-_HOPELESS = 3.0
-_MOST_ROUNDS = 15
-# A run this long needs no warm-up, and is too expensive to repeat.
-_LONG_SECONDS = 0.3
+# A shorter run depends on what the one before it left in the caches, and on threads being awake.
+_SHORT_SECONDS = 2e-3
 
 
 class Bench:
@@ -51,34 +58,42 @@ class Bench:
             self._probe_inputs,
             *(partial(self._probe_rounding, mode) for mode in DIRECTED_ROUNDING),
         ]
-        self.nest_seconds: dict[str, float] = {}
+        self.is_crowded = False
+        self._rivals: dict[tuple[str, bool], Rival] = {}
 
-    def _run(self, executable: Executable, deadline: float) -> float:
+    def _run(self, executable: Executable, deadline: float) -> Sample:
         """Restore the caller's data, and time one run on it. Restoring is not timed."""
         (arrays,) = self.copies.restored(executable.artifact.written)
         self.announce(deadline)
-        with executable.timing_nests() as self.nest_seconds:
+        clocks = ThreadClocks() if self.is_crowded else None
+        with executable.timing_nests() as nest_seconds:
             seconds = executable.run(arrays, self.workload.sizes, self.place)
         if self.place:
             began = time.perf_counter()
             self.place.wait()
             seconds += time.perf_counter() - began
+        seconds, busy_threads = clocks.alone(seconds) if clocks else (seconds, 0.0)
         self.announce(None)
-        return seconds
+        return Sample(seconds, nest_seconds, busy_threads)
 
-    def _sampler(self, executable: Executable, deadline: float) -> Callable[[], float]:
+    def _sampler(self, executable: Executable, deadline: float) -> Callable[[], Sample]:
         """Return a function that times one call, with GPU events if the code uses a device."""
+
+        def warm_sample() -> Sample:
+            first = self._run(executable, deadline)
+            return self._run(executable, deadline) if first.seconds < _SHORT_SECONDS else first
+
         if not executable.artifact.plan:
-            return partial(self._run, executable, deadline)
+            return warm_sample
         timer = DeviceTimer(executable, self.copies, self.workload.sizes)
 
-        def sample() -> float:
+        def sample() -> Sample:
             seconds = None
             while seconds is None:
                 self.announce(deadline)
                 seconds = timer.attempt()
                 self.announce(None)
-            return seconds
+            return Sample(seconds)
 
         return sample
 
@@ -86,11 +101,14 @@ class Bench:
         return {name: on_host(self.copies.sets[0][name]) for name in self.workload.outputs}
 
     def run_baseline(self, deadline: float) -> Reference:
-        samples = [self._run(self.baseline, deadline)]
+        # A slow baseline is timed only now, before it is known whether the cores are crowded.
+        is_serial = not self.place and "omp parallel" not in self.baseline.artifact.host_source
+        self.is_crowded = is_serial and HAS_SCHEDULER_TIMES
+        samples = [self._run(self.baseline, deadline).seconds]
         outputs = {name: array.copy() for name, array in self._outputs().items()}
         sample = self._sampler(self.baseline, deadline)
         while len(samples) < 5 and sum(samples) < 0.5:
-            samples.append(sample())
+            samples.append(sample().seconds)
         return Reference(outputs, statistics.median(samples[1:] or samples))
 
     def expect(self, reference: Reference) -> None:
@@ -131,73 +149,77 @@ class Bench:
         for expectation in self.expectations:
             expectation.allow_for_nudge(outputs[expectation.name])
 
-    def _checked_run(self, executable: Executable, deadline: float) -> Measurement:
+    def _checked_run(self, executable: Executable, deadline: float) -> Sample | Measurement:
+        """A sample if the results are right, and else the verdict."""
         try:
-            seconds = self._run(executable, deadline)
+            sample = self._run(executable, deadline)
         except KernelFault as fault:
             return Measurement(
                 Status.WRONG, reason=f"it raises where the baseline does not: {fault}"
             )
-        nest_seconds = self.nest_seconds  # the comparison may run the baseline
         if problem := self._mismatch():
             return Measurement(Status.WRONG, reason=problem)
-        return Measurement(Status.OK, (seconds,), nest_seconds=nest_seconds)
+        return sample
 
     def check(self, binary: Binary, deadline: float) -> Measurement:
-        return self._checked_run(Executable(binary), deadline)
+        checked = self._checked_run(Executable(binary), deadline)
+        return measurement_of([checked]) if isinstance(checked, Sample) else checked
 
-    def measure(self, binary: Binary, best: float, deadline: float) -> Measurement:
-        """Check, then time. The checked run also warms up."""
+    def measure(
+        self, binary: Binary, best: float, deadline: float, rival: Binary | None, is_crowded: bool
+    ) -> Measurement:
+        """Check, then race the `rival`, whose time is about `best`. The checked run also warms up."""
+        self.is_crowded, is_on_cpu = is_crowded, not binary.artifact.plan
+        is_baseline = binary.artifact.digest == self.baseline.artifact.digest
+        if is_baseline and is_on_cpu and not rival and self.baseline_seconds > LONG_SECONDS:
+            return measurement_of([Sample(self.baseline_seconds)])
         executable = Executable(binary)
-        first = self._checked_run(executable, deadline)
-        if first.seconds is None:
-            return first
+        checked = self._checked_run(executable, deadline)
+        if not isinstance(checked, Sample):
+            return checked
         # The first run counts as a sample only if it is long and on the CPU: on a GPU it
         # also loads code.
-        is_long = first.seconds > min(max(2 * _HOPELESS * best, 0.05), _LONG_SECONDS)
-        cold_but_clear = is_long and not binary.artifact.plan
+        is_long = checked.seconds > min(max(2 * HOPELESS * best, 0.05), LONG_SECONDS)
         sample = self._sampler(executable, deadline)
-        samples = [first.seconds if cold_but_clear else sample()]
-        nest_seconds = [first.nest_seconds if cold_but_clear else self.nest_seconds]
-        if samples[0] > _HOPELESS * best + 1e-4:
-            reason = f"cut short at {samples[0] / best:.1f} times the best time so far"
-            return Measurement(Status.PRUNED, tuple(samples), reason, nest_seconds[0])
-        began = time.perf_counter()
-        while len(samples) < _MOST_SAMPLES:
-            spent = time.perf_counter() - began + samples[0]
-            if spent > _ENOUGH_SECONDS and (
-                len(samples) >= _FEWEST_SAMPLES or spent > _LONG_SECONDS
-            ):
-                break
-            samples.append(sample())
-            nest_seconds.append(self.nest_seconds)
-        typical = {
-            name: statistics.median(run[name] for run in nest_seconds) for name in nest_seconds[0]
-        }
-        return Measurement(Status.OK, tuple(samples), nest_seconds=typical)
+        first = checked if is_long and is_on_cpu else sample()
+        if not rival:
+            return time_alone(first, sample, best)
+        return race(first, sample, self._loaded_rival(rival, best, deadline))
+
+    def _loaded_rival(self, binary: Binary, seconds: float, deadline: float) -> Rival:
+        key = binary.artifact.digest, self.is_crowded
+        if key not in self._rivals:
+            sample = self._sampler(Executable(binary), deadline)
+            if binary.artifact.plan or seconds < LONG_SECONDS:
+                sample()  # loads its code
+            self._rivals = {key: Rival(sample)}
+        return self._rivals[key]
 
     def retime(
-        self, binaries: Sequence[Binary], budget: float, deadline: float
+        self, binaries: Sequence[Binary], budget: float, deadline: float, is_crowded: bool
     ) -> list[Measurement]:
         """Time the binaries round-robin, so that a temporary slowdown affects all equally."""
+        self.is_crowded = is_crowded
         executables = [Executable(binary) for binary in binaries]
         began = time.perf_counter()
         checks = [self._checked_run(executable, deadline) for executable in executables]
-        samples = {
-            n: [s for s in check.samples if s > _LONG_SECONDS and not binaries[n].artifact.plan]
-            for n, check in enumerate(checks)
-            if check.samples
-        }
-        samplers = [self._sampler(executable, deadline) for executable in executables]
-        for turn in range(_MOST_ROUNDS):
+        samples, samplers = dict[int, list[Sample]](), {}
+        for n, check in enumerate(checks):
+            if isinstance(check, Sample):
+                samples[n] = [check] * (
+                    check.seconds > LONG_SECONDS and not binaries[n].artifact.plan
+                )
+                samplers[n] = self._sampler(executables[n], deadline)
+        for turn in range(MOST_SAMPLES):
             enough = all(
-                len(s) >= _FEWEST_SAMPLES or sum(s) > _LONG_SECONDS for s in samples.values()
+                len(taken) >= FEWEST_SAMPLES or sum(s.seconds for s in taken) > LONG_SECONDS
+                for taken in samples.values()
             )
             if enough and time.perf_counter() - began > budget:
                 break
             for n in sorted(samples, key=lambda n: (n + turn) % len(binaries)):
                 samples[n].append(samplers[n]())
         return [
-            Measurement(Status.OK, tuple(samples[n])) if n in samples else c
-            for n, c in enumerate(checks)
+            measurement_of(samples[n]) if isinstance(check, Sample) else check
+            for n, check in enumerate(checks)
         ]

@@ -90,4 +90,5 @@ def local_pool(target: Target, ordinal: int | None = None) -> Iterator[Pool]:
         with closing(Worker(os.environ.get("OMP_NUM_THREADS"), ordinal)) as worker:
             yield Pool(target, worker, compilers.submit, width)
     finally:
-        compilers.shutdown(cancel_futures=True)
+        # Waiting for a build that was given up would break a search's deadline.
+        compilers.shutdown(wait=False, cancel_futures=True)

@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
+import math
 import os
 import signal
 import socket
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from multiprocessing.connection import Connection
 from typing import Any
 
-from autotune.ir.errors import AutotuneError, DeviceError
+from autotune.ir.errors import AutotuneError, DeviceError, OutOfTime
+from autotune.measure.crowding import Crowd
 from autotune.measure.workload import Measurement, Reference, Status, Workload
 from autotune.targets.executable import Binary
 from autotune.targets.machine import Target
@@ -31,7 +35,8 @@ class ChildLost(AutotuneError):
 
 
 class _Child:
-    def __init__(self, threads: str | None, ordinal: int) -> None:
+    def __init__(self, threads: str | None, ordinal: int, wait_policy: str) -> None:
+        self.wait_policy = wait_policy
         ours, theirs = socket.socketpair()
         lifeline, self._lifeline = os.pipe()
         environment = {
@@ -41,6 +46,7 @@ class _Child:
         environment |= {"OPENBLAS_NUM_THREADS": "1"} | (
             {"OMP_NUM_THREADS": threads} if threads else {}
         )
+        environment |= {"OMP_WAIT_POLICY": wait_policy} if wait_policy else {}
         start = (
             f"import sys; sys.path[:] = {list(map(str, sys.path))!r}; "
             f"from autotune.measure.child import serve; "
@@ -60,11 +66,14 @@ class _Child:
         os.close(lifeline)
         self._connection = Connection(ours.detach())
 
-    def ask(self, request: str, *arguments: Any) -> Any:
+    def ask(self, ends: float, request: str, *arguments: Any) -> Any:
+        """Each run has a limit of its own, and the whole must be over by the monotonic time `ends`."""
         patience: float | None = None
         try:
             self._connection.send((request, arguments))
-            while self._connection.poll(patience or _HOUSEKEEPING_SECONDS):
+            while (left := ends - time.monotonic()) > 0 and self._connection.poll(
+                min(patience or _HOUSEKEEPING_SECONDS, left)
+            ):
                 kind, content = self._connection.recv()
                 if kind == "answer":
                     return content
@@ -73,6 +82,8 @@ class _Child:
                 patience = content
         except (EOFError, OSError):
             raise ChildLost(Status.CRASHED, self._cause_of_death()) from None
+        if left < (patience or _HOUSEKEEPING_SECONDS):
+            raise OutOfTime("the kernel was still being run")
         raise ChildLost(
             Status.TIMED_OUT,
             f"it ran past its deadline of {patience or _HOUSEKEEPING_SECONDS:.3g} s",
@@ -108,16 +119,36 @@ class Worker:
         self._child: _Child | None = None
         self._setup: list[tuple[str, Any]] = []
         self._aside: list[tuple[_Child | None, list[tuple[str, Any]]]] = []
+        self._crowd: Crowd | None = None
+        self._ends = math.inf
+
+    def allow(self, seconds: float) -> None:
+        """Whatever is still running in so many seconds is stopped, with `OutOfTime`."""
+        self._ends = time.monotonic() + seconds
+
+    @property
+    def _is_crowded(self) -> bool:
+        return bool(self._crowd and self._crowd.is_present)
+
+    def _ready_child(self) -> _Child:
+        # OpenMP reads this once. A thread that spins would take a core from the one it waits for.
+        policy = "passive" if self._is_crowded else os.environ.get("OMP_WAIT_POLICY", "").lower()
+        # If it died while idle, that is no candidate's fault.
+        if self._child and (
+            self._child.process.poll() is not None or self._child.wait_policy != policy
+        ):
+            self._end_child()
+        if self._child is None:
+            self._child = _Child(self._threads, self._ordinal, policy)
+            for step in self._setup:
+                self._child.ask(self._ends, *step)
+        return self._child
 
     def _ask(self, request: str, *arguments: Any) -> Any:
-        if self._child and self._child.process.poll() is not None:
-            self._end_child()  # it died while idle, which is no candidate's fault
         try:
-            if self._child is None:
-                self._child = _Child(self._threads, self._ordinal)
-                for step in self._setup:
-                    self._child.ask(*step)
-            return self._child.ask(request, *arguments)
+            child = self._ready_child()
+            with self._crowd.watching(child.process.pid) if self._crowd else nullcontext():
+                return child.ask(self._ends, request, *arguments)
         except BaseException:
             # After a device error every later call in that process fails too.
             self._end_child()
@@ -139,11 +170,14 @@ class Worker:
 
     def load(self, workload: Workload, deadline: float) -> float:
         """Load the arguments into the child, run the baseline on them, and return its time."""
-        self._setup = []
+        target, self._setup = workload.baseline.artifact.target, []
+        self._crowd = None if target.gpu else self._crowd or Crowd(target.cpu.cores)
         self._ask("load", workload)
+        # From here on, a child that replaces this one must load the workload again.
+        self._setup = [("load", workload)]
         reference: Reference = self._ask("run_baseline", deadline)
         self._ask("expect", reference)
-        self._setup = [("load", workload), ("expect", reference)]
+        self._setup.append(("expect", reference))
         return reference.seconds
 
     def set_aside(self) -> None:
@@ -158,17 +192,34 @@ class Worker:
     def check(self, binary: Binary, deadline: float) -> Measurement:
         return self._guarded(lambda: [self._ask("check", binary, deadline)])[0]
 
-    def measure(self, binary: Binary, best: float, deadline: float) -> Measurement:
-        return self._guarded(lambda: [self._ask("measure", binary, best, deadline)])[0]
+    def measure(
+        self, binary: Binary, best: float, deadline: float, rival: Binary | None = None
+    ) -> Measurement:
+        """Check the code, and time it by turns with the `rival`, which takes about `best` seconds."""
+        return self._timed(
+            lambda: [self._ask("measure", binary, best, deadline, rival, self._is_crowded)]
+        )[0]
 
     def retime(
         self, binaries: Sequence[Binary], budget: float, deadline: float
     ) -> list[Measurement]:
-        together = self._guarded(lambda: self._ask("retime", binaries, budget, deadline))
+        together = self._timed(
+            lambda: self._ask("retime", binaries, budget, deadline, self._is_crowded)
+        )
         if len(together) == len(binaries):
             return together
         # One of the binaries crashed or hung the child. Time each alone to find out which.
         return [self.retime([binary], 0, deadline)[0] for binary in binaries]
+
+    def _timed(self, request: Callable[[], list[Measurement]]) -> list[Measurement]:
+        """Times that were taken as if the cores were ours are void if they turn out not to be."""
+        was_crowded, results = self._is_crowded, self._guarded(request)
+        is_about_time = results[0].status not in (Status.WRONG, Status.CRASHED)
+        return (
+            self._guarded(request)
+            if self._is_crowded and not was_crowded and is_about_time
+            else results
+        )
 
     def _guarded(self, request: Callable[[], list[Measurement]]) -> list[Measurement]:
         try:

@@ -28,6 +28,10 @@ class Measurement:
     reason: str = ""
     # The time of each outermost loop nest in seconds, keyed by the name of one of its loops.
     nest_seconds: Mapping[str, float] = field(default_factory=dict)
+    # On crowded cores, how many threads the code kept busy. Else 0.
+    busy_threads: float = 0.0
+    # The code that it was raced against, with a sample for each of its own.
+    rival: Measurement | None = None
 
     @property
     def seconds(self) -> float | None:

@@ -109,7 +109,7 @@ def _checked(given: object, place: str) -> dict[str, Any]:
     entry = expect(given, dict, place)
     for key in sorted(entry.keys() - {*_KEYS, *_LATER_KEYS}):
         raise UsageError(unknown(f"key of {place}", key, (*_KEYS, *_LATER_KEYS)))
-    entry = {"experiment": "", "baseline_is_estimate": False} | entry
+    entry = dict[str, Any](experiment="", baseline_is_estimate=False) | entry
     require_experiment(entry["experiment"], f"`experiment` of {place}")
     expect(entry["baseline_is_estimate"], bool, f"`baseline_is_estimate` of {place}")
     for name, longest in _TEXTS.items():

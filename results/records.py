@@ -46,6 +46,9 @@ class Record:
     `sizes` and the times are those that it was tuned with. `gain_interval` bounds the `gain` with
     95% confidence. Both are None if the schedule was never raced against the default.
     The baseline's time is an estimate if it was run at a reduced size only.
+
+    If the timeout of `tune` ends before anything is timed, the origin is `unmeasured`, the times
+    are NaN and the schedule is empty.
     """
 
     schedule: Schedule
@@ -131,6 +134,14 @@ def require_experiment(name: object, what: str) -> None:
 def duration(seconds: float) -> str:
     scale, unit = (1, "s") if seconds >= 1 else (1e3, "ms") if seconds >= 1e-3 else (1e6, "us")
     return f"{seconds * scale:.4g} {unit}"
+
+
+def gain_text(gain: float, interval: tuple[float, float] | None) -> str:
+    if gain == 1:
+        return "nothing beat the default"
+    return f"{gain:.2f}x the default" + (
+        " ({:.2f} to {:.2f})".format(*interval) if interval else ""
+    )
 
 
 def sizes_text(sizes: Mapping[str, int]) -> str:

@@ -15,8 +15,9 @@ import sqlalchemy as sql
 from autotune.results.charts import bars, plot
 from autotune.results.database import Database
 from autotune.results.location import Location
-from autotune.results.records import duration, sizes_text
+from autotune.results.records import duration, gain_text, sizes_text
 from autotune.results.schema import studies
+from autotune.results.studies import stored_gain
 from autotune.results.tables import trial_table
 from autotune.transformations import Schedule
 
@@ -74,18 +75,29 @@ def _speedup(row: Row) -> tuple[float, float, float]:
     return row["baseline_seconds"] / row["best_seconds"], base[0] / ours[1], base[1] / ours[0]
 
 
+def _gain(row: Row) -> tuple[float, float, float] | None:
+    gain = stored_gain(row)
+    return (gain.default_seconds / row["best_seconds"], gain.low, gain.high) if gain else None
+
+
 def _overview(rows: Sequence[Row]) -> Iterator[str]:
     yield "<h2>Speed-up</h2><p>Over the loops as written. Black lines span the quartiles of the timings.</p>"
     yield bars([(_title(row), *_speedup(row)) for row in rows], "speed-up")
+    if gains := [(_title(row), *gain) for row in rows if (gain := _gain(row))]:
+        yield "<h2>Gain</h2><p>Over the default schedule, which needs no tuning. Black lines span the 95% interval.</p>"
+        yield bars(gains, "gain")
     yield _table(
-        ("Kernel", "Device", "Baseline", "Best", "Speed-up"),
+        ("Kernel", "Device", "Baseline", "Default", "Best", "Speed-up", "Gain"),
         (
             (
                 _title(r),
                 r["device"],
-                duration(r["baseline_seconds"]),
+                duration(r["baseline_seconds"])
+                + " (an estimate)" * bool(r["baseline_is_estimate"]),
+                duration(r["default_seconds"]) if r["default_seconds"] else "",
                 duration(r["best_seconds"]),
                 "{:.2f}x ({:.2f} to {:.2f})".format(*_speedup(r)),
+                gain_text(gain[0], gain[1:]) if (gain := _gain(r)) else "",
             )
             for r in rows
         ),

@@ -101,6 +101,10 @@ class Study:
             return row["count"], row["spent"] or 0.0, row["settled"]
         raise self.database.lost()
 
+    def has_best(self) -> bool:
+        query = sql.select(studies.c.best_seconds).filter_by(id=self.id)
+        return any(row["best_seconds"] is not None for row in self.database.read(query))
+
     def trials(self, first: int = 0) -> list[Trial]:
         query = sql.select(trials).where(trials.c.study_id == self.id, trials.c.number >= first)
         found = []

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 import platform
 import re
@@ -10,16 +11,30 @@ import shutil
 import signal
 import subprocess
 import tempfile
-from collections.abc import Sequence
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from pathlib import Path
 
-from autotune.ir.errors import BuildError, SetupError, StorageError
+from autotune.ir.errors import BuildError, OutOfTime, SetupError, StorageError
 from autotune.ir.limits import CpuLimits
 from autotune.targets.cache import CachedFile, cached, storing
 from autotune.targets.processor import processor_identity
 
 _DEADLINE_SECONDS = 120
+_wanted_by = ContextVar("wanted_by", default=math.inf)
+
+
+@contextmanager
+def compiling_within(seconds: float) -> Iterator[None]:
+    """A compiler that this thread has running after so many seconds is killed, with `OutOfTime`."""
+    token = _wanted_by.set(time.monotonic() + seconds)
+    try:
+        yield
+    finally:
+        _wanted_by.reset(token)
 
 
 @dataclass(frozen=True)
@@ -64,9 +79,12 @@ class Compiler:
                 errors="replace",
                 start_new_session=True,
             ) as process:
+                left = _wanted_by.get() - time.monotonic()
                 try:
-                    log = process.communicate(timeout=_DEADLINE_SECONDS)[0]
+                    log = process.communicate(timeout=min(left, _DEADLINE_SECONDS))[0]
                 except subprocess.TimeoutExpired:
+                    if left < _DEADLINE_SECONDS:
+                        raise OutOfTime("the compiler was still running") from None
                     raise BuildError(f"{self.command[0]} took over {_DEADLINE_SECONDS} s") from None
                 finally:
                     if process.poll() is None:

@@ -16,6 +16,7 @@ from rich.text import Text
 
 from autotune.cli.options import Db, Json, Ray
 from autotune.cli.output import print_json, record_json, resumable, suggest_device_objective
+from autotune.results.records import gain_text
 
 if TYPE_CHECKING:
     from autotune.batches.dispatch import BatchProgress, JobResult
@@ -59,6 +60,8 @@ def batch(
 
 def _line(result: JobResult) -> str:
     gain = f", {result.speedup:.2f}x" if result.speedup else ""
+    if result.best and result.best.gain:
+        gain += f", {gain_text(result.best.gain, result.best.gain_interval)}"
     outcome = result.reason or f"{result.progress.trials} trials{gain}"
     return (
         f"{result.status}: {result.name}{f' on {result.device}' * bool(result.device)}: {outcome}"

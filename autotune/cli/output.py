@@ -11,7 +11,7 @@ from typing import Any
 
 import typer
 
-from autotune.results.records import Record, duration, sizes_text
+from autotune.results.records import Record, duration, gain_text, sizes_text
 
 
 def print_json(value: object) -> None:
@@ -29,6 +29,7 @@ def record_json(kernel: str, record: Record) -> dict[str, Any]:
         **vars(record),
         "exact": record.exact,
         "speedup": speedup,
+        "gain": record.gain,
         "schedule": json.loads(record.schedule.to_json()),
     }
 
@@ -41,6 +42,10 @@ def record_text(kernel: str, record: Record) -> str:
     }[record.origin]
     other += f"\nFrom the experiment `{record.experiment}`." * bool(record.experiment)
     gain = f", baseline {duration(record.baseline_seconds)}: {record.baseline_seconds / record.seconds:.2f}x speed-up"
+    if record.baseline_is_estimate:
+        gain += "\nThe baseline's time is an estimate: it was too slow, and ran at a reduced size."
+    if record.default_seconds and record.gain:
+        gain += f"\nDefault {duration(record.default_seconds)}: {gain_text(record.gain, record.gain_interval)}"
     if record.device.startswith("emulated "):
         gain = " on the emulator, which says nothing about a GPU"
     timed = ", with transfers" if record.objective == "host" else ", arrays on the device"

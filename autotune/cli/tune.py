@@ -74,6 +74,8 @@ def tune(
             progress=progress,
             **options.keywords,
         )
+    if result.best.origin == "unmeasured":
+        raise typer.Exit(1)  # a warning has given the cause
     if not options.objective:
         suggest_device_objective([result.best], "--objective device")
     statuses = {
@@ -115,6 +117,8 @@ def _display(name: str, total: int | None) -> Iterator[Callable[[Progress], None
             text = "running the baseline"
             if state.best_seconds and state.baseline_seconds:
                 text = f"best {duration(state.best_seconds)}, {state.baseline_seconds / state.best_seconds:.2f}x"
+            if state.best_seconds and state.default_seconds:
+                text += f", {state.default_seconds / state.best_seconds:.2f}x the default"
             if not console.is_terminal and text != bar.tasks[0].description:
                 console.print(f"{name}: {state.trials} trials, {text}")
             bar.update(task, completed=state.trials, description=text, refresh=True)

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import math
 import time
+import warnings
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
@@ -18,16 +20,19 @@ from autotune.measure.ray_pool import ray_devices
 from autotune.results.database import Database
 from autotune.results.location import Location
 from autotune.results.lookup import own_record
-from autotune.results.records import Record
+from autotune.results.records import Record, StudyKey, gain_text
 from autotune.results.tables import trial_table, with_knob_columns
 from autotune.search.jobs import Job
 from autotune.search.loop import Progress
 from autotune.search.optuna_trials import quiet_optuna
-from autotune.search.running import MOST_LOSSES, checked_call, models_for, run_job
+from autotune.search.running import MOST_LOSSES, Unmeasured, checked_call, models_for, run_job
 from autotune.search.strategies import Draw, Strategy
 from autotune.search_spaces.draft import Draft
 from autotune.search_spaces.knobs import Option
 from autotune.transformations import Schedule
+
+# `tune` returns within its timeout, a tenth more, and 2 s. Some of those go to storing the result.
+_GRACE_SHARE, _GRACE_SECONDS = 0.1, 1.55
 
 
 @dataclass(frozen=True)
@@ -47,9 +52,31 @@ class TuningResult:
         """The baseline's time over the best."""
         return self.baseline_seconds / self.best.seconds
 
+    @property
+    def baseline_is_estimate(self) -> bool:
+        """Whether the loops as written were too slow, and so ran at a reduced size only."""
+        return self.best.baseline_is_estimate
+
+    @property
+    def default_seconds(self) -> float | None:
+        """The time of the default schedule, which a call gets without tuning. None if it failed."""
+        return self.best.default_seconds
+
+    @property
+    def gain(self) -> float | None:
+        """The default schedule's time over the best: what the search has won. 1 if nothing beat it."""
+        return self.best.gain
+
+    @property
+    def gain_interval(self) -> tuple[float, float] | None:
+        """The bounds of the gain, with 95% confidence."""
+        return self.best.gain_interval
+
     def __repr__(self) -> str:
+        gain = f"{gain_text(self.gain, self.gain_interval)}, " if self.gain else ""
         return (
-            f"<TuningResult: {self.best.seconds:.3g} s, {self.speedup:.2f}x the baseline, "
+            f"<TuningResult: {self.best.seconds:.3g} s, {gain}{self.speedup:.2f}x the "
+            f"{'estimated ' * self.baseline_is_estimate}baseline, "
             f"{len(self.trials)} trials on {self.best.device}>"
         )
 
@@ -84,8 +111,9 @@ def tune(
 ) -> TuningResult:
     """Search for the fastest schedule for arguments like these, and store it.
 
-    `trials` counts the stored ones too; it is 60 unless there is a `timeout`. Candidates are
-    checked against, and must beat, the `baseline`: by default the loops as they were written.
+    `trials` counts the stored ones too; it is 60 unless there is a `timeout`. It returns within
+    the `timeout` plus 10% plus 2 s. Candidates are checked against the `baseline`: by default the
+    loops as they were written. One replaces the default schedule only if it wins with confidence.
 
     On a GPU, `objective="device"` times the kernel with its arrays resident, and `"host"` with their
     transfers; the default follows the arguments. With `emulate`, GPU code runs on the CPU.
@@ -114,7 +142,7 @@ def tune(
         strategy=strategy,
         experiment="" if experiment is None else experiment,
     )
-    call = checked_call(job)
+    call, grace = checked_call(job), _GRACE_SHARE * (timeout or 0) + _GRACE_SECONDS
     database = Database(getattr(k, "db", None) if db is None else db)
     with open_devices(ray) as devices, quiet_optuna():
         for losses in range(MOST_LOSSES + 1):
@@ -126,15 +154,34 @@ def tune(
             )
             try:
                 study = run_job(
-                    job, call, devices, processor, database, progress or (lambda _: None), began
+                    job,
+                    call,
+                    devices,
+                    processor,
+                    database,
+                    progress or (lambda _: None),
+                    began,
+                    grace=grace,
                 )
                 break
+            except Unmeasured as failure:
+                warnings.warn(str(failure), RuntimeWarning, stacklevel=2)
+                return _unmeasured(failure.key, call.sizes, database)
             except WorkerLost:
                 if losses == MOST_LOSSES:
                     raise
     return TuningResult(
         own_record(database, study.key, list(call.sizes)), trial_table(database, study.id)
     )
+
+
+def _unmeasured(key: StudyKey, sizes: Mapping[str, int], database: Database) -> TuningResult:
+    """A result that has no times. Nothing is stored, so calls keep the schedule that they had."""
+    where = key.target, key.device, key.objective
+    best = Record(
+        Schedule(), math.nan, sizes, "unmeasured", math.nan, *where, experiment=key.experiment
+    )
+    return TuningResult(best, trial_table(database, study_id=-1))
 
 
 def trials(db: Location = None, *, knob_columns: bool = False) -> pd.DataFrame:

@@ -4,8 +4,11 @@ from __future__ import annotations
 
 import math
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
+from autotune.ir.errors import OutOfTime
 from autotune.search.strategies import Outcome
 
 # After so many repeats in a row the space is taken to be used up.
@@ -16,11 +19,15 @@ _MOST_FINAL_SECONDS = 2.0
 
 @dataclass
 class Budget:
-    """So many `trials` in all, until the monotonic time `deadline`, or `patience` without a gain."""
+    """So many `trials` in all, until the monotonic time `deadline`, or `patience` without a gain.
+
+    The first trial and the final round may run for `grace` seconds past the deadline.
+    """
 
     trials: float
     deadline: float
     patience: float
+    grace: float = math.inf
 
     def __post_init__(self) -> None:
         self.spent = 0
@@ -29,6 +36,25 @@ class Budget:
         # What the next trial may take: the longest of the recent ones.
         self.trial_seconds = 0.0
         self._best_seconds, self._last_gain, self._repeats = math.inf, 0, 0
+        self._is_searching = False
+
+    @property
+    def seconds_left(self) -> float:
+        """When these are over, whatever is being built or run is given up."""
+        grace = 0 if self._is_searching and self.spent else self.grace
+        return self.deadline + grace - time.monotonic()
+
+    @contextmanager
+    def searching(self) -> Iterator[None]:
+        """A trial that the deadline cuts off ends the search, unless it was the first."""
+        self._is_searching = True
+        try:
+            yield
+        except OutOfTime:
+            if not self.spent:
+                raise
+        finally:
+            self._is_searching = False
 
     def allows_more(self, reserve: float = 0.0) -> bool:
         """Whether another trial would leave `reserve` seconds to spare. The first is always allowed."""

@@ -2,25 +2,36 @@
 
 from __future__ import annotations
 
+import math
 from collections import deque
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future, wait
 from typing import Any, TypeVar
 
+from autotune.ir.errors import OutOfTime
 from autotune.measure.pools import Pool
 from autotune.search import candidates
+from autotune.search.budget import Budget
 from autotune.search.candidates import Candidate
 from autotune.search.strategies import Proposal
 from autotune.search_spaces.draft import Draft
 from autotune.search_spaces.knobs import Moves
 from autotune.search_spaces.space import Space
+from autotune.targets.toolchain import compiling_within
 
 T = TypeVar("T")
 
 
+def _within(seconds: float, job: Callable[..., T], *arguments: Any) -> T:
+    with compiling_within(seconds):
+        return job(*arguments)
+
+
 class Builders:
-    def __init__(self, pool: Pool, space: Space) -> None:
-        self._pool, self._space = pool, pool.share(space)
+    """Waiting for them raises `OutOfTime` once the budget has no seconds left."""
+
+    def __init__(self, pool: Pool, space: Space, budget: Budget) -> None:
+        self._pool, self._space, self.budget = pool, pool.share(space), budget
         self._pending: deque[tuple[Proposal, Future[Candidate]]] = deque()
 
     @property
@@ -34,22 +45,39 @@ class Builders:
 
     def start(self, job: Callable[..., T], argument: Any) -> Future[T]:
         """Run one of the functions of `candidates` on a worker."""
-        return self._pool.submit(job, self._space, self._pool.target, argument)
+        left = self.budget.seconds_left
+        limited = (_within, left) if left < math.inf else ()
+        return self._pool.submit(*limited, job, self._space, self._pool.target, argument)
+
+    def result(self, future: Future[T]) -> T:
+        self._wait_for([future])
+        return future.result()
+
+    def run(self, job: Callable[..., T], argument: Any) -> T:
+        return self.result(self.start(job, argument))
 
     def submit(self, proposal: Proposal) -> None:
         self._pending.append((proposal, self.start(candidates.drawn, proposal.moves)))
 
     def next_finished(self) -> tuple[Proposal, Candidate]:
         proposal, future = self._pending.popleft()
-        return proposal, future.result()
+        return proposal, self.result(future)
 
     def draw(self, moves: Iterable[Moves]) -> list[Draft]:
         futures = [self.start(candidates.drafted, each) for each in moves]
+        self._wait_for(futures)
         return [future.result() for future in futures]
 
     def wait(self) -> None:
-        wait([future for _, future in self._pending])
+        self._wait_for([future for _, future in self._pending])
 
     def cancel(self) -> None:
-        wait([future for _, future in self._pending if not future.cancel()])
-        self._pending.clear()
+        """Drop the proposals that have not been started. `wait` still waits for the others."""
+        self._pending = deque(each for each in self._pending if not each[1].cancel())
+
+    def _wait_for(self, futures: list[Future[T]]) -> None:
+        left = self.budget.seconds_left
+        if unfinished := wait(futures, max(left, 0) if left < math.inf else None).not_done:
+            for future in unfinished:
+                future.cancel()
+            raise OutOfTime("code was still being generated or compiled")

@@ -1,41 +1,31 @@
-"""Whether a GPU keeps its speed during a search: it heats up, throttles, or gets another user."""
+"""How a device's speed changes during a search: it heats up, throttles, or gets another user."""
 
 from __future__ import annotations
 
+import statistics
 import time
-from collections.abc import Callable
 
-# Checks are at least so many seconds apart, and take at most this share of the time.
-_PERIOD_SECONDS, _MOST_SHARE = 5.0, 0.05
-_TOLERATED = 0.05
+_PERIOD_SECONDS = 5.0
 
 
 class Drift:
-    """`ratios` are the default schedule's times, over its time when the search met it."""
+    """A level is what some code takes now, over what it took when the search began.
+
+    Each race shows one, from the incumbent's times. `ratios` has the typical level of each period.
+    """
 
     def __init__(self) -> None:
-        self.first: float | None = None
-        self.ratios: list[float] = []
-        # The ratio at which the leading trials were last timed.
         self.level = 1.0
+        self.ratios: list[float] = []
+        self._levels: list[float] = []
         self._due = time.monotonic() + _PERIOD_SECONDS
 
-    def note(self, seconds: float | None) -> None:
-        if self.first and seconds:
-            self.ratios.append(seconds / self.first)
-
-    def has_moved(self, time_default: Callable[[], float | None]) -> bool:
-        """Time the default if that is due. True if earlier times no longer compare with new ones."""
-        began = time.monotonic()
-        if not self.first or began < self._due:
-            return False
-        self.note(time_default())
-        now = time.monotonic()
-        self._due = now + max(_PERIOD_SECONDS, (now - began) / _MOST_SHARE)
-        if not self.ratios or abs(self.ratios[-1] / self.level - 1) <= _TOLERATED:
-            return False
-        self.level = self.ratios[-1]
-        return True
+    def note(self, level: float, is_last: bool = False) -> None:
+        self.level = level
+        self._levels.append(level)
+        if is_last or time.monotonic() >= self._due:
+            self.ratios.append(statistics.median(self._levels))
+            self._levels, self._due = [], time.monotonic() + _PERIOD_SECONDS
 
     @property
     def worst(self) -> float:

@@ -2,28 +2,29 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import asdict, replace
 
-from autotune.ir.errors import BuildError
+from autotune.ir.errors import BuildError, OutOfTime
 from autotune.ir.nodes import Program
 from autotune.ir.tree import element_names
+from autotune.measure.ratios import Ratio
 from autotune.measure.workload import Measurement, Status
 from autotune.results.records import Trial
 from autotune.results.studies import Study
 from autotune.search import candidates
 from autotune.search.candidates import Candidate
-from autotune.search.drift import Drift
+from autotune.search.finals import FinalRound, Verdict, gain_of
 from autotune.search.leaderboard import Entry, Leaderboard
 from autotune.search.strategies import Outcome, Proposal
 from autotune.search.timing import Timing
 from autotune.search_spaces.knobs import moves_of
-from autotune.targets.executable import Binary
 from autotune.transformations import Schedule
 
 _MOST_SPILL_BYTES = 256
-_DRIFT_CHECK_SECONDS = 0.1
+# What it takes to measure a processor's peak rates, the first time.
+_PEAKS_SECONDS = 2.5
 
 
 class Evaluator:
@@ -31,10 +32,12 @@ class Evaluator:
         self, study: Study, program: Program, timing: Timing, leaders: Leaderboard
     ) -> None:
         self.study, self.program, self.timing, self.leaders = study, program, timing, leaders
-        self.drift = Drift()
-        self._count = 0
         # The time of each trial by the digest of its code, and of an earlier run's by its steps too.
         self._seen: dict[object, float] = {}
+
+    @property
+    def _count(self) -> int:
+        return len(self.leaders.trials)
 
     def adopt(self, stored: Iterable[Trial]) -> list[Outcome]:
         """Take in trials that another run has stored."""
@@ -60,45 +63,50 @@ class Evaluator:
         if trial is None or trial.number != self._count:
             others = self.adopt(self.study.trials(self._count))
             return [*others, replace(repeat, seconds=self._seen.get(candidate.digest, seconds))]
-        best = self.leaders.best_seconds
-        seconds = self._note(Entry(trial, candidate.binary))
-        if self.leaders.best_seconds < best:
+        leaders, entry = self.leaders, Entry(trial, candidate.binary)
+        seconds = self._note(entry, result)
+        if entry is leaders.incumbent and (entry is leaders.finalists[0] or not trial.number):
             # Until the final round confirms it, this is what an interrupted run leaves behind.
-            self._set_best(trial, self.leaders.best_seconds)
-        if self.drift.has_moved(self._time_default):
-            self._retime_finalists(_DRIFT_CHECK_SECONDS)
+            gain = gain_of(entry.seconds, entry.over_default) if leaders.default else None
+            self._set_best(Verdict(trial, gain, leaders.baseline.seconds))
+        # The nests were timed by the clock, and the trial's seconds are on the study's scale.
+        scale = seconds / (sum(result.nest_seconds.values()) or 1)
         sections = {
-            section: sum(result.nest_seconds.get(name, 0) for name in section.loops)
+            section: scale * sum(result.nest_seconds.get(name, 0) for name in section.loops)
             for section in (candidate.sections if result.nest_seconds else ())
         }
         return [replace(repeat, seconds=seconds, is_repeat=False, sections=sections)]
 
-    def final_round(self, baseline: Schedule, seconds: float) -> None:
-        """The best of many timings is a lucky one, so time the finalists afresh and store that."""
+    def final_round(self, baseline: Schedule, seconds: float) -> Verdict:
+        """Time the finalists afresh, and store the winner."""
         leaders, builders, pool = self.leaders, self.timing.builders, self.timing.pool
         builders.cancel()
-        self.drift.note(self._time_default())
-        base = Measurement(Status.OK, (leaders.baseline_seconds,))
-        is_close = leaders.baseline_seconds < min(3 * leaders.best_seconds, 1)
-        is_quick = leaders.baseline_seconds < seconds / 20
-        for again in self._retime_finalists(seconds, *[leaders.baseline] * (is_close or is_quick)):
-            base = again if again.samples else base
-        trials = [entry.trial for entry in leaders.finalists]
-        if leaders.baseline_competes or not trials:
-            trials.insert(0, Trial(0, Status.OK, baseline, base.seconds, samples=base.samples))
-        winner = min(trials, key=lambda trial: trial.seconds or 0)
-        details = builders.start(candidates.described, winner.schedule).result()
-        details |= {"samples": winner.samples, "baseline_samples": base.samples}
-        with suppress(BuildError):  # only a report's roofline would miss them
-            details |= {} if pool.target.gpu else {"peaks": pool.timer.peaks()}
-        leaders.baseline_seconds, leaders.best_seconds = base.seconds or 0, winner.seconds or 0
-        self._set_best(winner, leaders.best_seconds, details)
+        self._build(lambda: leaders.finalists)
+        verdict = FinalRound(self.timing, leaders, baseline).run(seconds)
+        details: dict[str, object] = {
+            "samples": verdict.winner.samples,
+            "baseline_samples": verdict.baseline_samples,
+        }
+        # Only a report would miss the rest.
+        with suppress(BuildError, OutOfTime):
+            details |= builders.run(candidates.described, verdict.winner.schedule)
+            if not pool.target.gpu and builders.budget.seconds_left > _PEAKS_SECONDS:
+                details |= {"peaks": pool.timer.peaks()}
+        self.study.revise(verdict.revised)
+        self._set_best(verdict, details)
+        return verdict
 
-    def _set_best(
-        self, trial: Trial, seconds: float, details: dict[str, object] | None = None
-    ) -> None:
-        moves = moves_of(trial.offered_knobs(), trial.knobs)
-        self.study.set_best(trial.schedule, moves, seconds, self.leaders.baseline_seconds, details)
+    def _set_best(self, verdict: Verdict, details: Mapping[str, object] | None = None) -> None:
+        trial = verdict.winner
+        self.study.set_best(
+            trial.schedule,
+            moves_of(trial.offered_knobs(), trial.knobs),
+            trial.seconds or 0,
+            verdict.baseline_seconds,
+            details,
+            gain=verdict.gain,
+            baseline_is_estimate=not self.leaders.baseline.binary,
+        )
 
     def _measure(self, candidate: Candidate) -> Measurement:
         if candidate.binary is None:
@@ -107,54 +115,39 @@ class Evaluator:
         if (spilled := candidate.binary.resources.spill_bytes) > _MOST_SPILL_BYTES and self._count:
             reason = f"each thread spills {spilled} bytes of registers"
             return Measurement(Status.PRUNED, reason=reason)
+        self._build(lambda: [self.leaders.incumbent])
         return self.timing.candidate(candidate.binary, self.leaders)
 
     def _as_trial(self, candidate: Candidate, result: Measurement) -> Trial:
-        binary = candidate.binary
-        trial = Trial(
+        binary, seconds, holder = candidate.binary, result.seconds, self.leaders.incumbent
+        if holder and result.rival:
+            seconds = holder.seconds * Ratio.of(result.samples, result.rival.samples).value
+        return Trial(
             self._count,
-            result.status,
+            result.status.value,
             candidate.schedule,
+            seconds,
+            result.reason,
+            samples=result.samples,
             digest=candidate.digest,
             compile_seconds=candidate.compile_seconds,
             knobs=candidate.knobs,
             resources=asdict(binary.resources) if binary and binary.kernels else {},
             offered=[knob.to_stored() for knob in candidate.offered],
         )
-        return _with_result(trial, result)
 
-    def _note(self, entry: Entry) -> float:
+    def _note(self, entry: Entry, race: Measurement | None = None) -> float:
         """Returns the time that strategies are told. They would learn nothing from a bare failure."""
-        seconds = (entry.seconds or 10 * self.leaders.slow_seconds) / self.drift.level
-        self._count, self._seen[entry.trial.digest] = self._count + 1, seconds
-        self.leaders.add(entry)
-        if self.timing.pool.target.gpu and not entry.trial.number:
-            self.drift.first = entry.trial.seconds
+        seconds = self._seen[entry.trial.digest] = entry.seconds or 10 * self.leaders.slow_seconds
+        self.leaders.add(entry, race)
         return seconds
 
-    def _binary(self, entry: Entry) -> Binary | None:
-        """A schedule that another release stored, or that was edited, may no longer build."""
-        if not entry.binary:
-            built = self.timing.builders.start(candidates.built, entry.trial.schedule)
-            entry.binary = built.result().binary
-        return entry.binary
-
-    def _time_default(self) -> float | None:
-        default = self.leaders.default
-        if not self.drift.first or not default or not (binary := self._binary(default)):
-            return None
-        return self.timing.by_turns([binary], _DRIFT_CHECK_SECONDS, self.leaders)[0].seconds
-
-    def _retime_finalists(self, seconds: float, *others: Binary) -> list[Measurement]:
-        """Time them by turns with the `others`, and store that. Returns the results of the others."""
-        built = [(e.trial, binary) for e in self.leaders.finalists if (binary := self._binary(e))]
-        results = self.timing.by_turns([*(b for _, b in built), *others], seconds, self.leaders)
-        revised = [Entry(_with_result(t, r), b) for (t, b), r in zip(built, results, strict=False)]
-        self.study.revise([entry.trial for entry in revised])
-        self.leaders.replace_finalists(revised)
-        return results[len(built) :]
-
-
-def _with_result(trial: Trial, result: Measurement) -> Trial:
-    status, seconds, samples = result.status.value, result.seconds, result.samples
-    return replace(trial, status=status, seconds=seconds, samples=samples, reason=result.reason)
+    def _build(self, needed: Callable[[], Iterable[Entry | None]]) -> None:
+        """Build stored trials again. One of another release, or that was edited, may drop out."""
+        builders = self.timing.builders
+        while missing := [entry for entry in needed() if entry and not entry.binary]:
+            futures = [builders.start(candidates.built, entry.trial.schedule) for entry in missing]
+            for entry, future in zip(missing, futures, strict=True):
+                entry.binary = builders.result(future).binary
+                if not entry.binary:
+                    self.leaders.drop(entry)

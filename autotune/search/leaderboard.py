@@ -1,67 +1,113 @@
-"""The fastest trials of a study so far, and the baseline that they must beat."""
+"""The fastest trials of a study so far, and the default and the baseline that they must beat.
+
+A trial's seconds are those of the rival that it raced, times their ratio. So all trials are on the
+scale of the first, however the machine's speed has changed since.
+"""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from autotune.measure.workload import Status
+from autotune.measure.ratios import Ratio
+from autotune.measure.workload import Measurement, Status
 from autotune.results.records import Trial
 from autotune.targets.executable import Binary
 
 _FINALISTS = 4
 # A trial that runs longer than the second figure stays a finalist only within that factor of the best.
-_CLOSE, _QUICK_SECONDS = 1.3, 0.1
+CLOSE, _QUICK_SECONDS = 1.3, 0.1
 
 
-@dataclass
+@dataclass(frozen=True)
+class Baseline:
+    """It has no `binary` if it was too slow to run at full size. Its time is then an estimate."""
+
+    binary: Binary | None
+    seconds: float
+
+    @property
+    def competes(self) -> bool:
+        """Emulated kernels would all lose to loops that run natively."""
+        binary = self.binary
+        return binary is not None and (not binary.artifact.target.emulated or bool(binary.kernels))
+
+
+@dataclass(eq=False)
 class Entry:
     """A trial of an earlier run has no `binary` until it is built again."""
 
     trial: Trial
     binary: Binary | None = None
+    over_default: Ratio = Ratio()  # noqa: RUF009 (immutable)
 
     @property
     def seconds(self) -> float:
         return self.trial.seconds or 0.0
 
 
+def handicap(challenger: Measurement, holder: Measurement) -> Ratio:
+    """Crowded cores cannot show what threads are worth, so a change in their use counts against it."""
+    if not challenger.busy_threads or not holder.busy_threads:
+        return Ratio()
+    change = challenger.busy_threads / holder.busy_threads
+    return Ratio(max(change, 1 / change))
+
+
 class Leaderboard:
-    def __init__(self, baseline: Binary, seconds: float) -> None:
-        self.baseline, self.baseline_seconds = baseline, seconds
-        # Emulated kernels would all lose to loops that run natively.
-        self.baseline_competes = not baseline.artifact.target.emulated or bool(baseline.kernels)
+    """The `incumbent` is what candidates race: the default, until one beats it with confidence."""
+
+    def __init__(self, baseline: Baseline) -> None:
+        self.baseline = baseline
+        self.trials: list[Trial] = []
         self.default: Entry | None = None
-        self.finalists: list[Entry] = []
-        self.best_seconds = self._to_beat
+        self.incumbent: Entry | None = None
+        self._fastest: list[Entry] = []
 
     @property
-    def _to_beat(self) -> float:
-        return self.baseline_seconds if self.baseline_competes else math.inf
+    def best_seconds(self) -> float:
+        to_beat = self.baseline.seconds if self.baseline.competes else math.inf
+        return min([to_beat, *(entry.seconds for entry in self._fastest)])
 
     @property
     def slow_seconds(self) -> float:
-        """The baseline's time, or the best where that is longer, as under emulation."""
-        best = self.best_seconds
-        return max(self.baseline_seconds, best if math.isfinite(best) else 0)
+        """The baseline's time, or the incumbent's where that is longer, as under emulation."""
+        return max(self.baseline.seconds, self.incumbent.seconds if self.incumbent else 0)
+
+    @property
+    def finalists(self) -> list[Entry]:
+        """The fastest first. They include the incumbent, and the default unless it is far behind."""
+        reach = max(CLOSE * self._fastest[0].seconds, _QUICK_SECONDS) if self._fastest else 0
+        close = [e for e in (*self._fastest, self.default) if e and e.seconds <= reach]
+        return list(dict.fromkeys([*close, *filter(None, [self.incumbent])]))
 
     @property
     def final_round_seconds(self) -> float:
         return sum(entry.seconds for entry in self.finalists)
 
-    def add(self, entry: Entry) -> None:
+    def add(self, entry: Entry, race: Measurement | None = None) -> None:
+        """Take in a trial, with its `race` against the incumbent if it had one."""
+        self.trials.append(entry.trial)
+        if entry.trial.status != Status.OK or not entry.seconds:
+            return
+        self._fastest = sorted((*self._fastest, entry), key=lambda e: e.seconds)[:_FINALISTS]
         self.default = self.default if entry.trial.number else entry
-        if entry.trial.status == Status.OK and entry.seconds:
-            self.best_seconds = min(self.best_seconds, entry.seconds)
-            reach = max(_CLOSE * self.best_seconds, _QUICK_SECONDS)
-            close = (e for e in (*self.finalists, entry) if e.seconds <= reach)
-            ranked = sorted(close, key=lambda e: e.seconds)
-            # The default stays in, since what beat it may only have met a quiet spell of the machine.
-            self.finalists = [
-                e for n, e in enumerate(ranked) if n < _FINALISTS or not e.trial.number
-            ]
+        if not (holder := self.incumbent):
+            self.incumbent = entry
+            return
+        ratio, penalty = Ratio.of([entry.seconds], [holder.seconds]), Ratio()
+        if race and race.rival:
+            ratio, penalty = Ratio.of(race.samples, race.rival.samples), handicap(race, race.rival)
+        entry.over_default = ratio * holder.over_default
+        if (ratio * penalty).wins:
+            self.incumbent = entry
 
-    def replace_finalists(self, entries: Iterable[Entry]) -> None:
-        self.finalists = sorted((e for e in entries if e.seconds), key=lambda e: e.seconds)
-        self.best_seconds = min([self._to_beat, *(entry.seconds for entry in self.finalists)])
+    def drop(self, entry: Entry) -> None:
+        """Take out a trial that no longer builds, or that failed when it ran again."""
+        self._fastest = [other for other in self._fastest if other is not entry]
+        self.default = None if entry is self.default else self.default
+        if entry is self.incumbent:
+            self.incumbent = self.default or next(iter(self._fastest), None)
+
+    def rescaled(self, factor: float) -> list[Trial]:
+        return [replace(t, seconds=t.seconds * factor) for t in self.trials if t.seconds]

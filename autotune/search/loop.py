@@ -9,7 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import islice
 
-from autotune.ir.errors import IllegalScheduleError, KernelFault
+from autotune.ir.errors import IllegalScheduleError, KernelFault, OutOfTime
 from autotune.kernels.source import Call
 from autotune.measure.pools import Pool
 from autotune.measure.workload import Status
@@ -19,10 +19,13 @@ from autotune.results.studies import Study
 from autotune.search import candidates
 from autotune.search.budget import Budget
 from autotune.search.builders import Builders
+from autotune.search.drift import Drift
 from autotune.search.evaluator import Evaluator
 from autotune.search.excerpts import excerpt, scratch_study
+from autotune.search.finals import Verdict
 from autotune.search.jobs import Job
 from autotune.search.leaderboard import Leaderboard
+from autotune.search.references import load_reference
 from autotune.search.samplers import make_strategy
 from autotune.search.strategies import StartingPoints, Strategy
 from autotune.search.timing import Timing
@@ -30,7 +33,6 @@ from autotune.search.workloads import binary_of, space_of
 from autotune.search_spaces.knobs import Moves
 
 _STARTING_POINTS = 3
-_BASELINE_LIMIT = 1800.0
 # Runs longer than the first figure are ranked on an excerpt that takes about the second.
 _LONG_SECONDS, _EXCERPT_SECONDS = 0.4, 0.05
 # So many of an excerpt's best are tried at full size, and each is taken to need this long to build.
@@ -46,6 +48,7 @@ class Progress:
     best_seconds: float | None = None
     # How long this run has kept its device busy.
     device_seconds: float = 0.0
+    default_seconds: float | None = None
 
 
 @dataclass(frozen=True)
@@ -63,32 +66,39 @@ class Run:
 def search(strategy: Strategy, evaluator: Evaluator, run: Run) -> None:
     """Try what the strategy proposes, until it has no more or the budget is spent."""
     budget, builders = run.budget, evaluator.timing.builders
-    while budget.allows_more(reserve=evaluator.leaders.final_round_seconds):
-        began = time.monotonic()
-        _fill(builders, strategy, budget)
-        if not builders.busy:
-            return
-        for outcome in evaluator.evaluate(*builders.next_finished(), budget.trials):
-            budget.charge(outcome, time.monotonic() - began)
-            strategy.observe(outcome)
-        _report(evaluator, run)
+    with budget.searching():
+        while budget.allows_more(reserve=evaluator.leaders.final_round_seconds):
+            began = time.monotonic()
+            _fill(builders, strategy, budget)
+            if not builders.busy:
+                return
+            for outcome in evaluator.evaluate(*builders.next_finished(), budget.trials):
+                budget.charge(outcome, time.monotonic() - began)
+                strategy.observe(outcome)
+            _report(evaluator, run)
 
 
-def tune_study(run: Run) -> Evaluator:
-    """Try the starting points, search, and store the best of the final round."""
+def tune_study(run: Run) -> tuple[Verdict, Drift]:
+    """Try the starting points, search, and store the best of the final round.
+
+    Raises `OutOfTime` if the budget ends before this run has timed anything to store.
+    """
     strategy, evaluator = _start(run)
     search(StartingPoints(_best_on_an_excerpt(evaluator, run), strategy), evaluator, run)
     search(strategy, evaluator, run)
-    evaluator.final_round(run.job.baseline, run.budget.final_seconds)
-    _report(evaluator, run)
-    return evaluator
+    verdict = evaluator.final_round(run.job.baseline, run.budget.final_seconds)
+    times = verdict.baseline_seconds, verdict.winner.seconds, evaluator.timing.seconds
+    run.report(
+        Progress(run.budget.spent, *times, verdict.gain.default_seconds if verdict.gain else None)
+    )
+    return verdict, evaluator.timing.drift
 
 
 def _start(run: Run) -> tuple[Strategy, Evaluator]:
     """Time the baseline. Then take in the stored trials, or else try the starting points."""
     job, study, stored = run.job, run.study, run.study.trials()
     run.report(Progress(len(stored)))
-    builders = Builders(run.pool, space_of(run.call, run.pool.target, job))
+    builders = Builders(run.pool, space_of(run.call, run.pool.target, job), run.budget)
     # A resumed run must not repeat the draws of the first.
     seed = None if job.seed is None else job.seed + len(stored)
     strategy = job.strategy(builders.draw) if job.strategy else make_strategy(job.sampler, seed)
@@ -96,10 +106,10 @@ def _start(run: Run) -> tuple[Strategy, Evaluator]:
     starts = StartingPoints(moves, strategy)
 
     building = builders.start(candidates.built, job.baseline)
-    _fill(builders, starts, run.budget)
-    baseline, timing = binary_of(building.result()), Timing(run.pool, builders)
-    limit = _BASELINE_LIMIT if job.timeout is None else max(job.timeout, 60)
-    leaders = Leaderboard(baseline, timing.baseline(run.call, baseline, limit))
+    # The default alone may compile past the deadline, so no other must hold it up.
+    _fill(builders, starts, replace(run.budget, trials=min(run.budget.trials, 1)))
+    baseline, timing = binary_of(builders.result(building)), Timing(run.pool, builders)
+    leaders = Leaderboard(load_reference(job, run.call, baseline, timing))
 
     evaluator = Evaluator(study, run.call.program, timing, leaders)
     for outcome in evaluator.adopt(stored):
@@ -129,8 +139,9 @@ def _best_on_an_excerpt(evaluator: Evaluator, run: Run) -> list[Moves]:
     timed: list[Trial] = []
     run.pool.timer.set_aside()
     # An excerpt is not the user's kernel, so its times are not kept and it may fail.
-    with scratch_study(call, run.pool.target) as study, suppress(IllegalScheduleError, KernelFault):
-        short = replace(run, call=call, study=study, budget=job.budget(deadline))
+    failures = IllegalScheduleError, KernelFault, OutOfTime
+    with scratch_study(call, run.pool.target) as study, suppress(*failures):
+        short = replace(run, call=call, study=study, budget=job.budget(deadline, _BUILD_SECONDS))
         short = replace(short, report=lambda _: _report(evaluator, run))
         strategy, inner = _start(short)
         leader = _moves_to(inner, [entry.trial for entry in evaluator.leaders.finalists[:1]])
@@ -145,8 +156,9 @@ def _best_on_an_excerpt(evaluator: Evaluator, run: Run) -> list[Moves]:
 
 def _moves_to(evaluator: Evaluator, trials: Iterable[Trial]) -> list[Moves]:
     """The moves that give, in the evaluator's space, the knobs of another space's trials."""
-    futures = [evaluator.timing.builders.start(candidates.moves_to, t.knobs) for t in trials]
-    return [future.result() for future in futures]
+    with suppress(OutOfTime):
+        return [evaluator.timing.builders.run(candidates.moves_to, t.knobs) for t in trials]
+    return []
 
 
 def _fill(builders: Builders, strategy: Strategy, budget: Budget) -> None:
@@ -157,5 +169,12 @@ def _fill(builders: Builders, strategy: Strategy, budget: Budget) -> None:
 
 def _report(evaluator: Evaluator, run: Run) -> None:
     leaders = evaluator.leaders
-    best = leaders.best_seconds if math.isfinite(leaders.best_seconds) else None
-    run.report(Progress(run.budget.spent, leaders.baseline_seconds, best, evaluator.timing.seconds))
+    best = leaders.incumbent.seconds if leaders.incumbent else leaders.best_seconds
+    times = (
+        leaders.baseline.seconds,
+        best if math.isfinite(best) else None,
+        evaluator.timing.seconds,
+    )
+    run.report(
+        Progress(run.budget.spent, *times, leaders.default.seconds if leaders.default else None)
+    )

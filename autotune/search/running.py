@@ -8,12 +8,13 @@ import time
 import warnings
 from collections import Counter
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import cache
 from importlib.metadata import version
 from typing import Any
 
-from autotune.ir.errors import SetupError
+from autotune.ir.errors import AutotuneError, OutOfTime, SetupError
 from autotune.ir.tree import written_names
 from autotune.kernels.api import prepare
 from autotune.kernels.kernel import Kernel
@@ -22,6 +23,7 @@ from autotune.measure.pools import Devices, Processor, WorkerLost
 from autotune.measure.worker import ChildLost
 from autotune.results.database import Database
 from autotune.results.lookup import devices_of
+from autotune.results.records import StudyKey
 from autotune.results.studies import Study
 from autotune.search.jobs import Job
 from autotune.search.loop import Progress, Run, tune_study
@@ -31,6 +33,14 @@ from autotune.search.workloads import space_of
 # How often in a row a job may lose its worker without gaining a trial.
 MOST_LOSSES = 3
 _NOTABLE_DRIFT = 0.1
+
+
+class Unmeasured(AutotuneError):
+    """The time ran out before even the default schedule had been timed."""
+
+    def __init__(self, message: str, key: StudyKey) -> None:
+        super().__init__(message)
+        self.key = key
 
 
 def models_for(job: Job, devices: Devices, database: Database) -> list[str]:
@@ -70,9 +80,9 @@ def _versions() -> dict[str, str]:
 def _warn_of_drift(job: Job, drift: float) -> None:
     if drift > _NOTABLE_DRIFT:
         warnings.warn(
-            f"the GPU's speed changed by {drift:.0%} while `{job.label}` was tuned. The finalists "
-            "were timed again by turns, but other trials' times do not compare well. Their "
-            "provenance has the card's clocks and its other processes.",
+            f"the GPU's speed changed by {drift:.0%} while `{job.label}` was tuned. Each trial "
+            "was timed by turns with the best so far, so they still compare, but the stored times "
+            "are those of the end. Their provenance has the card's clocks and its other processes.",
             RuntimeWarning,
             stacklevel=4,
         )
@@ -88,8 +98,13 @@ def run_job(
     began: float,
     latest: float = math.inf,
     resumes_time: bool = False,
+    grace: float = math.inf,
 ) -> Study:
-    """With `resumes_time`, what earlier runs of the study took counts against the job's timeout."""
+    """With `resumes_time`, what earlier runs of the study took counts against the job's timeout.
+
+    The first trial and the final round may run for `grace` seconds past it. If that is too little
+    to time anything, `Unmeasured` is raised.
+    """
     call.require_usable(processor.target)
     if processor.ordinal is not None and (place := call.arguments.place):
         # The arrays are on a GPU of this machine, which need not be the current one.
@@ -107,19 +122,24 @@ def run_job(
     if settled and (left <= 0 or (job.trial_budget is not None and count >= job.trial_budget)):
         report(Progress(count))
         return study
+    budget = job.budget(min(began + left, latest), grace)
     try:
         with devices.lease(processor) as pool:
+            pool.timer.allow(budget.seconds_left)
             facts = pool.timer.facts(processor.target, call.program.strict_fp)
             seed = None if job.seed is None else int(job.seed)
             provenance = {**facts, **_versions(), "sampler": job.strategy_name, "seed": seed}
             study.begin(provenance, began)
-            budget = job.budget(min(began + left, latest))
-            drift = tune_study(Run(job, call, pool, study, budget, report)).drift
-            if processor.target.gpu:
-                provenance["drift"] = drift.ratios
+            verdict, drift = tune_study(Run(job, call, pool, study, budget, report))
+            provenance |= (
+                {"drift": drift.ratios}
+                if processor.target.gpu
+                else {"crowded": verdict.was_crowded}
+            )
             if "card" in facts:
                 # An idle card lowers its clocks, so those at the start say little.
-                provenance["card_at_end"] = pool.timer.facts(processor.target, False)["card"]
+                with suppress(OutOfTime):
+                    provenance["card_at_end"] = pool.timer.facts(processor.target, False)["card"]
                 _warn_of_drift(job, drift.worst)
         # A search stops a little early, and must not start again for what that leaves.
         used_up = (
@@ -128,6 +148,14 @@ def run_job(
             else 0
         )
         study.finish(max(time.monotonic() - began, used_up), provenance)
+    except OutOfTime as late:
+        if not study.has_best():
+            cause = getattr(late, "cause", late)  # Ray wraps it
+            raise Unmeasured(
+                f"nothing of `{job.label}` was timed within the timeout: {cause}. "
+                "Give it more time, or smaller sizes.",
+                study.key,
+            ) from None
     except ChildLost as lost:
         raise WorkerLost(str(lost)) from None
     finally:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -10,16 +11,18 @@ from autotune.kernels.source import Call
 from autotune.measure.pools import Pool
 from autotune.measure.workload import Measurement
 from autotune.search.builders import Builders
+from autotune.search.drift import Drift
 from autotune.search.leaderboard import Leaderboard
 from autotune.search.workloads import load
 from autotune.targets.executable import Binary
 
 
 class Timing:
-    """`seconds` is how long the device has been kept busy."""
+    """`seconds` is how long the device has been kept busy. Raises `OutOfTime` past the budget."""
 
     def __init__(self, pool: Pool, builders: Builders) -> None:
         self.pool, self.builders, self.seconds = pool, builders, 0.0
+        self.drift = Drift()
         # A GPU's first run loads code, and perhaps a library.
         self._start_up = 20 if pool.target.gpu else 1
 
@@ -28,16 +31,26 @@ class Timing:
         with self._using_device([binary]):
             return load(call, binary, self.pool, limit)
 
-    def candidate(self, binary: Binary, leaders: Leaderboard) -> Measurement:
-        best = leaders.best_seconds
-        slowest = min(3 * leaders.slow_seconds, (30 if best < 0.1 else 3) * best)
+    def check(self, binary: Binary, limit: float) -> Measurement:
         with self._using_device([binary]):
-            return self.pool.timer.measure(binary, best, slowest + self._start_up)
+            return self.pool.timer.check(binary, limit + self._start_up)
+
+    def candidate(self, binary: Binary, leaders: Leaderboard) -> Measurement:
+        """Race the incumbent, if there is one yet."""
+        holder, level = leaders.incumbent, self.drift.level
+        best = holder.seconds * level if holder else math.inf
+        slowest = min(3 * leaders.slow_seconds * max(level, 1), (30 if best < 0.1 else 3) * best)
+        rival = holder.binary if holder else None
+        with self._using_device([binary, rival or binary]):
+            result = self.pool.timer.measure(binary, best, slowest + self._start_up, rival)
+        if holder and result.rival and result.rival.seconds:
+            self.drift.note(result.rival.seconds / holder.seconds)
+        return result
 
     def by_turns(
         self, binaries: list[Binary], seconds: float, leaders: Leaderboard
     ) -> list[Measurement]:
-        limit = 3 * leaders.slow_seconds + self._start_up
+        limit = 3 * max(leaders.slow_seconds, leaders.final_round_seconds) + self._start_up
         with self._using_device(binaries):
             return self.pool.timer.retime(binaries, seconds, limit)
 
@@ -46,6 +59,7 @@ class Timing:
         # Code that computes on the host is timed with no compiler of ours running beside it.
         if any(binary.artifact.computes_on_host for binary in binaries):
             self.builders.wait()
+        self.pool.timer.allow(self.builders.budget.seconds_left)
         began = time.monotonic()
         yield
         self.seconds += time.monotonic() - began

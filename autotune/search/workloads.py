@@ -22,6 +22,10 @@ from autotune.targets.gpu.arrays import on_host
 from autotune.targets.machine import Target
 
 
+class SlowBaseline(AutotuneError):
+    """The baseline ran past its limit."""
+
+
 def space_of(call: Call, target: Target, job: Job) -> Space:
     only = tuple((pattern, tuple(options)) for pattern, options in job.only.items())
     return Space(call.program, target.cpu, target.gpu, job.blas, only, tuple(job.rules))
@@ -69,7 +73,7 @@ def load(call: Call, baseline: Binary, pool: Pool, deadline: float) -> float:
     try:
         return pool.timer.load(pool.share(workload), deadline)
     except ChildLost as lost:
-        kind = WorkerLost if lost.measurement.status is Status.CRASHED else AutotuneError
+        kind = WorkerLost if lost.measurement.status is Status.CRASHED else SlowBaseline
         raise kind(
             f"the baseline of `{call.program.name}` did not finish: {lost}. Try smaller sizes."
         ) from None

@@ -13,9 +13,6 @@ from autotune.kernels.api import aim
 from autotune.kernels.variants import compile_schedule, default_schedule
 from autotune.measure import device_timer
 from autotune.measure.copies import Copies
-from autotune.measure.worker import Worker
-from autotune.measure.workload import Measurement, Status
-from autotune.search import drift
 from autotune.targets.gpu.arrays import on_host
 from autotune.testing import device_array
 from autotune.transformations import GpuOffload, GraphReplay, Schedule
@@ -106,37 +103,6 @@ def test_a_pin_serves_device_arrays():
     args, schedule = kernels.pair(3, 4), Schedule((GpuOffload("i"),))
     autotune.pin(kernels.scale, args, schedule, target="cuda", emulate=True, objective="device")
     assert autotune.lookup(kernels.scale, tuple(map(device_array, args))).pinned
-
-
-def test_when_the_card_slows_down_the_leaders_are_timed_again(monkeypatch):
-    monkeypatch.setattr(drift, "_PERIOD_SECONDS", 0)
-    monkeypatch.setattr(drift, "_MOST_SHARE", 1e9)
-    digests = []
-
-    def timed(binary):
-        """Each trial is 1% faster than the one before. From the third on, all take twice as long."""
-        number = digests.index(binary.artifact.digest) if binary.kernels else 0
-        return Measurement(Status.OK, ((2 if len(digests) > 2 else 1) * (1 - number / 100),))
-
-    def measure(_, binary, best, deadline):
-        digests.append(binary.artifact.digest)
-        return timed(binary)
-
-    monkeypatch.setattr(Worker, "measure", measure)
-    monkeypatch.setattr(Worker, "retime", lambda _, binaries, *limits: list(map(timed, binaries)))
-    seen = []
-    result = autotune.tune(
-        kernels.scale,
-        kernels.pair(3, 4),
-        emulate=True,
-        objective="device",
-        trials=4,
-        seed=0,
-        progress=seen.append,
-    )
-    # Without the check, trial 1 would have stayed the one to beat, at 0.99 s.
-    assert next(state.best_seconds for state in seen if state.trials == 4) == 2 * 0.97
-    assert list(dict.fromkeys(result.trials["provenance"][0]["drift"])) == [1, 2]
 
 
 def halve(x, steps):

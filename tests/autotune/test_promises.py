@@ -71,6 +71,8 @@ def test_names_that_came_after_the_first_release():
         (autotune.Record, "default_seconds gain_interval experiment baseline_is_estimate"),
     ):
         assert set(names.split()) <= inspect.signature(item).parameters.keys()
+    for name in ("default_seconds", "gain", "gain_interval", "baseline_is_estimate"):
+        assert isinstance(getattr(autotune.TuningResult, name), property)
     tune = typer.main.get_command(app).commands["tune"]
     assert any("--experiment" in parameter.opts for parameter in tune.params)
 

@@ -39,7 +39,8 @@ def test_tune_resume_and_look_up(database):
     first = tune(trials=4)
     assert_same(ARGS, before)
     assert set(first.trials["status"]) <= {"ok", "pruned"}
-    assert first.speedup == first.baseline_seconds / first.best.seconds >= 1
+    assert first.speedup == first.baseline_seconds / first.best.seconds
+    assert first.gain == first.default_seconds / first.best.seconds >= 1
     assert (
         tune(trials=4).best == first.best == autotune.lookup(kernels.multiply, ARGS, target="cpu")
     )
