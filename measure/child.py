@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import os
+import socket
 import threading
-from multiprocessing.connection import Connection
 from typing import Any
 
 from autotune.ir.errors import AutotuneError, DeviceError
 from autotune.measure.bench import Bench
+from autotune.measure.channel import Channel
 from autotune.targets.cupy_device import why_unusable
 from autotune.targets.gpu.arrays import Place
 from autotune.targets.gpu.libraries import default_place
@@ -34,11 +35,11 @@ def serve(channel: int, lifeline: int, ordinal: int) -> None:
 
     # A thread, because the main one may be stuck in a candidate for ever.
     threading.Thread(target=die_with_parent, daemon=True).start()
-    connection = Connection(channel)
+    connection = Channel(socket.socket(fileno=channel))
     bench: Bench | None = None
     while True:
         try:
-            request, arguments = connection.recv()
+            request, arguments = connection.receive()
         except EOFError:
             return
         try:

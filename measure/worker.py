@@ -12,10 +12,10 @@ import tempfile
 import time
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
-from multiprocessing.connection import Connection
 from typing import Any
 
 from autotune.ir.errors import AutotuneError, DeviceError, OutOfTime
+from autotune.measure.channel import Channel
 from autotune.measure.crowding import Crowd
 from autotune.measure.workload import Measurement, Reference, Status, Workload
 from autotune.targets.executable import Binary
@@ -64,30 +64,29 @@ class _Child:
         )
         theirs.close()
         os.close(lifeline)
-        self._connection = Connection(ours.detach())
+        self._channel = Channel(ours)
 
     def ask(self, ends: float, request: str, *arguments: Any) -> Any:
         """Each run has a limit of its own, and the whole must be over by the monotonic time `ends`."""
-        patience: float | None = None
+        patience: float = _HOUSEKEEPING_SECONDS
+        limit = ends
         try:
-            self._connection.send((request, arguments))
-            while (left := ends - time.monotonic()) > 0 and self._connection.poll(
-                min(patience or _HOUSEKEEPING_SECONDS, left)
-            ):
-                kind, content = self._connection.recv()
+            self._channel.send((request, arguments), ends)
+            while True:
+                limit = min(time.monotonic() + patience, ends)
+                kind, content = self._channel.receive(limit)
                 if kind == "answer":
                     return content
                 if kind == "error":
                     raise content
-                patience = content
+                patience = content or _HOUSEKEEPING_SECONDS
+        except TimeoutError:
+            if limit == ends:
+                raise OutOfTime("the kernel was still being run") from None
+            reason = f"it ran past its deadline of {patience:.3g} s"
+            raise ChildLost(Status.TIMED_OUT, reason) from None
         except (EOFError, OSError):
             raise ChildLost(Status.CRASHED, self._cause_of_death()) from None
-        if left < (patience or _HOUSEKEEPING_SECONDS):
-            raise OutOfTime("the kernel was still being run")
-        raise ChildLost(
-            Status.TIMED_OUT,
-            f"it ran past its deadline of {patience or _HOUSEKEEPING_SECONDS:.3g} s",
-        )
 
     def _cause_of_death(self) -> str:
         code = self.process.wait()
@@ -103,7 +102,7 @@ class _Child:
     def kill(self) -> None:
         self.process.kill()
         self.process.wait()
-        self._connection.close()
+        self._channel.close()
         self._log.close()
         os.close(self._lifeline)
 

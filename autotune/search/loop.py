@@ -53,7 +53,10 @@ class Progress:
 
 @dataclass(frozen=True)
 class Run:
-    """One job on the device of a `pool`. `report` may raise to end it."""
+    """One job on the device of a `pool`. `report` may raise to end it.
+
+    `begin` records the run. It starts the device's process, so the first builds are started before.
+    """
 
     job: Job
     call: Call
@@ -61,6 +64,7 @@ class Run:
     study: Study
     budget: Budget
     report: Callable[[Progress], object]
+    begin: Callable[[], None]
 
 
 def search(strategy: Strategy, evaluator: Evaluator, run: Run) -> None:
@@ -108,6 +112,7 @@ def _start(run: Run) -> tuple[Strategy, Evaluator]:
     building = builders.start(candidates.built, job.baseline)
     # The default alone may compile past the deadline, so no other must hold it up.
     _fill(builders, starts, replace(run.budget, trials=min(run.budget.trials, 1)))
+    run.begin()
     baseline, timing = binary_of(builders.result(building)), Timing(run.pool, builders)
     leaders = Leaderboard(load_reference(job, run.call, baseline, timing))
 
@@ -142,7 +147,7 @@ def _best_on_an_excerpt(evaluator: Evaluator, run: Run) -> list[Moves]:
     failures = IllegalScheduleError, KernelFault, OutOfTime
     with scratch_study(call, run.pool.target) as study, suppress(*failures):
         short = replace(run, call=call, study=study, budget=job.budget(deadline, _BUILD_SECONDS))
-        short = replace(short, report=lambda _: _report(evaluator, run))
+        short = replace(short, report=lambda _: _report(evaluator, run), begin=lambda: None)
         strategy, inner = _start(short)
         leader = _moves_to(inner, [entry.trial for entry in evaluator.leaders.finalists[:1]])
         search(StartingPoints(leader, strategy), inner, short)

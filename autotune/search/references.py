@@ -44,16 +44,14 @@ def _load_default(job: Job, call: Call, timing: Timing, patience: float) -> floa
 
     Returns the estimated seconds of the loops as written, or None if no reduced size served.
     """
-    default = timing.builders.run(candidates.drawn, {})
-    if not default.binary:
-        return None
+    default = timing.builders.run(candidates.drafted, {}).schedule
     for smaller in smaller_calls(call, _SLOWEST_RATE * patience):
         # Data that is cut off may fault, as an index into a part that is gone does.
         seconds = None
         with suppress(KernelFault, IllegalScheduleError, SlowBaseline):
-            seconds = _checked(default.schedule, job, smaller, timing, 2 * patience)
-        if seconds:
-            timing.baseline(call, default.binary, _LIMIT_SECONDS)
+            seconds = _checked(default, job, smaller, timing, 2 * patience)
+        if seconds and (binary := timing.builders.run(candidates.built, default).binary):
+            timing.baseline(call, binary, _LIMIT_SECONDS)
             return seconds * work(call) / work(smaller)
     return None
 

@@ -10,7 +10,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from importlib.metadata import version
 from typing import Any
 
@@ -19,12 +19,13 @@ from autotune.ir.tree import written_names
 from autotune.kernels.api import prepare
 from autotune.kernels.kernel import Kernel
 from autotune.kernels.source import Call
-from autotune.measure.pools import Devices, Processor, WorkerLost
+from autotune.measure.pools import Devices, Pool, Processor, WorkerLost
 from autotune.measure.worker import ChildLost
 from autotune.results.database import Database
 from autotune.results.lookup import devices_of
 from autotune.results.records import StudyKey
 from autotune.results.studies import Study
+from autotune.search.budget import Budget
 from autotune.search.jobs import Job
 from autotune.search.loop import Progress, Run, tune_study
 from autotune.search.restrictions import require_known_patterns
@@ -88,6 +89,15 @@ def _warn_of_drift(job: Job, drift: float) -> None:
         )
 
 
+def _begin(
+    study: Study, pool: Pool, call: Call, provenance: dict[str, Any], budget: Budget, began: float
+) -> None:
+    """Add the device's facts to the `provenance`, and store the start of the run."""
+    pool.timer.allow(budget.seconds_left)
+    provenance |= pool.timer.facts(pool.target, call.program.strict_fp)
+    study.begin(provenance, began)
+
+
 def run_job(
     job: Job,
     call: Call,
@@ -123,20 +133,18 @@ def run_job(
         report(Progress(count))
         return study
     budget = job.budget(min(began + left, latest), grace)
+    seed = None if job.seed is None else int(job.seed)
+    provenance: dict[str, Any] = {**_versions(), "sampler": job.strategy_name, "seed": seed}
     try:
         with devices.lease(processor) as pool:
-            pool.timer.allow(budget.seconds_left)
-            facts = pool.timer.facts(processor.target, call.program.strict_fp)
-            seed = None if job.seed is None else int(job.seed)
-            provenance = {**facts, **_versions(), "sampler": job.strategy_name, "seed": seed}
-            study.begin(provenance, began)
-            verdict, drift = tune_study(Run(job, call, pool, study, budget, report))
+            begin = partial(_begin, study, pool, call, provenance, budget, began)
+            verdict, drift = tune_study(Run(job, call, pool, study, budget, report, begin))
             provenance |= (
                 {"drift": drift.ratios}
                 if processor.target.gpu
                 else {"crowded": verdict.was_crowded}
             )
-            if "card" in facts:
+            if "card" in provenance:
                 # An idle card lowers its clocks, so those at the start say little.
                 with suppress(OutOfTime):
                     provenance["card_at_end"] = pool.timer.facts(processor.target, False)["card"]

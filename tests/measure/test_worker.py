@@ -9,6 +9,7 @@ from autotune.kernels.api import prepare
 from autotune.kernels.variants import compile_schedule, default_schedule
 from autotune.measure.comparison import Expectation
 from autotune.measure.pools import local_pool
+from autotune.measure.ratios import Ratio
 from autotune.measure.workload import Status
 from autotune.search.workloads import load
 from autotune.targets.executable import compile_artifact
@@ -88,6 +89,24 @@ def test_a_reordered_sum_passes_even_when_it_cancels_but_a_short_one_does_not(po
     reordered = binary_for(call, Schedule((Normalization(), Vectorization("i", 16))), pool)
     assert pool.timer.check(reordered, 60).status is Status.OK
     assert pool.timer.check(edited(good, "i_ = 0LL", "i_ = 1LL"), 60).status is Status.WRONG
+
+
+def test_a_race_pairs_each_sample_and_prunes_by_the_rivals_present_time(pool):
+    _, good = loaded(pool, kernels.scale, kernels.pair())
+    slow = edited(good, "int fault = 0;", "int usleep(unsigned); int fault = usleep(60000);")
+    assert pool.timer.measure(slow, 1.0, 60, good).status is Status.PRUNED
+    won = pool.timer.measure(good, 1e-12, 60, slow)
+    assert (won.status, len(won.samples)) == (Status.OK, len(won.rival.samples))
+    assert Ratio.of(won.samples, won.rival.samples).wins
+
+
+def test_empty_and_read_only_arrays_reach_the_child(pool):
+    def shifted(x, y):
+        return x + y[0]
+
+    (y := random(7)).flags.writeable = False
+    _, good = loaded(pool, shifted, (np.ones((0, 3)), y))
+    assert pool.timer.check(good, 60).status is Status.OK
 
 
 def test_a_hopeless_candidate_is_cut_short(pool):
