@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import asdict
 from enum import StrEnum
 from functools import cached_property
 from typing import TypeAlias
@@ -266,6 +267,19 @@ Body: TypeAlias = tuple[Statement, ...]
 
 
 @node
+class HostOptions:
+    """How the host's code is compiled and run. 0 and the empty name leave it to the machine."""
+
+    compiler: str = ""
+    vector_bytes: int = 0
+    unrolls: bool = False
+    threads: int = 0
+
+    def __str__(self) -> str:
+        return ", ".join(f"{name}={value}" for name, value in asdict(self).items() if value)
+
+
+@node
 class Program:
     """A kernel for one set of dtypes and ranks.
 
@@ -282,6 +296,7 @@ class Program:
     assumptions: tuple[Expr, ...] = ()
     sizes: tuple[tuple[str, int], ...] = ()
     strict_fp: bool = False
+    options: HostOptions = HostOptions()
 
     @cached_property
     def containers(self) -> dict[str, Container]:

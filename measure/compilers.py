@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import math
 import pickle
 import sys
 import threading
@@ -36,12 +37,13 @@ def _can_travel(call: object) -> bool:
 
 
 class Compilers:
-    """Runs `width` calls at once. If they are many, each thread has a process to run its calls in."""
+    """Runs `width` calls at once. If they are many, they run in processes of their own."""
 
     def __init__(self, width: int, threads: str | None) -> None:
         self._width, self._threads = width, threads
         self._executor = ThreadPoolExecutor(width)
-        self._children: dict[int, Child] = {}
+        self._idle: list[Child] = []
+        self._busy: set[Child] = set()
         self._lock, self._is_closed = threading.Lock(), False
 
     def submit(self, function: Callable[..., Any], *arguments: Any) -> Future[Any]:
@@ -50,24 +52,30 @@ class Compilers:
         return self._executor.submit(function, *arguments)
 
     def _in_child(self, function: Callable[..., Any], *arguments: Any) -> Any:
-        thread = threading.get_ident()
         with self._lock:
             if self._is_closed:
                 return None
-            if thread not in self._children:
-                self._children[thread] = Child(self._threads, 0)
+            self._busy.add(child := self._idle.pop() if self._idle else Child(self._threads, 0))
+        is_lost = False
         try:
-            return self._children[thread].ask("call", function, *arguments)
+            return child.ask(math.inf, "call", function, *arguments)
         except ChildLost:
-            with self._lock:
-                self._children.pop(thread).kill()
+            is_lost = True
             raise
+        finally:
+            with self._lock:
+                self._busy.remove(child)
+                if is_lost or self._is_closed:
+                    child.kill()
+                else:
+                    self._idle.append(child)
 
     def close(self) -> None:
+        """Waiting for a build that was given up would break a search's deadline."""
         with self._lock:
             self._is_closed = True
-            for child in self._children.values():
+            for child in self._busy:
                 child.process.kill()
-        self._executor.shutdown(cancel_futures=True)
-        for child in self._children.values():
-            child.kill()
+            while self._idle:
+                self._idle.pop().kill()
+        self._executor.shutdown(wait=False, cancel_futures=True)

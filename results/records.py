@@ -7,10 +7,12 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from autotune.ir.errors import DatabaseError
+from autotune.ir.errors import DatabaseError, UsageError
 from autotune.search_spaces.knobs import Knob
 from autotune.transformations import Schedule
 from autotune.transformations.schedule import renaming
+
+LONGEST_EXPERIMENT = 100
 
 
 @dataclass(frozen=True)
@@ -29,6 +31,8 @@ class StudyKey:
     structure: str = ""
     # The fingerprint that earlier releases stored, which depends on the kernel's variable names.
     former_fingerprint: str = ""
+    # Each experiment has its own trials and budget. A lookup reads them all.
+    experiment: str = ""
 
     @property
     def fingerprints(self) -> tuple[str, ...]:
@@ -39,7 +43,12 @@ class StudyKey:
 class Record:
     """A best schedule. `origin` is `exact`, `nearest` (other sizes) or `similar` (another kernel).
 
-    `sizes` and the times are those that it was tuned with.
+    `sizes` and the times are those that it was tuned with. `gain_interval` bounds the `gain` with
+    95% confidence. Both are None if the schedule was never raced against the default.
+    The baseline's time is an estimate if it was run at a reduced size only.
+
+    If the timeout of `tune` ends before anything is timed, the origin is `unmeasured`, the times
+    are NaN and the schedule is empty.
     """
 
     schedule: Schedule
@@ -51,6 +60,15 @@ class Record:
     device: str
     objective: str
     pinned: bool = False
+    default_seconds: float | None = None
+    gain_interval: tuple[float, float] | None = None
+    experiment: str = ""
+    baseline_is_estimate: bool = False
+
+    @property
+    def gain(self) -> float | None:
+        """The default schedule's time over this one's."""
+        return self.default_seconds and self.default_seconds / self.seconds
 
     @property
     def exact(self) -> bool:
@@ -58,8 +76,20 @@ class Record:
 
 
 @dataclass(frozen=True)
+class Gain:
+    """The default schedule's time beside a best one's, and the bounds of their ratio."""
+
+    default_seconds: float
+    low: float
+    high: float
+
+
+@dataclass(frozen=True)
 class Trial:
-    """`knobs` has the value of each knob by name, and `offered` each knob as `Knob.to_stored` gives it."""
+    """`knobs` has the value of each knob by name, and `offered` each knob as `Knob.to_stored` gives it.
+
+    `features` describe the scheduled program to a cost model.
+    """
 
     number: int
     status: str
@@ -72,6 +102,7 @@ class Trial:
     knobs: Mapping[str, Any] = field(default_factory=dict)
     resources: Mapping[str, int] = field(default_factory=dict)
     offered: Sequence[Sequence[Any]] = ()
+    features: Mapping[str, float] = field(default_factory=dict)
 
     def renamed(self, names: Sequence[str]) -> Trial:
         """Its knobs, as they are called in a version of the kernel whose elements have these names."""
@@ -92,9 +123,25 @@ class Trial:
         raise DatabaseError(f"the knobs of the stored trial {self.number} are damaged")
 
 
+def require_experiment(name: object, what: str) -> None:
+    if not isinstance(name, str) or len(name) > LONGEST_EXPERIMENT or not name.isprintable():
+        raise UsageError(
+            f"{what} must be text of up to {LONGEST_EXPERIMENT} printable characters, "
+            f"not {name!r:.40}"
+        )
+
+
 def duration(seconds: float) -> str:
     scale, unit = (1, "s") if seconds >= 1 else (1e3, "ms") if seconds >= 1e-3 else (1e6, "us")
     return f"{seconds * scale:.4g} {unit}"
+
+
+def gain_text(gain: float, interval: tuple[float, float] | None) -> str:
+    if gain == 1:
+        return "nothing beat the default"
+    return f"{gain:.2f}x the default" + (
+        " ({:.2f} to {:.2f})".format(*interval) if interval else ""
+    )
 
 
 def sizes_text(sizes: Mapping[str, int]) -> str:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from autotune.ir.expr import Check, Expr
 from autotune.ir.kernels import launch_of
-from autotune.ir.nodes import Assign, Container, Program
+from autotune.ir.nodes import Assign, Container, HostOptions, Program
 from autotune.ir.tree import walk_paths, written_names
 from autotune.targets.codegen.device import DeviceWriter
 from autotune.targets.codegen.device_calls import DeviceCallWriter
@@ -39,6 +39,7 @@ class Artifact:
     strict_fp: bool
     computes_on_host: bool
     timed_nests: tuple[str, ...]
+    options: HostOptions
 
     @property
     def source(self) -> str:
@@ -78,4 +79,5 @@ def generate(program: Program, target: Target) -> Artifact:
         )
         or not host.device_calls,
         tuple(host.timed_nests.values()),
+        program.options,
     )

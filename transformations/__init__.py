@@ -27,6 +27,7 @@ from autotune.transformations.gpu.staging import SharedMemoryStaging
 from autotune.transformations.gpu.transfer_extraction import TransferExtraction
 from autotune.transformations.gpu.transfer_minimization import TransferMinimization
 from autotune.transformations.gpu.widening import LoopWidening
+from autotune.transformations.host_options import CompilerOptions, ThreadLimit
 from autotune.transformations.interchange import LoopInterchange
 from autotune.transformations.multithreading import Multithreading
 from autotune.transformations.normalization import Normalization
@@ -47,6 +48,7 @@ __all__ = [
     "BlockCooperation",
     "BlockGrouping",
     "BoundsPropagation",
+    "CompilerOptions",
     "DoubleBuffering",
     "GpuOffload",
     "GraphReplay",
@@ -74,6 +76,7 @@ __all__ = [
     "SharedAccumulation",
     "SharedMemoryStaging",
     "ThreadCoarsening",
+    "ThreadLimit",
     "TilePadding",
     "TransferExtraction",
     "TransferMinimization",

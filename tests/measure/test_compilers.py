@@ -41,7 +41,7 @@ def test_a_users_code_runs_in_the_users_process(compilers):
 
 def test_closing_ends_a_call_that_never_would(compilers):
     endless = compilers.submit(time.sleep, 1e6)
-    while not compilers._children:
+    while not compilers._busy:
         time.sleep(0.01)
     compilers.close()
     assert isinstance(endless.exception(), ChildLost)

@@ -1,16 +1,22 @@
 import shutil
 import sys
+from dataclasses import replace
 
 import pytest
 
 import autotune
 from autotune.ir.errors import BuildError, SetupError
+from autotune.kernels.api import prepare
+from autotune.kernels.variants import compile_schedule
+from autotune.search_spaces.choosers import FixedChooser
+from autotune.search_spaces.space import Space
 from autotune.targets import cupy_device
 from autotune.targets.machine import host
-from autotune.targets.toolchain import compile_c
+from autotune.targets.toolchain import compile_c, other_compilers
+from autotune.transformations import CompilerOptions
 from examples import matmul, softmax
 from tests import kernels
-from tests.support import assert_agrees
+from tests.support import assert_agrees, refused, scheduled
 
 SOURCE = "int answer(void) { return 42; }"
 
@@ -69,3 +75,29 @@ def test_clang(function, args, monkeypatch):
         assert_agrees(
             autotune.build(function, args, target="cpu", schedule=schedule), function, args
         )
+
+
+def test_a_schedule_chooses_the_compiler_and_its_flags(monkeypatch):
+    monkeypatch.delenv("CC", raising=False)
+
+    def code(*options):
+        args = kernels.pair(33, 333)
+        schedule = scheduled(kernels.scale, args, CompilerOptions(*options)).schedule
+        program = prepare(kernels.scale, args)[1].program
+        return compile_schedule(program, schedule, host()).binary.host.content
+
+    assert code() != code("", 0, True)
+    assert (b"clang version" in code("clang")) == ("clang" in other_compilers())
+    monkeypatch.setenv("CC", "gcc")
+    assert b"clang version" not in code("clang", 16)
+    assert not other_compilers()
+    refused(kernels.scale, kernels.pair(), CompilerOptions("sh -c"), reason="compiler")
+    refused(kernels.scale, kernels.pair(), CompilerOptions("", 7), reason="16, 32 or 64")
+
+
+def test_a_large_machine_may_use_some_of_its_threads():
+    program = prepare(kernels.scale, kernels.pair(600, 600))[1].program
+    space = Space(program, replace(host().cpu, cores=64))
+    assert space.draw(FixedChooser()).offered["thread count"].options == (8, 16, 32, 64)
+    steps = space.draw(FixedChooser({"thread count": 8})).steps[1:]
+    assert "omp_get_max_threads() : 8)" in scheduled(kernels.scale, kernels.pair(), *steps).source

@@ -1,0 +1,26 @@
+"""Knobs of the whole program: the compiler, its flags, and the number of threads."""
+
+from __future__ import annotations
+
+from autotune.ir.kernels import mapped
+from autotune.ir.limits import CpuLimits
+from autotune.ir.nodes import Mode
+from autotune.ir.tree import walk
+from autotune.search_spaces.draft import Draft
+from autotune.transformations import CompilerOptions, ThreadLimit
+
+
+def host_options(draft: Draft, cpu: CpuLimits) -> None:
+    compiler = "usual"
+    if mapped(walk(draft.program.body), Mode.THREADS):
+        # Code that is short, or waits for memory, may be faster on part of a large machine.
+        counts = sorted({max(cpu.cores >> halvings, 2) for halvings in range(4)})
+        if (threads := draft.choose("thread count", counts, cpu.cores, cautious=True)) < cpu.cores:
+            draft.add(ThreadLimit(threads))
+    else:
+        # Each compiler has its own OpenMP, and the idle threads of one would spin beside the other's.
+        compiler = draft.choose("compiler", ("usual", *cpu.other_compilers), "usual", cautious=True)
+    widths = [n for n in (32, 64) if n <= cpu.vector_bytes] or [cpu.vector_bytes]
+    width = draft.choose("compiler's vector bytes", widths, cpu.vector_bytes, cautious=True)
+    unrolls = draft.wants("compiler unrolls", False, cautious=True)
+    draft.add(CompilerOptions(compiler.removeprefix("usual"), width % cpu.vector_bytes, unrolls))
