@@ -36,13 +36,8 @@ def leaf(draft: Draft, order: Sequence[str], cpu: CpuLimits) -> Made | None:
     """Unroll-and-jam the second innermost loop, then vectorise. Return the jam's loops, if any."""
     inner, factor, jammed = order[-1], 1, None
     if len(order) > 1 and _jam(draft.scratch(), around := order[-2], inner, 4):
-        # Interleaving independent recurrences hides the latency of each one's dependence chain.
-        waits = draft.verdict(inner).kind is Kind.FOR
-        pays = (
-            draft.verdict(around).kind is Kind.MAP
-            if waits
-            else _is_reused(draft.loop(inner), around)
-        )
+        # Interleaved recurrences hide each other's latency, even if each is a step behind the last.
+        pays = draft.verdict(inner).kind is Kind.FOR or _is_reused(draft.loop(inner), around)
         default = 4 if pays and draft.trips(around) >= 16 else 1
         factor = draft.choose("jam", (1, 2, 4, 8), default, of=around)
         jammed = _jam(draft, around, inner, factor) if factor > 1 else None
@@ -123,7 +118,7 @@ def side_by_side(draft: Draft, name: str, cpu: CpuLimits) -> str | None:
         width = draft.choose(
             "lanes",
             widths,
-            min(draft.trips(name) // (2 * cpu.cores), 256) if 2 * across < along else 8,
+            min(draft.trips(name) // (2 * cpu.cores), 1024) if 2 * across < along else 8,
             of=name,
         )
     if not (sunk := _sink(draft, name, width)):

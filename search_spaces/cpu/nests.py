@@ -64,7 +64,7 @@ def cpu_nest(draft: Draft, name: str, cpu: CpuLimits, may_thread: bool = True) -
             return
     if (may_skew and _skewed(draft, name, cpu)) or _split_at_pivot(draft, band, cpu, may_thread):
         return
-    order = _tiled(draft, _ordered(draft, [loop.name for loop in band]))
+    order = _tiled(draft, _ordered(draft, [loop.name for loop in band]), cpu)
     is_leaf = not find_all(band[-1].body, Loop)
     threaded = _thread_loop(draft, order, cpu) if may_thread else None
     if is_leaf and threaded == order[-1]:
@@ -169,7 +169,7 @@ def _ordered(draft: Draft, names: list[str]) -> list[str]:
     return [*outer, *order]
 
 
-def _tiled(draft: Draft, names: list[str]) -> list[str]:
+def _tiled(draft: Draft, names: list[str], cpu: CpuLimits) -> list[str]:
     outer, inner = names[:-3], names[-3:]
     while len(inner) > 1 and not draft.preview(LoopTiling(tuple(inner), (32,) * len(inner))):
         outer, inner = [*outer, inner[0]], inner[1:]
@@ -185,7 +185,10 @@ def _tiled(draft: Draft, names: list[str]) -> list[str]:
     )
     if not draft.wants("tile", transposes and draft.trips(inner[-1]) > 64, of=inner[0]):
         return names
-    defaults = [32] * (len(inner) - 1) + [32 if transposes else 512]
+    defaults = [32] * (len(inner) - 1) + [512]
+    if transposes:
+        # Long runs on both sides suit the prefetcher, but the threads each need several tiles.
+        defaults[-2:] = min(max(draft.trips(inner[-2]) // (4 * cpu.cores), 32), 128), 128
     sizes = [
         draft.choose("tile size", up_to(_TILE_SIZES, draft.trips(name)), default, of=name)
         for name, default in zip(inner, defaults, strict=True)

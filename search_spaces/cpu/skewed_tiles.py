@@ -119,6 +119,9 @@ def skewed_tiles(
     order, rest = list(plan.inner_order), list(range(depth, len(times[0])))
     diagonal = not plan.is_blocked and not has_vectors
     defaults = [64] * depth if plan.is_blocked or not plan.is_complete else [8] + [16] * (depth - 1)
+    if plan.is_blocked and order[-1] != depth - 1 and draft.wants("sum outermost", False, of=name):
+        # Then one row's updates need not wait for those of the row before.
+        order.sort(key=lambda d: d != depth - 1)
     if plan.is_complete and not plan.is_blocked:
         defaults[order[-1]] = 128 if diagonal else 4096 if depth == 2 else _WHOLE
         if draft.wants("diagonals", diagonal, cautious=True, of=name):
@@ -133,6 +136,11 @@ def skewed_tiles(
         draft.choose(f"tile size {d}", _SIZES, size, of=name) % _WHOLE
         for d, size in enumerate(defaults)
     )
+    if depth > 2 and not plan.is_blocked and draft.wants("fronts in space", False, of=name):
+        # A front lies across the first two dimensions, and few steps give it few tiles.
+        moved = (1, 2, 0, *range(3, len(times[0])))
+        times = tuple(tuple(rows[d] for d in moved) for rows in times)
+        sizes, order = tuple(sizes[d] for d in moved[:depth]), [moved.index(d) for d in order]
     wavefront = cpu.cores > 1 and draft.wants("wavefront", True, cautious=True, of=name)
     # Where possible, give each piece its own innermost loop, so that it vectorises separately.
     orders = [(*order[:-1], *rest, order[-1]), (*order, *rest)]
