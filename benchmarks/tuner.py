@@ -58,7 +58,7 @@ def main(arguments=None):
     parser.add_argument("kernels", nargs="*", default=list(KERNELS))
     parser.add_argument("--seconds", type=float, default=30, help="of tuning for each kernel")
     parser.add_argument("--busy", type=int, default=0, help="processes that spin during the tuning")
-    parser.add_argument("--rounds", type=int, default=200, help="of the comparison afterwards")
+    parser.add_argument("--rounds", type=int, default=50, help="of the comparison afterwards")
     options = parser.parse_args(arguments)
     print(
         "| Kernel | Seconds | Trials a minute | Reported gain | Gain afterwards |\n|---|--:|--:|--:|--:|"

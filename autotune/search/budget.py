@@ -33,7 +33,7 @@ class Budget:
         self.spent = 0
         # The time that is set aside for timing the finalists again.
         self.final_seconds = min(_MOST_FINAL_SECONDS, max(self.deadline - time.monotonic(), 0) / 20)
-        # What the next trial may take: the longest of the recent ones.
+        # What the next trial may take on the device: the longest of the recent ones.
         self.trial_seconds = 0.0
         self._best_seconds, self._last_gain, self._repeats = math.inf, 0, 0
         self._is_searching = False
@@ -65,7 +65,7 @@ class Budget:
         return not self.spent or (is_gaining and ends < self.deadline)
 
     def charge(self, outcome: Outcome, seconds: float = 0.0) -> None:
-        """Count a trial, whose building and timing took so many `seconds`."""
+        """Count a trial, whose checking and timing took so many `seconds`."""
         self.trial_seconds = max(0.8 * self.trial_seconds, seconds)
         self._repeats = self._repeats + 1 if outcome.is_repeat else 0
         self.spent += not outcome.is_repeat

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import time
 from collections import deque
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future, wait
@@ -72,8 +73,9 @@ class Builders:
         self._wait_for([future for _, future in self._pending])
 
     def cancel(self) -> None:
-        """Drop the proposals that have not been started. `wait` still waits for the others."""
-        self._pending = deque(each for each in self._pending if not each[1].cancel())
+        """Drop the proposals. `wait` still waits for one that is being built and not yet overdue."""
+        running = [each for each in self._pending if not each[1].cancel()]
+        self._pending = deque(running if time.monotonic() < self.budget.deadline else ())
 
     def _wait_for(self, futures: list[Future[T]]) -> None:
         left = self.budget.seconds_left

@@ -72,12 +72,13 @@ def search(strategy: Strategy, evaluator: Evaluator, run: Run) -> None:
     budget, builders = run.budget, evaluator.timing.builders
     with budget.searching():
         while budget.allows_more(reserve=evaluator.leaders.final_round_seconds):
-            began = time.monotonic()
+            began = evaluator.timing.seconds
             _fill(builders, strategy, budget)
             if not builders.busy:
                 return
             for outcome in evaluator.evaluate(*builders.next_finished(), budget.trials):
-                budget.charge(outcome, time.monotonic() - began)
+                # A build can be given up at no cost, but a run that is cut off takes its process along.
+                budget.charge(outcome, evaluator.timing.seconds - began)
                 strategy.observe(outcome)
             _report(evaluator, run)
 

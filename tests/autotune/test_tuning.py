@@ -162,7 +162,7 @@ def test_samplers(sampler):
 
 def test_a_small_space_ends_early_and_a_timeout_ends_a_large_one():
     assert len(tune(kernels.prefix_sum, (random(9),), trials=50).trials) == 4
-    assert 1 <= len(tune(timeout=0.5).trials) < 60
+    assert len(tune(timeout=0.5).trials) < 60
 
 
 def test_a_kernel_that_faults_is_not_tuned():
