@@ -8,6 +8,7 @@ from autotune.ir.errors import UsageError, unknown
 
 # The widest load or store of a GPU thread. Every device buffer is aligned to this.
 WIDEST_BYTES = 16
+COMPILERS = ("gcc", "clang")
 
 
 @dataclass(frozen=True)
@@ -17,6 +18,8 @@ class CpuLimits:
     vector_registers: int
     l1_bytes: int
     l2_bytes: int
+    # The C compilers that are installed besides the usual one.
+    other_compilers: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

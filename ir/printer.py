@@ -36,6 +36,7 @@ def show(item: Program | Expr) -> str:
     if not isinstance(item, Program):
         return _expr(item)
     lines = [f"def {item.name}({', '.join(map(_container, item.arguments))}):"]
+    lines += [f"  options {item.options}"] * bool(str(item.options))
     lines += _block(item.body, item.locals)
     if item.results:
         lines.append(f"  return {', '.join(item.results)}")

@@ -34,8 +34,8 @@ class ChildLost(AutotuneError):
         return self.measurement.reason
 
 
-class _Child:
-    def __init__(self, threads: str | None, ordinal: int, wait_policy: str) -> None:
+class Child:
+    def __init__(self, threads: str | None, ordinal: int, wait_policy: str = "") -> None:
         self.wait_policy = wait_policy
         ours, theirs = socket.socketpair()
         lifeline, self._lifeline = os.pipe()
@@ -115,9 +115,9 @@ class Worker:
 
     def __init__(self, threads: str | None, ordinal: int = 0) -> None:
         self._threads, self._ordinal = threads, ordinal
-        self._child: _Child | None = None
+        self._child: Child | None = None
         self._setup: list[tuple[str, Any]] = []
-        self._aside: list[tuple[_Child | None, list[tuple[str, Any]]]] = []
+        self._aside: list[tuple[Child | None, list[tuple[str, Any]]]] = []
         self._crowd: Crowd | None = None
         self._ends = math.inf
 
@@ -129,7 +129,7 @@ class Worker:
     def _is_crowded(self) -> bool:
         return bool(self._crowd and self._crowd.is_present)
 
-    def _ready_child(self) -> _Child:
+    def _ready_child(self) -> Child:
         # OpenMP reads this once. A thread that spins would take a core from the one it waits for.
         policy = "passive" if self._is_crowded else os.environ.get("OMP_WAIT_POLICY", "").lower()
         # If it died while idle, that is no candidate's fault.
@@ -138,7 +138,7 @@ class Worker:
         ):
             self._end_child()
         if self._child is None:
-            self._child = _Child(self._threads, self._ordinal, policy)
+            self._child = Child(self._threads, self._ordinal, policy)
             for step in self._setup:
                 self._child.ask(self._ends, *step)
         return self._child

@@ -48,10 +48,11 @@ def drop_in(source: CSource, call: Call, schedule: Schedule, target: Target) -> 
             "&autotune_result" if result else "0",
         ]
     )
-    compiler = c_compiler()
+    options = writers[0].program.options if writers else call.program.options
+    compiler = c_compiler(options.compiler)
     flags = [
         f
-        for f in c_flags(compiler, target.cpu, source.strict_fp, True)
+        for f in c_flags(compiler, target.cpu, source.strict_fp, True, options)
         if f not in ("-shared", "-fPIC")
     ]
     lines = [

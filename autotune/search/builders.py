@@ -6,7 +6,7 @@ import math
 import time
 from collections import deque
 from collections.abc import Callable, Iterable
-from concurrent.futures import Future, wait
+from concurrent.futures import FIRST_COMPLETED, Future, wait
 from typing import Any, TypeVar
 
 from autotune.ir.errors import OutOfTime
@@ -61,7 +61,13 @@ class Builders:
         self._pending.append((proposal, self.start(candidates.drawn, proposal.moves)))
 
     def next_finished(self) -> tuple[Proposal, Candidate]:
-        proposal, future = self._pending.popleft()
+        """In order, so that a seed repeats a search. Against the clock, one slow build is passed by."""
+        ready = self._pending[0]
+        if self.budget.spent and (left := self.budget.seconds_left) < math.inf:
+            wait([future for _, future in self._pending], max(left, 0), FIRST_COMPLETED)
+            ready = next((each for each in self._pending if each[1].done()), ready)
+        self._pending.remove(ready)
+        proposal, future = ready
         return proposal, self.result(future)
 
     def draw(self, moves: Iterable[Moves]) -> list[Draft]:
