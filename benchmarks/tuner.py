@@ -14,6 +14,7 @@ import numpy as np
 
 import autotune
 from autotune.kernels.c_inputs import made_arguments
+from autotune.results.records import gain_text
 from benchmarks.cpu_suite import SOURCE
 
 # Each takes about a millisecond.
@@ -70,7 +71,7 @@ def main(arguments=None):
             tune, began = autotune.tune, time.monotonic()
             result = tune(kernel, args, timeout=options.seconds, seed=0, db=f"{folder}/db")
             seconds = time.monotonic() - began
-        reported = "{:.2f}x ({:.2f} to {:.2f})".format(result.gain, *result.gain_interval)
+        reported = gain_text(result.gain, result.gain_interval) if result.gain else "unmeasured"
         found = gain_afterwards(kernel, args, result.best.schedule, options.rounds)
         pace = 60 * len(result.trials) / seconds
         print(f"| {name} | {seconds:.1f} | {pace:.0f} | {reported} | {found:.2f}x |", flush=True)

@@ -14,7 +14,7 @@ import numpy as np
 from autotune.ir.errors import KernelFault
 from autotune.measure.comparison import DIRECTED_ROUNDING, Expectation, nudged, poison, rounding
 from autotune.measure.copies import Copies
-from autotune.measure.crowding import HAS_SCHEDULER_TIMES, ThreadClocks
+from autotune.measure.crowding import HAS_SCHEDULER_TIMES, ThreadClocks, let_threads_sleep
 from autotune.measure.device_timer import DeviceTimer
 from autotune.measure.races import (
     FEWEST_SAMPLES,
@@ -59,10 +59,15 @@ class Bench:
             *(partial(self._probe_rounding, mode) for mode in DIRECTED_ROUNDING),
         ]
         self.is_crowded = False
+        self._compiler = self.baseline.artifact.options.compiler
         self._rivals: dict[tuple[str, bool], Rival] = {}
 
     def _run(self, executable: Executable, deadline: float) -> Sample:
         """Restore the caller's data, and time one run on it. Restoring is not timed."""
+        if (compiler := executable.artifact.options.compiler) != self._compiler:
+            # Each compiler's OpenMP has threads of its own, which would spin beside the other's.
+            let_threads_sleep()
+            self._compiler = compiler
         (arrays,) = self.copies.restored(executable.artifact.written)
         self.announce(deadline)
         clocks = ThreadClocks() if self.is_crowded else None
@@ -72,9 +77,9 @@ class Bench:
             began = time.perf_counter()
             self.place.wait()
             seconds += time.perf_counter() - began
-        seconds, busy_threads = clocks.alone(seconds) if clocks else (seconds, 0.0)
+        seconds, threads = clocks.alone(seconds) if clocks else (seconds, None)
         self.announce(None)
-        return Sample(seconds, nest_seconds, busy_threads)
+        return Sample(seconds, nest_seconds, threads)
 
     def _sampler(self, executable: Executable, deadline: float) -> Callable[[], Sample]:
         """Return a function that times one call, with GPU events if the code uses a device."""

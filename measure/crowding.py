@@ -9,15 +9,19 @@ from __future__ import annotations
 
 import math
 import os
+import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from autotune.measure.workload import ThreadUse
+
 # Other processes may take this much of one of our cores before it counts.
 _TOLERATED_CORES = 0.4
 # The seconds of a core beyond that which make it crowded, and the most that are remembered.
 _CROWDED_SECONDS, _MOST_SECONDS = 0.06, 0.6
+_MOST_SPIN_SECONDS = 0.3
 # How Linux numbers the CPU clocks of a process and of a thread.
 _PROCESS_CLOCK, _THREAD_CLOCK = 2, 6
 HAS_SCHEDULER_TIMES = Path("/proc/self/schedstat").exists()
@@ -78,19 +82,36 @@ def _thread_times() -> dict[str, tuple[float, float]]:
     return found
 
 
+def let_threads_sleep() -> None:
+    """Wait until the idle threads of this process have stopped spinning."""
+
+    def others_work() -> float:
+        times = _thread_times()
+        return sum(sum(times[t]) for t in times if int(t) != threading.get_native_id())
+
+    latest = time.monotonic() + _MOST_SPIN_SECONDS
+    while HAS_SCHEDULER_TIMES and time.monotonic() < latest:
+        before = others_work()
+        time.sleep(1e-3)
+        if others_work() == before:
+            return
+
+
 class ThreadClocks:
     """Started before a run. Threads must sleep when they wait, or their spinning counts as work."""
 
     def __init__(self) -> None:
         self._before = _thread_times()
 
-    def alone(self, seconds: float) -> tuple[float, float]:
-        """What a run of so many `seconds` would have taken alone, and how many threads it kept busy."""
+    def alone(self, seconds: float) -> tuple[float, ThreadUse | None]:
+        """What a run of so many `seconds` would have taken alone, and how it used its threads."""
         worked, waited = [], 0.0
         for thread, (work, wait) in _thread_times().items():
             work_before, wait_before = self._before.get(thread, (0, 0))
             worked.append(min(work - work_before, seconds))
             waited += wait - wait_before
-        busiest = max(worked, default=0)
+        if not (busiest := max(worked, default=0)):
+            return seconds, None
+        use = ThreadUse(sum(work > 0 for work in worked), sum(worked) / busiest)
         # It takes at least its busiest thread's work, and at least what is left without any waiting.
-        return (max(busiest, seconds - waited), sum(worked) / busiest) if busiest else (seconds, 1)
+        return max(busiest, seconds - waited), use

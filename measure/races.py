@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from autotune.measure.ratios import Ratio
-from autotune.measure.workload import Measurement, Status
+from autotune.measure.workload import Measurement, Status, ThreadUse
 
 # A run this long needs no warm-up, and is too expensive to repeat.
 LONG_SECONDS = 0.3
@@ -27,7 +27,7 @@ class Sample:
 
     seconds: float
     nest_seconds: Mapping[str, float] = field(default_factory=dict)
-    busy_threads: float = 0.0
+    threads: ThreadUse | None = None
 
 
 def measurement_of(samples: Sequence[Sample]) -> Measurement:
@@ -35,7 +35,8 @@ def measurement_of(samples: Sequence[Sample]) -> Measurement:
         name: statistics.median(sample.nest_seconds[name] for sample in samples)
         for name in samples[0].nest_seconds
     }
-    threads = statistics.median(sample.busy_threads for sample in samples)
+    uses = sorted(sample.threads for sample in samples if sample.threads)
+    threads = uses[len(uses) // 2] if uses else None
     return Measurement(Status.OK, tuple(s.seconds for s in samples), "", nests, threads)
 
 

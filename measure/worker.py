@@ -46,7 +46,8 @@ class Child:
         environment |= {"OPENBLAS_NUM_THREADS": "1"} | (
             {"OMP_NUM_THREADS": threads} if threads else {}
         )
-        environment |= {"OMP_WAIT_POLICY": wait_policy} if wait_policy else {}
+        # Clang's idle threads would spin for 200 ms, which each turn of a race with gcc's code waits out.
+        environment |= {"OMP_WAIT_POLICY": wait_policy} if wait_policy else {"KMP_BLOCKTIME": "5"}
         start = (
             f"import sys; sys.path[:] = {list(map(str, sys.path))!r}; "
             f"from autotune.measure.child import serve; "

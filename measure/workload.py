@@ -21,6 +21,14 @@ class Status(StrEnum):
     WRONG = "wrong"
 
 
+@dataclass(frozen=True, order=True)
+class ThreadUse:
+    """How many threads `ran` at all, and the work of all over that of the busiest."""
+
+    ran: int
+    busy: float
+
+
 @dataclass(frozen=True)
 class Measurement:
     status: Status
@@ -28,8 +36,8 @@ class Measurement:
     reason: str = ""
     # The time of each outermost loop nest in seconds, keyed by the name of one of its loops.
     nest_seconds: Mapping[str, float] = field(default_factory=dict)
-    # On crowded cores, how many threads the code kept busy. Else 0.
-    busy_threads: float = 0.0
+    # Known only on crowded cores.
+    threads: ThreadUse | None = None
     # The code that it was raced against, with a sample for each of its own.
     rival: Measurement | None = None
 

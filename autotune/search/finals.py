@@ -89,7 +89,7 @@ class FinalRound:
         binaries = [entry.binary for entry in field if entry.binary]
         results = dict(zip(field, self.timing.by_turns(binaries, seconds, leaders), strict=True))
         for entry, result in list(results.items()):
-            self.was_crowded |= bool(result.busy_threads)
+            self.was_crowded |= bool(result.threads)
             if not result.samples:
                 del results[entry]
                 self.tallies.pop(entry, None)

@@ -15,6 +15,8 @@ from autotune.results.records import Trial
 from autotune.targets.executable import Binary
 
 _FINALISTS = 4
+# On crowded cores threads sleep between loops. Waking them can slow short loops down this much.
+_FEWER_THREADS = 10.0
 # A trial that runs longer than the second figure stays a finalist only within that factor of the best.
 CLOSE, _QUICK_SECONDS = 1.3, 0.1
 
@@ -48,9 +50,11 @@ class Entry:
 
 def handicap(challenger: Measurement, holder: Measurement) -> Ratio:
     """Crowded cores cannot show what threads are worth, so a change in their use counts against it."""
-    if not challenger.busy_threads or not holder.busy_threads:
+    if not challenger.threads or not holder.threads:
         return Ratio()
-    change = challenger.busy_threads / holder.busy_threads
+    if challenger.threads.ran < holder.threads.ran:
+        return Ratio(_FEWER_THREADS)
+    change = challenger.threads.busy / holder.threads.busy
     return Ratio(max(change, 1 / change))
 
 

@@ -15,7 +15,7 @@ from autotune.measure.crowding import Crowd, ThreadClocks
 from autotune.measure.races import Rival, Sample, race
 from autotune.measure.ratios import Ratio
 from autotune.measure.worker import Worker
-from autotune.measure.workload import Measurement, Status
+from autotune.measure.workload import Measurement, Status, ThreadUse
 from autotune.search import drift
 from autotune.search.strategies import Proposal
 from tests import kernels
@@ -100,7 +100,7 @@ class Machine:
         number = self.digests.index(digest) if digest in self.digests else -1
         seconds = self.seconds[number] * self.slowdown(len(self.digests))
         samples = [seconds * (1 + self.noise * self.source.uniform(-1, 1)) for _ in range(15)]
-        threads = self.threads[number] if self.threads else 0
+        threads = ThreadUse(*self.threads[number]) if self.threads else None
         return Measurement(Status.OK, tuple(samples), "", {}, threads, rival and self.time(rival))
 
     def measure(self, binary, best, deadline, rival):
@@ -128,9 +128,10 @@ def test_a_result_tells_the_gain_over_the_default(monkeypatch):
     "machine",
     [
         {"seconds": [1e-3, 0.97e-3, 9e-3], "noise": 0.3},
-        {"seconds": [1e-3, 0.7e-3, 0.7e-3], "threads": [2, 1, 1]},
+        {"seconds": [1e-3, 0.3e-3, 0.3e-3], "threads": [(2, 1.2), (1, 1), (1, 1)]},
+        {"seconds": [1e-3, 0.8e-3, 9e-3], "threads": [(2, 1.5), (2, 2), (1, 1)]},
     ],
-    ids=["within the noise", "with fewer threads on crowded cores"],
+    ids=["within the noise", "fewer threads in a crowd", "more work in a crowd"],
 )
 def test_a_doubtful_winner_does_not_replace_the_default(monkeypatch, machine):
     Machine(monkeypatch, **machine)
