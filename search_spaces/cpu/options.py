@@ -6,11 +6,17 @@ from autotune.ir.kernels import mapped
 from autotune.ir.limits import CpuLimits
 from autotune.ir.nodes import Mode
 from autotune.ir.tree import walk
+from autotune.ir.work import operations
 from autotune.search_spaces.draft import Draft
 from autotune.transformations import CompilerOptions, ThreadLimit
 
+# Less than this takes about as long as the call itself, whatever the compiler makes of it.
+_LEAST_WORK = 1000
+
 
 def host_options(draft: Draft, cpu: CpuLimits) -> None:
+    if operations(draft.program, draft.program.body) < _LEAST_WORK:
+        return
     compiler = "usual"
     if mapped(walk(draft.program.body), Mode.THREADS):
         # Code that is short, or waits for memory, may be faster on part of a large machine.

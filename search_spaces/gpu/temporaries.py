@@ -29,7 +29,7 @@ def recompute_temporaries(draft: Draft, body: Body) -> list[str]:
 
 def _wants(draft: Draft, name: str, store: Assign) -> bool:
     array = store.target.array
-    if not draft.preview(Recomputation(array)):
+    if store.combine or array in draft.program.visible or not draft.preview(Recomputation(array)):
         return False
 
     def count(access: Access) -> int:

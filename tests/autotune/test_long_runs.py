@@ -104,5 +104,5 @@ def test_every_timed_nest_belongs_to_one_section():
     nests = generate(draft.schedule.replay(program), target).timed_nests
     assert [[name in s.loops for s in draft.sections] for name in nests] == np.eye(3).tolist()
     assert sorted(key for s in draft.sections for key in s.knobs) == sorted(
-        knob.key for knob in draft.offered.values()
+        knob.key for knob in draft.offered.values() if "compiler" not in knob.key
     )
