@@ -187,7 +187,10 @@ class DeviceWriter(StatementWriter):
     @contextmanager
     def _in_registers(self, loop: Loop) -> Iterator[None]:
         stores, accesses = find_all(loop.body, Assign), loop.wide_accesses
-        read = {x for s in stores for x in (*own_reads(s), *[s.target] * bool(s.combine))}
+        read, written = set[Load](), set[Load]()
+        for store in stores:
+            read |= {*own_reads(store), *[store.target] * bool(store.combine)} - written
+            written.add(store.target)
         write_back = []
         with self.braces(""):
             for number, load in enumerate(accesses):
@@ -199,7 +202,7 @@ class DeviceWriter(StatementWriter):
                     )
                 )
                 self.line(f"{kind} wide{number}{f' = *(const {kind} *)&{first}' * (load in read)};")
-                if any(store.target == load for store in stores):
+                if load in written:
                     write_back.append(f"*({kind} *)&{first} = wide{number};")
             self.lanes = {
                 x: f"wide{n}.lane[{self.name(loop.name)}]" for n, x in enumerate(accesses)

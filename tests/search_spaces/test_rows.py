@@ -42,3 +42,20 @@ def test_a_row_stays_in_registers(function, length, compiled_dialect):
     moves = re.findall(r"(ld|st)\.(?:global|local)\S*?(\.v4)?\.f32", ptx)
     assert set(moves) == {("ld", ".v4"), ("st", ".v4")}
     assert moves.count(("ld", ".v4")) == moves.count(("st", ".v4"))
+
+
+def test_a_run_that_is_overwritten_is_not_loaded_first(gpu):
+    def scaled(X):
+        Y = np.empty_like(X)
+        for i in range(X.shape[0]):
+            total = 0.0
+            for j in range(X.shape[1]):
+                Y[i, j] = X[i, j] + 1
+                total += Y[i, j]
+            Y[i] /= total
+        return Y
+
+    args = (random(3, 128),)
+    built = autotune.build(scaled, gpu.arrays(args))
+    assert "float64x2 wide0;" in built.source
+    assert_agrees_on(gpu, built, scaled, args)

@@ -21,7 +21,7 @@ from autotune.transformations import (
 )
 from benchmarks import cpu_kernels
 from benchmarks.cpu_suite import SOURCE
-from tests.support import assert_agrees, random, refused, scheduled, text_of
+from tests.support import assert_agrees, module_from, random, refused, scheduled, text_of
 
 SUITE = [case for cases in cpu_kernels.SUITE.values() for case in cases]
 
@@ -129,3 +129,25 @@ def test_the_suite_with_the_vectors_of_avx512_avx2_and_arm(name, sizes):
         assert_agrees(
             autotune.kernel(twin, target="cpu"), twin, tuple(a if a.ndim else int(a) for a in args)
         )
+
+
+@pytest.mark.parametrize(
+    ("guard", "becomes_a_bound"),
+    [
+        ("j > i", True),
+        ("(i == 3 and j > 1) or j >= 2 * i", True),
+        ("j < i", False),
+        ("j > i or j == 2", False),
+    ],
+)
+def test_a_guard_that_stays_true_starts_a_vector_loop(tmp_path, guard, becomes_a_bound):
+    source = f"""
+        def f(A):
+            for i in range(A.shape[0]):
+                for j in range(A.shape[1]):
+                    if {guard}:
+                        A[i, j] += 1
+    """
+    function = module_from(tmp_path / "guarded.py", source).f
+    built = scheduled(function, (random(29, 41),), Vectorization("j", 8))
+    assert "if (" not in built.source or not becomes_a_bound
