@@ -21,10 +21,11 @@ if TYPE_CHECKING:
     from autotune.batches.dispatch import JobResult
     from autotune.research.replays import replay, to_optuna
     from autotune.research.schedules import ablate, pin, unpin
+    from autotune.research.t4 import read_t4
     from autotune.results.exchange import export_records, import_records
     from autotune.results.report import report
     from autotune.search.api import TuningResult, trials, tune
-    from autotune.search.guided import GuidedSampler
+    from autotune.search.guided_sampler import GuidedSampler
     from autotune.search.jobs import Job
 
 # Optuna, pandas and SQLAlchemy are imported only by those who need them.
@@ -33,10 +34,11 @@ _LATE = {
     "batches.dispatch": ("JobResult",),
     "research.replays": ("replay", "to_optuna"),
     "research.schedules": ("ablate", "pin", "unpin"),
+    "research.t4": ("read_t4",),
     "results.exchange": ("export_records", "import_records"),
     "results.report": ("report",),
     "search.api": ("TuningResult", "trials", "tune"),
-    "search.guided": ("GuidedSampler",),
+    "search.guided_sampler": ("GuidedSampler",),
     "search.jobs": ("Job",),
 }
 
@@ -59,6 +61,7 @@ __all__ = [
     "load_c",
     "lookup",
     "pin",
+    "read_t4",
     "replay",
     "report",
     "sample",

@@ -20,18 +20,19 @@ _TUNED = sql.select(*(column for column in studies.c if column.name != "details"
 )
 
 
-def _ranked(database: Database, key: StudyKey, **filters: str) -> list[sql.RowMapping]:
-    def distance(row: sql.RowMapping) -> tuple[bool, float]:
-        sizes = json.loads(row["sizes"])
-        gaps = [abs(math.asinh(a) - math.asinh(b)) for a, b in zip(sizes, key.sizes, strict=False)]
-        return row["fingerprint"] not in key.fingerprints, sum(gaps)
+def distance(row: sql.RowMapping, key: StudyKey) -> tuple[bool, float]:
+    """Whether a study is of another kernel, and how far its sizes are from the key's."""
+    sizes = json.loads(row["sizes"])
+    gaps = [abs(math.asinh(a) - math.asinh(b)) for a, b in zip(sizes, key.sizes, strict=False)]
+    return row["fingerprint"] not in key.fingerprints, sum(gaps)
 
+
+def _ranked(database: Database, key: StudyKey, **filters: str) -> list[sql.RowMapping]:
     related = sql.or_(
         studies.c.fingerprint.in_(key.fingerprints), studies.c.structure == key.structure
     )
-    return sorted(
-        database.read(_TUNED.where(related).filter_by(**filters).order_by(*PREFERRED)), key=distance
-    )
+    rows = database.read(_TUNED.where(related).filter_by(**filters).order_by(*PREFERRED))
+    return sorted(rows, key=lambda row: distance(row, key))
 
 
 def records(database: Database, key: StudyKey, size_names: Sequence[str]) -> Iterator[Record]:

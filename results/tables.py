@@ -17,24 +17,21 @@ from autotune.transformations import Schedule
 
 # With the sizes, these tell one study from another.
 STUDY_COLUMNS = ("kernel", "fingerprint", "target", "device", "objective", "experiment")
+TRIAL_COLUMNS = (
+    studies.c.kernel,
+    *(trials.c[name] for name in ("number", "status", "seconds", "schedule", "reason")),
+    *(studies.c[name] for name in ("sizes", "target", "device", "objective", "fingerprint")),
+    *(trials.c[name] for name in ("knobs", "samples", "compile_seconds", "resources", "offered")),
+    runs.c.provenance,
+    studies.c.experiment,
+    trials.c.features,
+)
 
 
 def trial_table(database: Database, study_id: int | None = None) -> pd.DataFrame:
-    outcome = ("number", "status", "seconds", "schedule", "reason")
-    context = ("sizes", "target", "device", "objective", "fingerprint")
-    details = ("knobs", "samples", "compile_seconds", "resources", "offered")
-    columns = [
-        studies.c.kernel,
-        *(trials.c[name] for name in outcome),
-        *(studies.c[name] for name in context),
-        *(trials.c[name] for name in details),
-        runs.c.provenance,
-        studies.c.experiment,
-        trials.c.features,
-    ]
     joined = trials.join(studies).join(runs, runs.c.id == trials.c.run_id)
     query = (
-        sql.select(*columns, studies.c.size_names, studies.c.id)
+        sql.select(*TRIAL_COLUMNS, studies.c.size_names, studies.c.id)
         .select_from(joined)
         .order_by(studies.c.id, trials.c.number)
     )
@@ -50,7 +47,7 @@ def trial_table(database: Database, study_id: int | None = None) -> pd.DataFrame
             }
             for row in found
         ]
-    table = pd.DataFrame(rows, columns=[column.name for column in columns])
+    table = pd.DataFrame(rows, columns=[column.name for column in TRIAL_COLUMNS])
     return table.astype({"number": "int64", "seconds": "float64"})
 
 

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
-from typing import Any
+from collections.abc import Callable, Iterable
 
 import optuna
 import pandas as pd
@@ -13,33 +12,16 @@ from optuna.trial import TrialState, create_trial
 from sqlalchemy.exc import SQLAlchemyError
 
 from autotune.ir.errors import DatabaseError, UsageError
+from autotune.kernels.api import require_count
+from autotune.research.recordings import Playback, Recording, studies_of, trial_of
 from autotune.results.database import Database
 from autotune.results.location import Location
-from autotune.results.records import Trial, sizes_text
+from autotune.results.records import sizes_text
 from autotune.results.tables import STUDY_COLUMNS, trial_table
+from autotune.search.learning.experience import Experience
 from autotune.search.optuna_trials import Parameters, quiet_optuna
 from autotune.search.samplers import make_strategy
-from autotune.search.strategies import Outcome, Proposal
-from autotune.search_spaces.knobs import Knob, Moves, moves_of
-from autotune.transformations import Schedule
-
-
-def _offered(row: Mapping[Any, Any]) -> list[Knob]:
-    trial = Trial(row["number"], "", Schedule(), knobs=row["knobs"], offered=row["offered"])
-    return trial.offered_knobs()
-
-
-def _distance(asked: Moves, recorded: Moves, offered: list[Knob]) -> float:
-    """Over the knobs that the recorded trial had: another choice counts like two steps of a size."""
-    total = 0.0
-    for knob in offered:
-        first, second = (
-            moves.get(knob.key, knob.move_to(knob.default)) for moves in (asked, recorded)
-        )
-        total += (
-            abs(int(first) - int(second)) ** 0.5 if knob.is_ordered else 1.4 * (first != second)
-        )
-    return total / max(len(offered), 1)
+from autotune.search.strategies import Proposal
 
 
 def replay(
@@ -48,34 +30,43 @@ def replay(
     *,
     seeds: Iterable[int] = range(5),
     length: int | None = None,
+    prior: Iterable[pd.DataFrame] = (),
 ) -> pd.DataFrame:
     """Search one study's recorded trials: each proposal gets the time of the nearest unvisited one.
 
-    `sampler` is a name, or a function from a seed to a sampler. Gives `seed`, `trial`, `seconds`
-    and `best_seconds`.
+    `sampler` is a name, or a function from a seed to a sampler. The guided search first learns from
+    the tables in `prior`, as it does from a database. Gives `seed`, `trial`, `seconds` and
+    `best_seconds`.
     """
-    if (
-        len(trials.filter([*STUDY_COLUMNS, "sizes"]).map(str).drop_duplicates()) != 1
-        or not trials["seconds"].notna().any()
-    ):
+    if length is not None:
+        require_count("length", length, 1)
+    studies = studies_of(trials, "`trials`")
+    if len(studies) != 1 or not studies[0].outcomes:
         raise UsageError("a replay needs the trials of one study, and some of them timed")
-    rows = trials.fillna({"seconds": 10 * trials["seconds"].max()}).to_dict("records")
-    points = [(moves_of(offered := _offered(row), row["knobs"]), offered, row) for row in rows]
-    steps = []
+    (recording,) = studies
+    experience, steps = _experience(recording, prior), []
     with quiet_optuna():
         for seed in seeds:
-            strategy = make_strategy(sampler if isinstance(sampler, str) else sampler(seed), seed)
-            left = list(points)
-            for number in range(1, min(length or len(points), len(points)) + 1):
+            playback, made = (
+                Playback(recording),
+                sampler if isinstance(sampler, str) else sampler(seed),
+            )
+            strategy = make_strategy(made, seed, experience, playback.look)
+            for number in range(1, min(length or len(trials), len(trials)) + 1):
                 (proposal,) = strategy.propose(1) if number > 1 else [Proposal({})]
-                distances = [
-                    _distance(proposal.moves, moves, offered) for moves, offered, _ in left
-                ]
-                _, offered, row = left.pop(distances.index(min(distances)))
-                strategy.observe(Outcome(offered, row["knobs"], row["seconds"], proposal))
-                steps.append((seed, number, row["seconds"]))
+                strategy.observe(outcome := playback.visit(proposal))
+                steps.append((seed, number, outcome.seconds))
     table = pd.DataFrame(steps, columns=["seed", "trial", "seconds"])
     return table.assign(best_seconds=table.groupby("seed")["seconds"].cummin())
+
+
+def _experience(recording: Recording, prior: Iterable[pd.DataFrame]) -> Experience:
+    if isinstance(prior, pd.DataFrame | str) or not isinstance(prior, Iterable):
+        raise UsageError("`prior` must be a list of trial tables: put a single one in brackets")
+    others = [study for table in prior for study in studies_of(table, "each table in `prior`")]
+    related = [study.outcomes for study in others if study.is_like(recording)]
+    unrelated = [study.outcomes for study in others if not study.is_like(recording)]
+    return Experience(lambda: related, lambda: unrelated)
 
 
 def to_optuna(storage: str, db: Location = None) -> list[str]:
@@ -105,7 +96,9 @@ def _as_optuna(trials: pd.DataFrame) -> list[optuna.trial.FrozenTrial]:
     """Sizes appear with their values, not as steps from their defaults."""
     found, parameters = [], Parameters()
     for row in trials.to_dict("records"):
-        params, distributions = parameters.values(offered := _offered(row), row["knobs"])
+        params, distributions = parameters.values(
+            offered := trial_of(row).offered_knobs(), row["knobs"]
+        )
         for knob in (knob for knob in offered if knob.is_ordered):
             name, _ = parameters.of(knob)
             params[name] = row["knobs"][knob.name]

@@ -14,6 +14,8 @@ from autotune.ir.nodes import Program
 from autotune.ir.printer import show
 from autotune.ir.simplify import evaluate
 from autotune.ir.work import arithmetic
+from autotune.search.learning.features import features_of, reported
+from autotune.search.strategies import Preview
 from autotune.search_spaces.choosers import FixedChooser, MovesChooser
 from autotune.search_spaces.draft import Draft, Section
 from autotune.search_spaces.knobs import Knob, Moves, Option
@@ -37,6 +39,7 @@ class Candidate:
     knobs: Mapping[str, Option] = field(default_factory=dict)
     offered: tuple[Knob, ...] = ()
     sections: tuple[Section, ...] = ()
+    features: Mapping[str, float] = field(default_factory=dict)
 
 
 def built(space: Space, target: Target, schedule: Schedule) -> Candidate:
@@ -57,10 +60,19 @@ def drafted(space: Space, target: Target, moves: Moves) -> Draft:
     return space.draw(MovesChooser(moves))
 
 
+def previewed(space: Space, target: Target, moves: Moves) -> Preview:
+    draft = drafted(space, target, moves)
+    return Preview(tuple(draft.offered.values()), draft.knobs, features_of(draft.program, target))
+
+
 def drawn(space: Space, target: Target, moves: Moves) -> Candidate:
     draft = drafted(space, target, moves)
+    candidate = built(space, target, draft.schedule)
+    binary = candidate.binary
+    report = reported(binary.resources) if binary and binary.kernels else {}
     return replace(
-        built(space, target, draft.schedule),
+        candidate,
+        features=features_of(draft.program, target) | report,
         knobs=draft.knobs,
         offered=tuple(draft.offered.values()),
         sections=tuple(draft.sections),

@@ -1,181 +1,157 @@
-"""The default search: neighbours of the best trials, ranked by a model of the trials so far."""
+"""The default search: draw many schedules, rank them by all that is known, and measure the best."""
 
 from __future__ import annotations
 
-import heapq
-import random
-from collections import deque
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from itertools import islice
 from typing import Any
 
 import numpy as np
-import optuna
-from optuna.distributions import BaseDistribution, CategoricalDistribution, IntDistribution
-from optuna.samplers import BaseSampler, RandomSampler
-from optuna.trial import FrozenTrial, TrialState
 
-from autotune.search.optuna_trials import Parameters
-from autotune.search.strategies import Outcome, Proposal
+from autotune.search.learning.experience import Experience
+from autotune.search.learning.gaussian_process import one_thread
+from autotune.search.learning.ranking import Ranking
+from autotune.search.learning.settings import Point, point_of
+from autotune.search.strategies import Look, Outcome, Preview, Proposal
+from autotune.search_spaces.knobs import Knob, Moves
 
-_BEST, _RECENT, _NEIGHBOURS = 16, 48, 48
-# Times beyond e times the best all count as bad: the model need not tell them apart.
-_WORST_GAP = 1.0
-
-
-@dataclass(frozen=True)
-class _Seen:
-    value: float
-    moves: dict[str, Any]
-    distributions: Mapping[str, BaseDistribution]
-
-
-def _default(distribution: BaseDistribution) -> Any:
-    if isinstance(distribution, CategoricalDistribution):
-        return distribution.choices[0]
-    assert isinstance(distribution, IntDistribution)
-    return min(max(0, distribution.low), distribution.high)
-
-
-def _is_knob(distribution: BaseDistribution) -> bool:
-    return (
-        isinstance(distribution, CategoricalDistribution | IntDistribution)
-        and not distribution.single()
-    )
-
-
-class NeighbourSearch:
-    """It starts from the defaults: 0 for an integer, and the first of some choices.
-
-    Without a `model` it takes the first new neighbour that it draws.
-    """
-
-    def __init__(self, seed: int | None, model: bool = True) -> None:
-        self.random = random.Random(seed)
-        self.model = model
-        self._best: list[_Seen] = []
-        self._recent: deque[_Seen] = deque(maxlen=_RECENT)
-        self._tried: set[int] = set()
-
-    def propose(self) -> dict[str, Any]:
-        """The parameters that are to differ from their defaults."""
-        drawn = [self._neighbour() for _ in range(_NEIGHBOURS if self._best else 0)]
-        new = [m for m in drawn if hash(frozenset(m.items())) not in self._tried] or drawn
-        moves = {} if not new else new[self._most_promising(new) if self.model else 0]
-        self._tried.add(hash(frozenset(moves.items())))
-        return moves
-
-    def observe(self, trial: FrozenTrial, maximises: bool = False) -> None:
-        knobs = {name: d for name, d in trial.distributions.items() if _is_knob(d)}
-        moves = {n: trial.params[n] for n, d in knobs.items() if trial.params[n] != _default(d)}
-        seen = _Seen((trial.value or 0.0) * (-1 if maximises else 1), moves, knobs)
-        self._tried.add(hash(frozenset(moves.items())))
-        self._recent.append(seen)
-        # Equal values mean that the same code was reached twice.
-        if all(seen.value != other.value for other in self._best):
-            self._best = heapq.nsmallest(_BEST, [*self._best, seen], key=lambda s: s.value)
-
-    def _neighbour(self) -> dict[str, Any]:
-        parent = self._best[min(int(self.random.expovariate(0.9)), len(self._best) - 1)]
-        moves, names = dict(parent.moves), list(parent.distributions)
-        for name in self.random.sample(
-            names, min(1 + int(self.random.expovariate(0.7)), len(names))
-        ):
-            distribution = parent.distributions[name]
-            now = moves.pop(name, _default(distribution))
-            if isinstance(distribution, CategoricalDistribution):
-                value = self.random.choice([c for c in distribution.choices if c != now])
-            else:
-                assert isinstance(distribution, IntDistribution)
-                near = range(max(distribution.low, now - 8), min(distribution.high, now + 8) + 1)
-                others = [step for step in near if step != now]
-                value = self.random.choices(others, [1 / abs(step - now) for step in others])[0]
-            if value != _default(distribution):
-                moves[name] = value
-        return moves
-
-    def _most_promising(self, candidates: Sequence[Mapping[str, Any]]) -> int:
-        """By a Gaussian process in which points are alike as far as they share their moves."""
-        seen = list({id(s): s for s in (*self._best, *self._recent)}.values())
-        points = _features([*(s.moves for s in seen), *candidates])
-        known = points[: len(seen)]
-        # No BLAS here: its threads would go on spinning beside the next timing.
-        shared = np.einsum("pf,sf->ps", points, known)
-        sizes = np.einsum("pf,pf->p", points, points)
-        alike = np.exp(-0.25 * (sizes[:, None] + sizes[: len(seen)] - 2 * shared))
-        gaps = np.minimum(np.array([s.value for s in seen]) - self._best[0].value, _WORST_GAP)
-        inverse = np.linalg.inv(alike[: len(seen)] + 0.05 * np.eye(len(seen)))
-        weights = np.einsum("cs,st->ct", alike[len(seen) :], inverse)
-        mean = np.einsum("cs,s->c", weights, gaps - gaps.mean())
-        doubt = np.sqrt(np.maximum(1 - np.einsum("cs,cs->c", weights, alike[len(seen) :]), 0))
-        return int(np.argmin(mean - doubt * max(gaps.std(), 0.05)))
-
-
-def _features(points: Sequence[Mapping[str, Any]]) -> Any:
-    """A column for each choice, and for each step that a size has moved."""
-    columns: dict[tuple[str, Any], int] = {}
-    cells = []
-    for row, moves in enumerate(points):
-        for name, value in moves.items():
-            is_size = type(value) is int
-            steps = range(value, 0, -1 if value > 0 else 1)[-8:] if is_size else [value]
-            cells += [
-                (row, columns.setdefault((name, step), len(columns)), 0.7 if is_size else 1.0)
-                for step in steps
-            ]
-    table = np.zeros((len(points), len(columns)))
-    for row, column, weight in cells:
-        table[row, column] = weight
-    return table
+_NEIGHBOURS, _STRANGERS, _BEST_OF_A_PRIOR = 200, 100, 60
+_PARENTS, _PARENT_RANK = 8, 1.5
+# A draft costs a good part of a trial. It tells most at first, when there are few timings.
+_MOST_DRAFTS, _TRIALS_PER_DRAFT, _KEPT_DRAFTS = 6, 5, 100
+# A space with constraints, such as a recorded one, answers many moves with some other schedule.
+_MOST_DETOURS, _USUAL_DETOURS = 24, 0.05
 
 
 class GuidedStrategy:
-    def __init__(self, search: NeighbourSearch) -> None:
-        self._search, self._parameters = search, Parameters()
+    """Without a `model` it takes the first new neighbour that it draws.
+
+    `look` shows what some moves give before they are measured. A strategy that `is_partial` is told
+    of some of the knobs, and moves no others.
+    """
+
+    def __init__(
+        self,
+        seed: int | None,
+        model: bool = True,
+        experience: Experience | None = None,
+        look: Look | None = None,
+        is_partial: bool = False,
+    ) -> None:
+        self._random, self._has_model = np.random.default_rng(seed), model
+        self._experience = experience if experience and model else Experience()
+        self._look, self._is_partial = look, is_partial
+        self._ranking = Ranking(self._experience)
+        self._tried: set[frozenset[tuple[str, Any]]] = set()
+        self._pending: list[tuple[Proposal, Point]] = []
+        self._drafted: set[frozenset[tuple[str, Any]]] = set()
+        self._drafts: list[Preview] = []
+        self._asked = self._detours = 0
 
     def propose(self, count: int) -> list[Proposal]:
-        return [Proposal(self._parameters.moves(self._search.propose())) for _ in range(count)]
+        if count and not self._ranking.table.knobs:
+            return [Proposal({})] * count
+        with one_thread():
+            return [self._next() for _ in range(count)]
 
     def observe(self, outcome: Outcome) -> None:
-        self._search.observe(self._parameters.trial(outcome))
+        self._ranking.add(outcome)
+        self._tried.add(_key(outcome.moves))
+        if outcome.proposal:
+            self._is_detour(outcome.proposal.moves, outcome)
+            self._pending = [each for each in self._pending if each[0] is not outcome.proposal]
+        else:
+            # Whoever passes outcomes on without their proposals will never tell which have ended.
+            self._pending.clear()
+
+    def _next(self) -> Proposal:
+        ranking, table = self._ranking, self._ranking.table
+        for prior in () if self._is_partial else self._experience.priors:
+            table.add(prior.table.knobs.values())
+        rows, parents = self._candidates()
+        order = np.arange(len(rows))
+        if self._has_model:
+            self._prepare()
+            order = np.argsort(-ranking.gains(rows), kind="stable")
+        ranked = ((table.moves(rows[n], parents[n]), rows[n]) for n in order)
+        new = ((moves, row) for moves, row in ranked if _key(moves) not in self._tried)
+        if draft := self._best_draft(moves for moves, _ in new):
+            moves, point = draft.moves, point_of(draft.offered, draft.knobs)
+        else:
+            # If all have been tried, a repeat tells the search that the space is running out.
+            moves, row = next(new, None) or (table.moves(rows[0], parents[0]), rows[0])
+            point = dict(zip(table.knobs, row, strict=True))
+        self._tried.add(_key(moves))
+        self._pending.append((Proposal(moves), point))
+        return self._pending[-1][0]
+
+    def _prepare(self) -> None:
+        self._ranking.prepare([point for _, point in self._pending])
+
+    def _candidates(self) -> tuple[Any, list[Sequence[Knob]]]:
+        """Rows of settings, each with the knobs of the trial that it was made from."""
+        table, random = self._ranking.table, self._random
+        # Equal times mean that the same code was reached twice.
+        distinct = {trial.seconds: trial for trial in reversed(self._ranking.outcomes)}
+        best = [distinct[seconds] for seconds in sorted(distinct)[:_PARENTS]]
+        count = _NEIGHBOURS + _STRANGERS * self._has_model
+        ranks = np.minimum(random.exponential(_PARENT_RANK, count).astype(int), len(best) - 1)
+        rows = table.rows([point_of(each.offered, each.knobs) for each in best])[ranks]
+        offered = ~np.isnan(rows)
+        # A neighbour has one knob drawn anew, and one more on average. A stranger has all of them.
+        where = random.random(rows.shape) * offered.sum(axis=1, keepdims=True) < 1
+        where[np.arange(count), np.argmax(random.random(rows.shape) * offered, axis=1)] = True
+        where[_NEIGHBOURS:] = True
+        parts = [table.changed(rows, where & offered, random)]
+        for prior in self._experience.priors:
+            # Drawn from ever further down, since the very best are soon tried or ruled out.
+            places = np.unique(random.exponential(_BEST_OF_A_PRIOR, _BEST_OF_A_PRIOR).astype(int))
+            places = np.union1d(np.arange(_PARENTS), places)
+            parts.append(
+                table.translated(prior.rows[places[places < len(prior.rows)]], prior.table)
+            )
+        rows = np.vstack(parts)
+        return rows, [best[n].offered for n in np.pad(ranks, (0, len(rows) - count))]
+
+    def _best_draft(self, ranked: Iterator[Moves]) -> Preview | None:
+        """Look at the first few, if that tells more than their knobs do, and rank those again."""
+        model = self._experience.cost_model
+        wanted = _MOST_DRAFTS - len(self._ranking.outcomes) // _TRIALS_PER_DRAFT
+        wanted = max(wanted, 0) if model and model.reads_features else 0
+        has_detours = self._detours > _USUAL_DETOURS * self._asked
+        if not (self._look and self._has_model and (wanted or has_detours)):
+            return None
+        wanted = max(wanted, 1)
+        known = self._ranking.table.breadth
+        new = islice(self._not_drafted(ranked), _MOST_DETOURS)
+        while batch := list(islice(new, wanted)):
+            for moves, draft in zip(batch, self._look(batch), strict=True):
+                wanted -= not self._is_detour(moves, draft)
+                self._ranking.table.add(draft.offered)
+                self._drafts.append(draft)
+        # Those that lose now have been paid for, and may win later.
+        self._drafts = [d for d in self._drafts[-_KEPT_DRAFTS:] if _key(d.moves) not in self._tried]
+        if not self._drafts:
+            return None
+        if self._ranking.table.breadth > known:
+            self._prepare()
+        rows = self._ranking.table.rows([point_of(d.offered, d.knobs) for d in self._drafts])
+        gains = self._ranking.gains(rows, [draft.features for draft in self._drafts])
+        return self._drafts[int(np.argmax(gains))]
+
+    def _not_drafted(self, ranked: Iterator[Moves]) -> Iterator[Moves]:
+        for moves in ranked:
+            if _key(moves) not in self._drafted:
+                self._drafted.add(_key(moves))
+                yield moves
+
+    def _is_detour(self, moves: Moves, result: Preview | Outcome) -> bool:
+        is_detour = any(
+            k.value_after(moves.get(k.key)) != result.knobs[k.name] for k in result.offered
+        )
+        self._asked, self._detours = self._asked + 1, self._detours + is_detour
+        return is_detour
 
 
-class GuidedSampler(NeighbourSearch, BaseSampler):
-    """The default search as a sampler for any Optuna study. Without a `model`, neighbours are not ranked."""
-
-    def __init__(self, seed: int | None = None, model: bool = True) -> None:
-        super().__init__(seed, model)
-        self._other = RandomSampler(seed)
-        self._observed: set[int] = set()
-        self._moves: dict[str, Any] = {}
-
-    def infer_relative_search_space(
-        self, study: optuna.Study, trial: FrozenTrial
-    ) -> dict[str, BaseDistribution]:
-        return {}
-
-    def sample_relative(
-        self, study: optuna.Study, trial: FrozenTrial, search_space: dict[str, BaseDistribution]
-    ) -> dict[str, Any]:
-        return {}
-
-    def sample_independent(
-        self,
-        study: optuna.Study,
-        trial: FrozenTrial,
-        param_name: str,
-        param_distribution: BaseDistribution,
-    ) -> Any:
-        if not _is_knob(param_distribution):
-            return self._other.sample_independent(study, trial, param_name, param_distribution)
-        value = self._moves.get(param_name, _default(param_distribution))
-        if isinstance(param_distribution, IntDistribution):
-            return min(max(value, param_distribution.low), param_distribution.high)
-        return value
-
-    def before_trial(self, study: optuna.Study, trial: FrozenTrial) -> None:
-        for done in study.get_trials(deepcopy=False, states=[TrialState.COMPLETE]):
-            if done.number not in self._observed:
-                self._observed.add(done.number)
-                self.observe(done, study.direction is optuna.study.StudyDirection.MAXIMIZE)
-        self._moves = self.propose()
+def _key(moves: Moves) -> frozenset[tuple[str, Any]]:
+    return frozenset(moves.items())

@@ -5,7 +5,8 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass, field, replace
 
-from autotune.search.guided import GuidedStrategy, NeighbourSearch
+from autotune.search.guided import GuidedStrategy
+from autotune.search.learning.experience import Experience
 from autotune.search.strategies import Outcome, Proposal, Strategy
 from autotune.search_spaces.knobs import Moves, moves_of
 
@@ -41,8 +42,8 @@ class _Nest:
 class NestStrategy:
     """It proposes for the nests of the fastest trial so far, the leader, and otherwise asks `whole`."""
 
-    def __init__(self, whole: Strategy, seed: int | None) -> None:
-        self._whole, self._seed = whole, seed
+    def __init__(self, whole: Strategy, seed: int | None, experience: Experience) -> None:
+        self._whole, self._seed, self._experience = whole, seed, experience
         self._nests: dict[str, _Nest] = {}
         self._leader: Outcome | None = None
         self._best_seconds = math.inf
@@ -85,7 +86,8 @@ class NestStrategy:
         for section, seconds in outcome.sections.items():
             if section.name not in self._nests:
                 seed = None if self._seed is None else self._seed + len(self._nests) + 1
-                self._nests[section.name] = _Nest(GuidedStrategy(NeighbourSearch(seed)))
+                strategy = GuidedStrategy(seed, experience=self._experience, is_partial=True)
+                self._nests[section.name] = _Nest(strategy)
             own = [knob for knob in outcome.offered if knob.key in section.knobs]
             self._nests[section.name].observe(Outcome(own, outcome.knobs, seconds))
         if not self._leader or sum(outcome.sections.values()) < sum(self._leader.sections.values()):

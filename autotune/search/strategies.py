@@ -37,10 +37,25 @@ class Outcome:
     is_repeat: bool = False
     # The seconds of each outermost nest, if they were timed one by one.
     sections: Mapping[Section, float] = field(default_factory=dict)
+    # What a cost model knows of the scheduled program. Trials of earlier releases have none.
+    features: Mapping[str, float] = field(default_factory=dict)
 
     @property
     def moves(self) -> Moves:
         """Those that took effect."""
+        return moves_of(self.offered, self.knobs)
+
+
+@dataclass(frozen=True)
+class Preview:
+    """What some moves give, as far as that is known without compiling."""
+
+    offered: Sequence[Knob]
+    knobs: Mapping[str, Option]
+    features: Mapping[str, float]
+
+    @property
+    def moves(self) -> Moves:
         return moves_of(self.offered, self.knobs)
 
 
@@ -56,6 +71,8 @@ class Strategy(Protocol):
 
 # Turns moves into drafts, with their programs, on the workers. Nothing is compiled or timed.
 Draw: TypeAlias = Callable[[Iterable[Moves]], list[Draft]]
+# The same without the programs, so that a table of recorded trials can answer too.
+Look: TypeAlias = Callable[[Iterable[Moves]], list[Preview]]
 
 
 class StartingPoints:

@@ -1,0 +1,1 @@
+"""What the default search learns from: its own trials, other studies, and other kernels."""
