@@ -101,6 +101,10 @@ class Study:
             return row["count"], row["spent"] or 0.0, row["settled"]
         raise self.database.lost()
 
+    def has_best(self) -> bool:
+        query = sql.select(studies.c.best_seconds).filter_by(id=self.id)
+        return any(row["best_seconds"] is not None for row in self.database.read(query))
+
     def trials(self, first: int = 0) -> list[Trial]:
         query = sql.select(trials).where(trials.c.study_id == self.id, trials.c.number >= first)
         found = []
@@ -150,6 +154,7 @@ class Study:
         details: Mapping[str, Any] | None = None,
         pin: bool = False,
         gain: Gain | None = None,
+        baseline_is_estimate: bool = False,
     ) -> None:
         """Store the best schedule. A pinned one is replaced only with `pin`.
 
@@ -162,6 +167,7 @@ class Study:
             "baseline_seconds": baseline_seconds,
             "details": details,
             "pinned": pin,
+            "baseline_is_estimate": baseline_is_estimate,
             **gain_columns(gain),
         }
         this = studies.update().filter_by(id=self.id)
@@ -182,7 +188,11 @@ class Study:
 
     def revise(self, revised: Sequence[Trial]) -> None:
         """Replace the outcomes of trials by those of a later, better measurement."""
-        with self.database.writing() as connection:
-            for trial in revised:
-                outcome = {n: getattr(trial, n) for n in ("status", "seconds", "samples", "reason")}
-                connection.execute(_REVISE, outcome | {"study": self.id, "trial": trial.number})
+        rows = [
+            {name: getattr(trial, name) for name in ("status", "seconds", "samples", "reason")}
+            | {"study": self.id, "trial": trial.number}
+            for trial in revised
+        ]
+        if rows:
+            with self.database.writing() as connection:
+                connection.execute(_REVISE, rows)

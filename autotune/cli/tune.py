@@ -42,6 +42,10 @@ def tune(
     db: Db = None,
     ray: Ray = None,
     blas: Annotated[bool, typer.Option(help="Let a matmul go to the GPU vendor's library.")] = True,
+    experiment: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="A study of its own, with its own trials and budget."),
+    ] = None,
     json: Json = False,
 ) -> None:
     """Search for a kernel's fastest schedule, and store it. Running again resumes."""
@@ -66,9 +70,12 @@ def tune(
             db=db,
             ray=ray,
             blas=blas,
+            experiment=experiment,
             progress=progress,
             **options.keywords,
         )
+    if result.best.origin == "unmeasured":
+        raise typer.Exit(1)  # a warning has given the cause
     if not options.objective:
         suggest_device_objective([result.best], "--objective device")
     statuses = {
@@ -110,6 +117,8 @@ def _display(name: str, total: int | None) -> Iterator[Callable[[Progress], None
             text = "running the baseline"
             if state.best_seconds and state.baseline_seconds:
                 text = f"best {duration(state.best_seconds)}, {state.baseline_seconds / state.best_seconds:.2f}x"
+            if state.best_seconds and state.default_seconds:
+                text += f", {state.default_seconds / state.best_seconds:.2f}x the default"
             if not console.is_terminal and text != bar.tasks[0].description:
                 console.print(f"{name}: {state.trials} trials, {text}")
             bar.update(task, completed=state.trials, description=text, refresh=True)
