@@ -13,7 +13,7 @@ from autotune.measure.pools import Pool
 from autotune.search import candidates
 from autotune.search.budget import Budget
 from autotune.search.candidates import Candidate
-from autotune.search.strategies import Proposal
+from autotune.search.strategies import Preview, Proposal
 from autotune.search_spaces.draft import Draft
 from autotune.search_spaces.knobs import Moves
 from autotune.search_spaces.space import Space
@@ -67,6 +67,9 @@ class Builders:
         futures = [self.start(candidates.drafted, each) for each in moves]
         self._wait_for(futures)
         return [future.result() for future in futures]
+
+    def look(self, moves: Iterable[Moves]) -> list[Preview]:
+        return list(map(self.result, [self.start(candidates.previewed, each) for each in moves]))
 
     def wait(self) -> None:
         self._wait_for([future for _, future in self._pending])

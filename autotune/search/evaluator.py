@@ -46,7 +46,8 @@ class Evaluator:
             seconds = self._note(Entry(trial))
             # After a renaming, or in another release, the same steps give other text.
             self._seen[trial.schedule.in_terms_of(self.program).steps] = seconds
-            outcomes.append(Outcome(trial.offered_knobs(), trial.knobs, seconds))
+            offered = trial.offered_knobs()
+            outcomes.append(Outcome(offered, trial.knobs, seconds, features=trial.features))
         return outcomes
 
     def evaluate(
@@ -56,6 +57,7 @@ class Evaluator:
         known = self._seen.get(candidate.digest) or self._seen.get(candidate.schedule.steps)
         seconds = known or self.leaders.slow_seconds
         repeat = Outcome(candidate.offered, candidate.knobs, seconds, proposal, is_repeat=True)
+        repeat = replace(repeat, features=candidate.features)
         if known:
             return [repeat]
         result = self._measure(candidate)
@@ -134,6 +136,7 @@ class Evaluator:
             knobs=candidate.knobs,
             resources=asdict(binary.resources) if binary and binary.kernels else {},
             offered=[knob.to_stored() for knob in candidate.offered],
+            features=candidate.features,
         )
 
     def _note(self, entry: Entry, race: Measurement | None = None) -> float:

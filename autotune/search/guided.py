@@ -80,7 +80,7 @@ class GuidedStrategy:
         else:
             # If all have been tried, a repeat tells the search that the space is running out.
             moves, row = next(new, None) or (table.moves(rows[0], parents[0]), rows[0])
-            point = dict(zip(table.knobs, row, strict=True))
+            point = dict(zip(table.knobs, row, strict=False))
         self._tried.add(_key(moves))
         self._pending.append((Proposal(moves), point))
         return self._pending[-1][0]

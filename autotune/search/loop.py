@@ -25,6 +25,7 @@ from autotune.search.excerpts import excerpt, scratch_study
 from autotune.search.finals import Verdict
 from autotune.search.jobs import Job
 from autotune.search.leaderboard import Leaderboard
+from autotune.search.learning.experience import Experience
 from autotune.search.references import load_reference
 from autotune.search.samplers import make_strategy
 from autotune.search.strategies import StartingPoints, Strategy
@@ -101,7 +102,12 @@ def _start(run: Run) -> tuple[Strategy, Evaluator]:
     builders = Builders(run.pool, space_of(run.call, run.pool.target, job), run.budget)
     # A resumed run must not repeat the draws of the first.
     seed = None if job.seed is None else job.seed + len(stored)
-    strategy = job.strategy(builders.draw) if job.strategy else make_strategy(job.sampler, seed)
+    experience = Experience.stored(study.database, study.key, run.budget.seconds_left)
+    strategy = (
+        job.strategy(builders.draw)
+        if job.strategy
+        else make_strategy(job.sampler, seed, experience, builders.look)
+    )
     moves = [] if stored else [{}, *starting_points(study.database, study.key)[:_STARTING_POINTS]]
     starts = StartingPoints(moves, strategy)
 

@@ -24,6 +24,8 @@ _MOST_PRIORS, _MOST_PRIOR_TRIALS = 6, 500
 _FEWEST_TRIALS, _FEWEST_EXAMPLES = 5, 60
 # These keep the start of a search short, however large the database is.
 _MOST_STUDIES, _MOST_EXAMPLES = 24, 150
+# Loading and training the cost model takes about two seconds, which a short search cannot spare.
+_WORTH_TRAINING = 15.0
 
 
 class Experience:
@@ -38,7 +40,9 @@ class Experience:
         self._read_related, self._read_unrelated = related, unrelated
 
     @staticmethod
-    def stored(database: Database, key: StudyKey, with_cost_model: bool) -> Experience:
+    def stored(database: Database, key: StudyKey, seconds: float) -> Experience:
+        """What the database has for a search that may take so many `seconds`."""
+
         def related() -> Studies:
             found = related_trials(database, key, _FEWEST_TRIALS, _MOST_PRIORS, _MOST_PRIOR_TRIALS)
             return list(map(outcomes_of, found))
@@ -47,7 +51,7 @@ class Experience:
             found = unrelated_trials(database, key, _FEWEST_TRIALS, _MOST_STUDIES, _MOST_EXAMPLES)
             return list(map(outcomes_of, found))
 
-        return Experience(related, unrelated if with_cost_model else tuple)
+        return Experience(related, unrelated if seconds >= _WORTH_TRAINING else tuple)
 
     @cached_property
     def _related(self) -> Studies:

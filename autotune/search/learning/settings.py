@@ -77,7 +77,8 @@ class KnobTable:
         """Moves count from the defaults, so give the knobs of a schedule that is like this one."""
         moves: dict[str, Option] = {}
         own = {knob.key: knob for knob in offered}
-        for key, setting in zip(self.knobs, row.tolist(), strict=True):
+        # The table may have gained columns since the row was made.
+        for key, setting in zip(self.knobs, row.tolist(), strict=False):
             knob = own.get(key, self.knobs[key])
             gaps = {option: abs(s - setting) for option, s in settings_of(knob).items()}
             nearest = min(gaps, key=gaps.__getitem__)
