@@ -39,10 +39,10 @@ SAMPLERS = ("guided", "neighbour", "tpe", "random")
 CLOSE = 1.05
 
 
-def recorded(name, count, db):
+def recorded(name, sizes, count, db):
     """Mostly random draws, then a search that fills in the region of the best."""
     kernel = autotune.load_c(SOURCE, name, target="cpu")
-    args = made_arguments(kernel.definition, KERNELS[name])
+    args = made_arguments(kernel.definition, sizes)
     autotune.tune(kernel, args, trials=2 * count // 3, sampler="random", seed=0, db=db)
     return autotune.tune(kernel, args, trials=count, sampler="neighbour", seed=0, db=db).trials
 
@@ -87,7 +87,7 @@ def main(arguments=None):
     print(f"| Kernel | Recorded | Default over best | {' | '.join(SAMPLERS)} |\n|---|{'--:|' * 6}")
     with tempfile.TemporaryDirectory() as folder, quiet_optuna():
         for name in options.kernels:
-            trials = recorded(name, options.trials, options.db or f"{folder}/db")
+            trials = recorded(name, KERNELS[name], options.trials, options.db or f"{folder}/db")
             best, cells = trials["seconds"].min(), []
             for sampler in SAMPLERS:
                 steps = autotune.replay(trials, sampler, seeds=range(options.seeds))

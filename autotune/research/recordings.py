@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -17,7 +17,7 @@ from autotune.results.records import Trial
 from autotune.results.tables import STUDY_COLUMNS
 from autotune.search.learning.experience import outcomes_of
 from autotune.search.strategies import Outcome, Preview, Proposal
-from autotune.search_spaces.knobs import Knob, Moves
+from autotune.search_spaces.knobs import Knob, Moves, Option
 from autotune.transformations import Schedule
 
 _NEEDED = ("number", "seconds", "knobs", "offered")
@@ -33,15 +33,34 @@ class Recording:
 
     fingerprint: str
     outcomes: list[Outcome]
+    _distances: dict[tuple[str, Option | None], Any] = field(default_factory=dict)
+
+    def distances(self, moves: Moves) -> Any:
+        """From the moves to each trial, summed over the knobs that the trial had."""
+        total = np.zeros(len(self.outcomes), np.float32)
+        for asked in ((key, moves.get(key)) for key in self._uses):
+            if asked not in self._distances:
+                self._distances[asked] = self._distances_in(*asked)
+            total += self._distances[asked]
+        return total
+
+    def _distances_in(self, key: str, move: Option | None) -> Any:
+        distances = np.zeros(len(self.outcomes), np.float32)
+        for knob, uses in self._uses[key].items():
+            numbers, taken = np.array(uses).T
+            steps = np.abs(taken - knob.options.index(knob.value_after(move)))
+            distances[numbers] = np.sqrt(steps) if knob.is_ordered else _OTHER_CHOICE * (steps > 0)
+        return distances
 
     @cached_property
-    def uses(self) -> dict[Knob, tuple[Any, Any]]:
-        """For each knob, the trials that were offered it, and which of its options each took."""
-        found = defaultdict(list)
+    def _uses(self) -> dict[str, dict[Knob, list[tuple[int, int]]]]:
+        """By key and knob, the trials that were offered it, and which of its options each took."""
+        found: dict[str, dict[Knob, list[tuple[int, int]]]] = defaultdict(dict)
         for number, outcome in enumerate(self.outcomes):
             for knob in outcome.offered:
-                found[knob].append((number, knob.options.index(outcome.knobs[knob.name])))
-        return {knob: tuple(np.array(pairs).T.copy()) for knob, pairs in found.items()}
+                taken = knob.options.index(outcome.knobs[knob.name])
+                found[knob.key].setdefault(knob, []).append((number, taken))
+        return found
 
     def is_like(self, other: Recording) -> bool:
         """Whether both are of one kernel, or at least have much the same knobs."""
@@ -67,14 +86,8 @@ class Playback:
         return replace(self._recording.outcomes[number], proposal=proposal)
 
     def _nearest(self, moves: Moves) -> int:
-        """By the mean over the knobs that the recorded trial had."""
-        distances = np.where(self._visited, math.inf, 0)
-        for knob, (numbers, taken) in self._recording.uses.items():
-            asked = knob.options.index(knob.value_after(moves.get(knob.key)))
-            steps = np.abs(np.arange(len(knob.options)) - asked)
-            costs = np.sqrt(steps) if knob.is_ordered else _OTHER_CHOICE * (steps > 0)
-            distances[numbers if len(numbers) < len(distances) else ...] += costs[taken]
-        return int(np.argmin(distances / self._knob_counts))
+        distances = self._recording.distances(moves) / self._knob_counts
+        return int(np.argmin(np.where(self._visited, math.inf, distances)))
 
 
 def studies_of(table: object, what: str) -> list[Recording]:

@@ -9,16 +9,20 @@ from typing import Any
 import numpy as np
 
 from autotune.search.learning.experience import Experience
+from autotune.search.learning.features import Features
 from autotune.search.learning.gaussian_process import one_thread
 from autotune.search.learning.ranking import Ranking
 from autotune.search.learning.settings import Point, point_of
 from autotune.search.strategies import Look, Outcome, Preview, Proposal
-from autotune.search_spaces.knobs import Knob, Moves
+from autotune.search_spaces.knobs import Moves
 
 _NEIGHBOURS, _STRANGERS, _BEST_OF_A_PRIOR = 200, 100, 60
 _PARENTS, _PARENT_RANK = 8, 1.5
+# A smooth model misses the sharp peaks of real hardware. So some proposals are careful: they move
+# just one knob of a trial that is among the best.
+_CAREFUL_FROM, _CAREFUL_EVERY = 8, 2
 # A draft costs a good part of a trial. It tells most at first, when there are few timings.
-_MOST_DRAFTS, _TRIALS_PER_DRAFT, _KEPT_DRAFTS = 6, 5, 100
+_MOST_DRAFTS, _TRIALS_PER_DRAFT, _KEPT_DRAFTS = 4, 5, 100
 # A space with constraints, such as a recorded one, answers many moves with some other schedule.
 _MOST_DETOURS, _USUAL_DETOURS = 24, 0.05
 
@@ -69,17 +73,20 @@ class GuidedStrategy:
         for prior in () if self._is_partial else self._experience.priors:
             table.add(prior.table.knobs.values())
         rows, parents = self._candidates()
+        count = len(ranking.outcomes) + len(self._pending)
+        is_careful = count >= _CAREFUL_FROM and count % _CAREFUL_EVERY == 0
+        centre = point_of(parents[0].offered, parents[0].knobs) if is_careful else None
         order = np.arange(len(rows))
         if self._has_model:
             self._prepare()
-            order = np.argsort(-ranking.gains(rows), kind="stable")
-        ranked = ((table.moves(rows[n], parents[n]), rows[n]) for n in order)
+            order = self._ranked(rows, centre)
+        ranked = ((table.moves(rows[n], parents[n].offered), rows[n]) for n in order)
         new = ((moves, row) for moves, row in ranked if _key(moves) not in self._tried)
-        if draft := self._best_draft(moves for moves, _ in new):
+        if draft := self._best_draft((moves for moves, _ in new), centre):
             moves, point = draft.moves, point_of(draft.offered, draft.knobs)
         else:
             # If all have been tried, a repeat tells the search that the space is running out.
-            moves, row = next(new, None) or (table.moves(rows[0], parents[0]), rows[0])
+            moves, row = next(new, None) or (table.moves(rows[0], parents[0].offered), rows[0])
             point = dict(zip(table.knobs, row, strict=False))
         self._tried.add(_key(moves))
         self._pending.append((Proposal(moves), point))
@@ -88,8 +95,14 @@ class GuidedStrategy:
     def _prepare(self) -> None:
         self._ranking.prepare([point for _, point in self._pending])
 
-    def _candidates(self) -> tuple[Any, list[Sequence[Knob]]]:
-        """Rows of settings, each with the knobs of the trial that it was made from."""
+    def _ranked(self, rows: Any, centre: Point | None, features: Sequence[Features] = ()) -> Any:
+        """The rows' positions by expected gain, but first those one knob away from a `centre`."""
+        table, gains = self._ranking.table, self._ranking.gains(rows, features)
+        changes = table.filled(rows) != table.filled(table.rows([centre or {}]))
+        return np.lexsort((-gains, (changes.sum(axis=1) != 1) & bool(centre)))
+
+    def _candidates(self) -> tuple[Any, list[Outcome]]:
+        """Rows of settings, each with the trial that it was made from."""
         table, random = self._ranking.table, self._random
         # Equal times mean that the same code was reached twice.
         distinct = {trial.seconds: trial for trial in reversed(self._ranking.outcomes)}
@@ -111,9 +124,9 @@ class GuidedStrategy:
                 table.translated(prior.rows[places[places < len(prior.rows)]], prior.table)
             )
         rows = np.vstack(parts)
-        return rows, [best[n].offered for n in np.pad(ranks, (0, len(rows) - count))]
+        return rows, [best[n] for n in np.pad(ranks, (0, len(rows) - count))]
 
-    def _best_draft(self, ranked: Iterator[Moves]) -> Preview | None:
+    def _best_draft(self, ranked: Iterator[Moves], centre: Point | None) -> Preview | None:
         """Look at the first few, if that tells more than their knobs do, and rank those again."""
         model = self._experience.cost_model
         wanted = _MOST_DRAFTS - len(self._ranking.outcomes) // _TRIALS_PER_DRAFT
@@ -136,8 +149,8 @@ class GuidedStrategy:
         if self._ranking.table.breadth > known:
             self._prepare()
         rows = self._ranking.table.rows([point_of(d.offered, d.knobs) for d in self._drafts])
-        gains = self._ranking.gains(rows, [draft.features for draft in self._drafts])
-        return self._drafts[int(np.argmax(gains))]
+        features = [draft.features for draft in self._drafts]
+        return self._drafts[int(self._ranked(rows, centre, features)[0])]
 
     def _not_drafted(self, ranked: Iterator[Moves]) -> Iterator[Moves]:
         for moves in ranked:

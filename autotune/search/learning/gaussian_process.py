@@ -18,7 +18,7 @@ from scipy.optimize import minimize
 from scipy.special import ndtr, ndtri
 from threadpoolctl import ThreadpoolController
 
-_AMPLITUDE, _NOISE = 1.0, 0.03
+_NOISE = 0.03
 # How far the logarithm of a weight is expected to lie from that of its usual value.
 _LEEWAY = 0.6
 _FITTING_STEPS = 5
@@ -53,10 +53,18 @@ def one_thread() -> AbstractContextManager[object]:
     return limit
 
 
-def normal_scores(costs: Any) -> Any:
-    """Ranks, spread like a normal sample. So no failure or outlier hides what parts the best."""
+def rank_scores(costs: Any) -> Any:
+    """Ranks, spread like a normal sample. Among slow trials too, they show which way is up."""
     _, positions, counts = np.unique(costs, return_inverse=True, return_counts=True)
-    scores = ndtri((np.cumsum(counts) - counts / 2) / len(costs))[positions]
+    return _standardised(ndtri((np.cumsum(counts) - counts / 2) / len(costs))[positions])
+
+
+def speed_scores(seconds: Any) -> Any:
+    """Unlike ranks, these tell a real gain from a near tie. All slow trials look the same."""
+    return _standardised(-seconds.min() / seconds)
+
+
+def _standardised(scores: Any) -> Any:
     return (scores - scores.mean()) / (scores.std() or 1)
 
 
@@ -73,14 +81,19 @@ def _matrix(axes: Axes) -> Any:
 
 
 class GaussianProcess:
-    """Believes what the `axes` say, as corrected, and has seen `scores` at their points."""
+    """Believes what the `axes` say, as corrected, and has seen `scores` at their points.
 
-    def __init__(self, axes: Axes, scores: Any, corrections: Corrections) -> None:
+    The `amplitude` is the usual variance of what the slopes do not explain.
+    """
+
+    def __init__(
+        self, axes: Axes, scores: Any, corrections: Corrections, amplitude: float = 1.0
+    ) -> None:
         self._points, self._slopes = _matrix(axes), np.array([a.slope for a in axes.values()])
         self._residuals = scores - self._points @ self._slopes
         usual = {(name, "weight"): axis.weight for name, axis in axes.items()}
         usual |= {(name, "doubt"): axis.doubt for name, axis in axes.items()}
-        usual |= {("", "amplitude"): _AMPLITUDE, ("", "noise"): _NOISE}
+        usual |= {("", "amplitude"): amplitude, ("", "noise"): _NOISE}
         self._names, self._usual = list(usual), np.array(list(usual.values()))
         self._correct(np.array([corrections.get(name, 0.0) for name in usual]))
 

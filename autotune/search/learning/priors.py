@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from autotune.search.learning.gaussian_process import GaussianProcess, normal_scores
+from autotune.search.learning.gaussian_process import GaussianProcess, speed_scores
 from autotune.search.learning.settings import KnobTable, point_of
 from autotune.search.strategies import Outcome
 
@@ -25,7 +25,7 @@ class Prior:
         self.table.add(dict.fromkeys(knob for outcome in outcomes for knob in outcome.offered))
         outcomes.sort(key=lambda outcome: outcome.seconds)
         self.rows = self.table.rows([point_of(each.offered, each.knobs) for each in outcomes])
-        scores = normal_scores([outcome.seconds for outcome in outcomes])
+        scores = speed_scores(np.array([outcome.seconds for outcome in outcomes]))
         # A larger study has a more extreme best, but is no more like this one for that.
         self._scores = scores * _BEST_SCORE / min(scores[0], _BEST_SCORE)
         rows = map(tuple, self.table.filled(self.rows).tolist())

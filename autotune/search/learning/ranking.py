@@ -17,7 +17,8 @@ from autotune.search.learning.gaussian_process import (
     Axis,
     Corrections,
     GaussianProcess,
-    normal_scores,
+    rank_scores,
+    speed_scores,
 )
 from autotune.search.learning.settings import KnobTable, Point, point_of
 from autotune.search.strategies import Outcome
@@ -28,6 +29,10 @@ _BEST, _LATEST = 48, 64
 _REFIT_GROWTH, _REFIT_EVERY, _FEWEST_TO_FIT = 1.1, 8, 4
 # All advisers share these.
 _ADVICE_WEIGHT, _ADVICE_SLOPE, _ADVICE_DOUBT = 0.3, 0.5, 1.0
+_ADVISED_AMPLITUDE = 0.5
+# Vectors, warps and cache lines come in powers of two, so other sizes tend to be slower. That is
+# only a hunch, which gives way to a prior, and fades over so many trials.
+_UNEVEN_SLOPE, _HUNCH_TRIALS = 0.6, 60
 
 
 class Ranking:
@@ -58,9 +63,12 @@ class Ranking:
             advice = self._advice_on(rows, [self.outcomes[n].features for n in new])
             self._advice.update(zip(new, advice, strict=True))
         rows = self.table.rows([self._points[n] for n in kept])
-        advice, scores = np.array([self._advice[n] for n in kept]), normal_scores(seconds)[kept]
+        advice = np.array([self._advice[n] for n in kept])
+        # Priors lead straight to fast schedules, between which ranks would mostly show noise.
+        scores = (speed_scores if self._experience.priors else rank_scores)(seconds)[kept]
+        amplitude = _ADVISED_AMPLITUDE if advice.size else 1.0
         axes = self._axes(rows, advice)
-        self._process = GaussianProcess(axes, scores, self._corrections)
+        self._process = GaussianProcess(axes, scores, self._corrections, amplitude)
         due = min(self._fitted_at * _REFIT_GROWTH, self._fitted_at + _REFIT_EVERY)
         if count >= max(due, _FEWEST_TO_FIT):
             self._corrections, self._fitted_at = self._process.fit(), count
@@ -70,7 +78,7 @@ class Ranking:
             more_advice = self._advice_on(more)
             scores = np.concatenate([scores, self._process.mean(self._axes(more, more_advice))])
             axes = self._axes(np.vstack([rows, more]), np.vstack([advice, more_advice]))
-            self._process = GaussianProcess(axes, scores, self._corrections)
+            self._process = GaussianProcess(axes, scores, self._corrections, amplitude)
 
     def gains(self, rows: Any, features: Sequence[Features] = ()) -> Any:
         """The expected gain of a trial of each row, whose `features` may be known."""
@@ -87,4 +95,5 @@ class Ranking:
     def _axes(self, rows: Any, advice: Any) -> dict[str, Axis]:
         beliefs = np.array([_ADVICE_WEIGHT, _ADVICE_SLOPE, _ADVICE_DOUBT]) / max(advice.shape[1], 1)
         advisers = {f"adviser {n}": Axis(column, *beliefs) for n, column in enumerate(advice.T)}
-        return self.table.axes(rows) | advisers
+        hunch = 0 if self._experience.priors else max(1 - len(self.outcomes) / _HUNCH_TRIALS, 0)
+        return self.table.axes(rows, hunch * _UNEVEN_SLOPE) | advisers

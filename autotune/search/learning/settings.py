@@ -16,8 +16,6 @@ from autotune.search_spaces.knobs import Knob, Moves, Option
 Point: TypeAlias = Mapping[str, float]
 
 _SIZE_WEIGHT, _CHOICE_WEIGHT, _UNEVEN_WEIGHT = 2.0, 0.5, 0.3
-# Vectors, warps and cache lines all come in powers of two, so other sizes tend to be slower.
-_UNEVEN_SLOPE = 0.5
 # How far a size moves among its options. With 0 it jumps to any of them.
 _STEPS = (-2, -1, -1, 1, 1, 2, *[0] * 12)
 
@@ -100,8 +98,8 @@ class KnobTable:
             drawn[:, n] = settings[np.where(steps[:, n] * knob.is_ordered, near, anywhere)]
         return np.where(where, drawn, rows)
 
-    def axes(self, rows: Any) -> dict[str, Axis]:
-        """What a Gaussian process is to know of the rows."""
+    def axes(self, rows: Any, uneven_slope: float = 0.0) -> dict[str, Axis]:
+        """What a Gaussian process is to know of the rows. An uneven size is no power of two."""
         rows, defaults, axes = self.filled(rows), self.defaults, {}
         uneven = np.zeros(len(rows))
         for (key, knob), column, default in zip(self.knobs.items(), rows.T, defaults, strict=True):
@@ -116,7 +114,7 @@ class KnobTable:
             if is_size and _is_uneven(settings).any():
                 axes[f"{key} is uneven"] = Axis(_is_uneven(column), _UNEVEN_WEIGHT)
                 uneven += _is_uneven(column) & (column != default)
-        axes["uneven sizes"] = Axis(uneven, 0, _UNEVEN_SLOPE, 0.02)
+        axes["uneven sizes"] = Axis(uneven, 0, uneven_slope, 0.02)
         # Where the defaults are well chosen, a few trials show that each change tends to cost.
         axes["changes"] = Axis((rows != defaults).sum(axis=1), 0, 0, 0.02)
         return axes
