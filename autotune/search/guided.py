@@ -18,8 +18,8 @@ from autotune.search_spaces.knobs import Moves
 
 _NEIGHBOURS, _STRANGERS, _BEST_OF_A_PRIOR = 200, 100, 60
 _PARENTS, _PARENT_RANK = 8, 1.5
-# A smooth model misses the sharp peaks of real hardware. So some proposals are careful: they move
-# just one knob of a trial that is among the best.
+# Priors lead to the right hill, but its peak lies a little apart on each device. So with them some
+# proposals are careful: they move just one knob of a trial that is among the best.
 _CAREFUL_FROM, _CAREFUL_EVERY = 8, 2
 # A draft costs a good part of a trial. It tells most at first, when there are few timings.
 _MOST_DRAFTS, _TRIALS_PER_DRAFT, _KEPT_DRAFTS = 4, 5, 100
@@ -74,7 +74,7 @@ class GuidedStrategy:
             table.add(prior.table.knobs.values())
         rows, parents = self._candidates()
         count = len(ranking.outcomes) + len(self._pending)
-        is_careful = count >= _CAREFUL_FROM and count % _CAREFUL_EVERY == 0
+        is_careful = self._experience.priors and count >= _CAREFUL_FROM and count % _CAREFUL_EVERY == 0
         centre = point_of(parents[0].offered, parents[0].knobs) if is_careful else None
         order = np.arange(len(rows))
         if self._has_model:
@@ -118,8 +118,8 @@ class GuidedStrategy:
         parts = [table.changed(rows, where & offered, random)]
         for prior in self._experience.priors:
             # Drawn from ever further down, since the very best are soon tried or ruled out.
-            places = np.unique(random.exponential(_BEST_OF_A_PRIOR, _BEST_OF_A_PRIOR).astype(int))
-            places = np.union1d(np.arange(_PARENTS), places)
+            places = np.unique(random.exponential(4 * _BEST_OF_A_PRIOR, 20).astype(int))
+            places = np.union1d(np.arange(_BEST_OF_A_PRIOR), _BEST_OF_A_PRIOR + places)
             parts.append(
                 table.translated(prior.rows[places[places < len(prior.rows)]], prior.table)
             )

@@ -16,6 +16,7 @@ from autotune.search_spaces.knobs import Knob, Moves, Option
 Point: TypeAlias = Mapping[str, float]
 
 _SIZE_WEIGHT, _CHOICE_WEIGHT, _UNEVEN_WEIGHT = 2.0, 0.5, 0.3
+_UNEVEN_DOUBT, _CHANGES_DOUBT = 0.02, 0.02
 # How far a size moves among its options. With 0 it jumps to any of them.
 _STEPS = (-2, -1, -1, 1, 1, 2, *[0] * 12)
 
@@ -114,7 +115,7 @@ class KnobTable:
             if is_size and _is_uneven(settings).any():
                 axes[f"{key} is uneven"] = Axis(_is_uneven(column), _UNEVEN_WEIGHT)
                 uneven += _is_uneven(column) & (column != default)
-        axes["uneven sizes"] = Axis(uneven, 0, uneven_slope, 0.02)
+        axes["uneven sizes"] = Axis(uneven, 0, uneven_slope, _UNEVEN_DOUBT)
         # Where the defaults are well chosen, a few trials show that each change tends to cost.
-        axes["changes"] = Axis((rows != defaults).sum(axis=1), 0, 0, 0.02)
+        axes["changes"] = Axis((rows != defaults).sum(axis=1), 0, 0, _CHANGES_DOUBT)
         return axes
