@@ -20,7 +20,9 @@ _NEIGHBOURS, _STRANGERS, _BEST_OF_A_PRIOR = 200, 100, 60
 _PARENTS, _PARENT_RANK = 8, 1.5
 # Priors lead to the right hill, but its peak lies a little apart on each device. So with them some
 # proposals are careful: they move just one knob of a trial that is among the best.
-_CAREFUL_FROM, _CAREFUL_EVERY = 8, 2
+_CAREFUL_FROM, _CAREFUL_ELSE = 8, 0.3
+# Most are, for some trials after a real gain, since its surroundings are still unknown.
+_CAREFUL_AFTER_GAIN, _FRESH_TRIALS, _REAL_GAIN = 0.8, 24, 0.95
 # A draft costs a good part of a trial. It tells most at first, when there are few timings.
 _MOST_DRAFTS, _TRIALS_PER_DRAFT, _KEPT_DRAFTS = 4, 5, 100
 # A space with constraints, such as a recorded one, answers many moves with some other schedule.
@@ -73,9 +75,7 @@ class GuidedStrategy:
         for prior in () if self._is_partial else self._experience.priors:
             table.add(prior.table.knobs.values())
         rows, parents = self._candidates()
-        count = len(ranking.outcomes) + len(self._pending)
-        is_careful = self._experience.priors and count >= _CAREFUL_FROM and count % _CAREFUL_EVERY == 0
-        centre = point_of(parents[0].offered, parents[0].knobs) if is_careful else None
+        centre = point_of(parents[0].offered, parents[0].knobs) if self._is_careful() else None
         order = np.arange(len(rows))
         if self._has_model:
             self._prepare()
@@ -91,6 +91,14 @@ class GuidedStrategy:
         self._tried.add(_key(moves))
         self._pending.append((Proposal(moves), point))
         return self._pending[-1][0]
+
+    def _is_careful(self) -> bool:
+        seconds = np.array([outcome.seconds for outcome in self._ranking.outcomes])
+        if not self._experience.priors or len(seconds) < _CAREFUL_FROM:
+            return False
+        earlier = seconds[: max(len(seconds) - _FRESH_TRIALS, _CAREFUL_FROM)]
+        is_fresh = seconds.min() < _REAL_GAIN * earlier.min()
+        return bool(self._random.random() < (_CAREFUL_AFTER_GAIN if is_fresh else _CAREFUL_ELSE))
 
     def _prepare(self) -> None:
         self._ranking.prepare([point for _, point in self._pending])

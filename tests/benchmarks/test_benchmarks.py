@@ -9,7 +9,17 @@ import numpy as np
 import pytest
 
 import autotune
-from benchmarks import cpu_examples, cpu_suite, driver, gpu, gpu_calls, gpu_report, scaling, search
+from benchmarks import (
+    cpu_examples,
+    cpu_suite,
+    driver,
+    gpu,
+    gpu_calls,
+    gpu_report,
+    learning,
+    scaling,
+    search,
+)
 from benchmarks.gpu_kernels import CASES
 from examples.study import study
 from tests.support import assert_agrees
@@ -65,6 +75,7 @@ def test_the_cpu_benchmark_runs(capsys):
         (cpu_suite, "blur gram --size 20 --seconds 0.1 --rounds 1", "Tuned over the best peer"),
         (driver, "--devices 3 --seconds 0.001 --trials 60 --each 10", "3 stand-in devices"),
         (search, "transpose --trials 6 --seeds 2", "The engine's cost for heat"),
+        (learning, "transpose --recorded 2 --trials 2", "takes 1 when taught"),
         (gpu_calls, "--rounds 1", "Each further launch"),
         (scaling, "--statements 1", "Ten times the statements"),
     ],

@@ -101,7 +101,8 @@ class KnobTable:
 
     def axes(self, rows: Any, uneven_slope: float = 0.0) -> dict[str, Axis]:
         """What a Gaussian process is to know of the rows. An uneven size is no power of two."""
-        rows, defaults, axes = self.filled(rows), self.defaults, {}
+        rows, defaults = self.filled(rows), self.defaults
+        axes: dict[str, Axis] = {}
         uneven = np.zeros(len(rows))
         for (key, knob), column, default in zip(self.knobs.items(), rows.T, defaults, strict=True):
             settings = np.array(sorted(self._settings[key]))
