@@ -20,7 +20,7 @@ _NEIGHBOURS, _STRANGERS, _BEST_OF_A_PRIOR = 200, 100, 60
 _PARENTS, _PARENT_RANK = 8, 1.5
 # Priors lead to the right hill, but its peak lies a little apart on each device. So with them some
 # proposals are careful: they move just one knob of a trial that is among the best.
-_CAREFUL_FROM, _CAREFUL_ELSE = 8, 0.3
+_CAREFUL_FROM, _CAREFUL_ELSE, _CENTRES = 8, 0.15, 2
 # Most are, for some trials after a real gain, since its surroundings are still unknown.
 _CAREFUL_AFTER_GAIN, _FRESH_TRIALS, _REAL_GAIN = 0.8, 24, 0.95
 # A draft costs a good part of a trial. It tells most at first, when there are few timings.
@@ -71,18 +71,21 @@ class GuidedStrategy:
             self._pending.clear()
 
     def _next(self) -> Proposal:
-        ranking, table = self._ranking, self._ranking.table
+        table = self._ranking.table
         for prior in () if self._is_partial else self._experience.priors:
             table.add(prior.table.knobs.values())
-        rows, parents = self._candidates()
-        centre = point_of(parents[0].offered, parents[0].knobs) if self._is_careful() else None
+        # Equal times mean that the same code was reached twice.
+        distinct = {trial.seconds: trial for trial in reversed(self._ranking.outcomes)}
+        best = [distinct[seconds] for seconds in sorted(distinct)[:_PARENTS]]
+        centres = best[:_CENTRES] if self._is_careful() else []
+        rows, parents = self._candidates(best, centres)
         order = np.arange(len(rows))
         if self._has_model:
             self._prepare()
-            order = self._ranked(rows, centre)
+            order = self._ranked(rows, centres)
         ranked = ((table.moves(rows[n], parents[n].offered), rows[n]) for n in order)
         new = ((moves, row) for moves, row in ranked if _key(moves) not in self._tried)
-        if draft := self._best_draft((moves for moves, _ in new), centre):
+        if draft := self._best_draft((moves for moves, _ in new), centres):
             moves, point = draft.moves, point_of(draft.offered, draft.knobs)
         else:
             # If all have been tried, a repeat tells the search that the space is running out.
@@ -103,18 +106,20 @@ class GuidedStrategy:
     def _prepare(self) -> None:
         self._ranking.prepare([point for _, point in self._pending])
 
-    def _ranked(self, rows: Any, centre: Point | None, features: Sequence[Features] = ()) -> Any:
-        """The rows' positions by expected gain, but first those one knob away from a `centre`."""
+    def _ranked(
+        self, rows: Any, centres: Sequence[Outcome], features: Sequence[Features] = ()
+    ) -> Any:
+        """The rows' positions by expected gain, but first those one knob away from one of the `centres`."""
         table, gains = self._ranking.table, self._ranking.gains(rows, features)
-        changes = table.filled(rows) != table.filled(table.rows([centre or {}]))
-        return np.lexsort((-gains, (changes.sum(axis=1) != 1) & bool(centre)))
+        around = table.filled(table.rows([point_of(c.offered, c.knobs) for c in centres]))
+        changes = (table.filled(rows)[:, None] != around).sum(axis=2)
+        return np.lexsort((-gains, ~(changes == 1).any(axis=1)))
 
-    def _candidates(self) -> tuple[Any, list[Outcome]]:
+    def _candidates(
+        self, best: Sequence[Outcome], centres: Sequence[Outcome]
+    ) -> tuple[Any, list[Outcome]]:
         """Rows of settings, each with the trial that it was made from."""
         table, random = self._ranking.table, self._random
-        # Equal times mean that the same code was reached twice.
-        distinct = {trial.seconds: trial for trial in reversed(self._ranking.outcomes)}
-        best = [distinct[seconds] for seconds in sorted(distinct)[:_PARENTS]]
         count = _NEIGHBOURS + _STRANGERS * self._has_model
         ranks = np.minimum(random.exponential(_PARENT_RANK, count).astype(int), len(best) - 1)
         rows = table.rows([point_of(each.offered, each.knobs) for each in best])[ranks]
@@ -124,17 +129,21 @@ class GuidedStrategy:
         where[np.arange(count), np.argmax(random.random(rows.shape) * offered, axis=1)] = True
         where[_NEIGHBOURS:] = True
         parts = [table.changed(rows, where & offered, random)]
+        parents = [best[rank] for rank in ranks]
+        for centre in centres:
+            parts.append(table.one_step_from(point_of(centre.offered, centre.knobs)))
+            parents += [centre] * len(parts[-1])
         for prior in self._experience.priors:
-            # Drawn from ever further down, since the very best are soon tried or ruled out.
-            places = np.unique(random.exponential(4 * _BEST_OF_A_PRIOR, 20).astype(int))
-            places = np.union1d(np.arange(_BEST_OF_A_PRIOR), _BEST_OF_A_PRIOR + places)
+            # Its best, and some from further down in case those are ruled out.
+            further = random.exponential(4 * _BEST_OF_A_PRIOR, _BEST_OF_A_PRIOR // 3).astype(int)
+            places = np.union1d(np.arange(_BEST_OF_A_PRIOR), _BEST_OF_A_PRIOR + further)
             parts.append(
                 table.translated(prior.rows[places[places < len(prior.rows)]], prior.table)
             )
-        rows = np.vstack(parts)
-        return rows, [best[n] for n in np.pad(ranks, (0, len(rows) - count))]
+            parents += [best[0]] * len(parts[-1])
+        return np.vstack(parts), parents
 
-    def _best_draft(self, ranked: Iterator[Moves], centre: Point | None) -> Preview | None:
+    def _best_draft(self, ranked: Iterator[Moves], centres: Sequence[Outcome]) -> Preview | None:
         """Look at the first few, if that tells more than their knobs do, and rank those again."""
         model = self._experience.cost_model
         wanted = _MOST_DRAFTS - len(self._ranking.outcomes) // _TRIALS_PER_DRAFT
@@ -158,7 +167,7 @@ class GuidedStrategy:
             self._prepare()
         rows = self._ranking.table.rows([point_of(d.offered, d.knobs) for d in self._drafts])
         features = [draft.features for draft in self._drafts]
-        return self._drafts[int(self._ranked(rows, centre, features)[0])]
+        return self._drafts[int(self._ranked(rows, centres, features)[0])]
 
     def _not_drafted(self, ranked: Iterator[Moves]) -> Iterator[Moves]:
         for moves in ranked:

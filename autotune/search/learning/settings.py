@@ -86,6 +86,10 @@ class KnobTable:
                 moves[key] = knob.move_to(nearest)
         return moves
 
+    def one_step_from(self, point: Point) -> Any:
+        """Every row that has at most one knob set otherwise."""
+        return self.rows([{**point, key: s} for key in point for s in sorted(self._settings[key])])
+
     def changed(self, rows: Any, where: Any, random: np.random.Generator) -> Any:
         """The rows with a random setting in some cells."""
         drawn = np.empty_like(rows)
