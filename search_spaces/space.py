@@ -9,6 +9,7 @@ from autotune.ir.limits import CpuLimits, GpuLimits
 from autotune.ir.nodes import Program
 from autotune.search_spaces.choosers import Chooser, FixedChooser, RandomChooser
 from autotune.search_spaces.cpu.nests import cpu_program
+from autotune.search_spaces.cpu.options import host_options
 from autotune.search_spaces.draft import Draft, Restrictions
 from autotune.search_spaces.gpu.host_side import host_side
 from autotune.search_spaces.gpu.nests import GpuRules
@@ -40,6 +41,7 @@ class Space:
             host_side(draft)
         else:
             cpu_program(draft, self.cpu)
+            host_options(draft, self.cpu)
         return draft
 
     def default(self) -> Schedule:

@@ -39,7 +39,7 @@ class Binary:
 
 def compile_artifact(artifact: Artifact) -> Binary:
     target = artifact.target
-    host = compile_c(artifact.host_source, target.cpu, artifact.strict_fp)
+    host = compile_c(artifact.host_source, target.cpu, artifact.strict_fp, artifact.options)
     if not artifact.plan or not artifact.plan.kernels:
         return Binary(artifact, host)
     source, names = artifact.device_source, artifact.plan.kernels

@@ -14,6 +14,7 @@ from autotune.ir.errors import SetupError, UsageError, unknown
 from autotune.ir.limits import CpuLimits, GpuLimits, architecture, plain_architecture
 from autotune.targets import cupy_device
 from autotune.targets.processor import cpu_facts
+from autotune.targets.toolchain import other_compilers
 
 TARGETS = ("auto", "cpu", "cuda", "hip")
 
@@ -51,7 +52,12 @@ def host() -> Target:
     vector_bytes = 64 if "avx512f" in flags else 32 if "avx" in flags else 16
     registers = 16 if flags and vector_bytes < 64 else 32
     limits = CpuLimits(
-        cores, vector_bytes, registers, _cache_bytes(0, 32 << 10), _cache_bytes(2, 1 << 20)
+        cores,
+        vector_bytes,
+        registers,
+        _cache_bytes(0, 32 << 10),
+        _cache_bytes(2, 1 << 20),
+        other_compilers(),
     )
     # Virtual machines give several generations of a processor the same name.
     model = facts.get("model name") or f"{platform.machine()} {facts.get('CPU part', '')}".strip()

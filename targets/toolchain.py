@@ -19,11 +19,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from autotune.ir.errors import BuildError, OutOfTime, SetupError, StorageError
-from autotune.ir.limits import CpuLimits
+from autotune.ir.limits import COMPILERS, CpuLimits
+from autotune.ir.nodes import HostOptions
 from autotune.targets.cache import CachedFile, cached, storing
 from autotune.targets.processor import processor_identity
 
 _DEADLINE_SECONDS = 120
+_COMMANDS = {"gcc": ("gcc",), "clang": ("clang", *(f"clang-{n}" for n in range(22, 13, -1)))}
+_USUAL = HostOptions()
 _wanted_by = ContextVar("wanted_by", default=math.inf)
 
 
@@ -110,11 +113,24 @@ def with_includes(*files: Path) -> str:
     return "".join(map(text, files))
 
 
-def c_compiler() -> Compiler:
-    return Compiler.find("CC", ("gcc", "clang", "cc"), "install a C compiler (apt install gcc)")
+def c_compiler(wanted: str = "") -> Compiler:
+    names = (*_COMMANDS.get(wanted, ()), "gcc", "clang", "cc")
+    return Compiler.find("CC", names, "install a C compiler (apt install gcc)")
 
 
-def c_flags(compiler: Compiler, cpu: CpuLimits, strict_fp: bool, threads: bool) -> list[str]:
+def other_compilers() -> tuple[str, ...]:
+    """Those that a search may try. If the user has named one, there are none."""
+    installed = [name for name in COMPILERS if any(map(shutil.which, _COMMANDS[name]))]
+    return () if os.environ.get("CC") else tuple(installed[1:])
+
+
+def c_flags(
+    compiler: Compiler,
+    cpu: CpuLimits,
+    strict_fp: bool,
+    threads: bool,
+    options: HostOptions = _USUAL,
+) -> list[str]:
     flags = ["-O3", "-std=gnu11", "-fPIC", "-shared", "-fno-math-errno", "-fno-trapping-math"]
     flags += [
         f"-ffp-contract={'off' if strict_fp else 'fast'}",
@@ -124,17 +140,23 @@ def c_flags(compiler: Compiler, cpu: CpuLimits, strict_fp: bool, threads: bool) 
         # This GCC pass reloads and rewrites elements between a loop's stores, which races
         # with other threads.
         flags.append("-fno-predictive-commoning")
+    flags += ["-funroll-loops"] * options.unrolls
     if platform.machine() != "x86_64":
         return [*flags, "-mcpu=native", "-lm"]
-    flags += ["-march=native", f"-mprefer-vector-width={8 * cpu.vector_bytes}"]
+    flags += [
+        "-march=native",
+        f"-mprefer-vector-width={8 * (options.vector_bytes or cpu.vector_bytes)}",
+    ]
     vector_math = compiler.is_clang and platform.libc_ver()[0] == "glibc" and not strict_fp
     return [*flags, *["-fveclib=libmvec"] * vector_math, "-lm"]
 
 
-def compile_c(source: str, cpu: CpuLimits, strict_fp: bool = False) -> CachedFile:
-    compiler = c_compiler()
+def compile_c(
+    source: str, cpu: CpuLimits, strict_fp: bool = False, options: HostOptions = _USUAL
+) -> CachedFile:
+    compiler = c_compiler(options.compiler)
     threads = "omp parallel" in source
-    flags = c_flags(compiler, cpu, strict_fp, threads)
+    flags = c_flags(compiler, cpu, strict_fp, threads, options)
 
     def make() -> bytes:
         try:

@@ -27,12 +27,14 @@ from autotune.transformations.gpu.staging import SharedMemoryStaging
 from autotune.transformations.gpu.transfer_extraction import TransferExtraction
 from autotune.transformations.gpu.transfer_minimization import TransferMinimization
 from autotune.transformations.gpu.widening import LoopWidening
+from autotune.transformations.host_options import CompilerOptions, ThreadLimit
 from autotune.transformations.interchange import LoopInterchange
 from autotune.transformations.multithreading import Multithreading
 from autotune.transformations.normalization import Normalization
 from autotune.transformations.packing import Packing
 from autotune.transformations.padding import TilePadding
 from autotune.transformations.privatization import ArrayPrivatization
+from autotune.transformations.recomputation import Recomputation
 from autotune.transformations.schedule import Schedule
 from autotune.transformations.sinking import LoopSinking
 from autotune.transformations.splitting import LoopSplitting
@@ -46,6 +48,7 @@ __all__ = [
     "BlockCooperation",
     "BlockGrouping",
     "BoundsPropagation",
+    "CompilerOptions",
     "DoubleBuffering",
     "GpuOffload",
     "GraphReplay",
@@ -66,12 +69,14 @@ __all__ = [
     "NestedParallelization",
     "Normalization",
     "Packing",
+    "Recomputation",
     "RemainderOffload",
     "Schedule",
     "SerialOffload",
     "SharedAccumulation",
     "SharedMemoryStaging",
     "ThreadCoarsening",
+    "ThreadLimit",
     "TilePadding",
     "TransferExtraction",
     "TransferMinimization",

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import math
+import time
 from collections import deque
 from collections.abc import Callable, Iterable
-from concurrent.futures import Future, wait
+from concurrent.futures import FIRST_COMPLETED, Future, wait
 from typing import Any, TypeVar
 
 from autotune.ir.errors import OutOfTime
@@ -60,7 +61,13 @@ class Builders:
         self._pending.append((proposal, self.start(candidates.drawn, proposal.moves)))
 
     def next_finished(self) -> tuple[Proposal, Candidate]:
-        proposal, future = self._pending.popleft()
+        """In order, so that a seed repeats a search. Against the clock, one slow build is passed by."""
+        ready = self._pending[0]
+        if self.budget.spent and (left := self.budget.seconds_left) < math.inf:
+            wait([future for _, future in self._pending], max(left, 0), FIRST_COMPLETED)
+            ready = next((each for each in self._pending if each[1].done()), ready)
+        self._pending.remove(ready)
+        proposal, future = ready
         return proposal, self.result(future)
 
     def draw(self, moves: Iterable[Moves]) -> list[Draft]:
@@ -75,8 +82,9 @@ class Builders:
         self._wait_for([future for _, future in self._pending])
 
     def cancel(self) -> None:
-        """Drop the proposals that have not been started. `wait` still waits for the others."""
-        self._pending = deque(each for each in self._pending if not each[1].cancel())
+        """Drop the proposals. `wait` still waits for one that is being built and not yet overdue."""
+        running = [each for each in self._pending if not each[1].cancel()]
+        self._pending = deque(running if time.monotonic() < self.budget.deadline else ())
 
     def _wait_for(self, futures: list[Future[T]]) -> None:
         left = self.budget.seconds_left

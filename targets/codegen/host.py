@@ -95,7 +95,9 @@ class HostWriter(StatementWriter):
         self._entry_point()
         if self.device_calls:
             self.types["gpu"] = self.device_calls.declarations()
-        return translation_unit([self])
+        # Builds are told apart by their text.
+        options = str(self.program.options)
+        return f"// {options}\n" * bool(options) + translation_unit([self])
 
     def vector_math(self) -> list[str]:
         """glibc has vector forms of these. Declaring them spares us -ffast-math, which loses NaN."""
@@ -240,7 +242,11 @@ class HostWriter(StatementWriter):
                 (container.name in by_address, container.name in outer_indirect), ""
             )
             arguments.append(prefix + self.name(container.name))
-        self.line("#pragma omp parallel reduction(max: fault)")
+        limit = ""
+        if most := self.program.options.threads:
+            self.types["most threads"] = "int omp_get_max_threads(void);"
+            limit = f" num_threads(omp_get_max_threads() < {most} ? omp_get_max_threads() : {most})"
+        self.line(f"#pragma omp parallel{limit} reduction(max: fault)")
         self.line(f"fault = {name}({', '.join([*arguments, *map(self.name, indices)])});")
 
     def _thread_body(self, loop: Loop) -> None:

@@ -19,6 +19,7 @@ from benchmarks import (
     learning,
     scaling,
     search,
+    tuner,
 )
 from benchmarks.gpu_kernels import CASES
 from examples.study import study
@@ -76,6 +77,7 @@ def test_the_cpu_benchmark_runs(capsys):
         (driver, "--devices 3 --seconds 0.001 --trials 60 --each 10", "3 stand-in devices"),
         (search, "transpose --trials 6 --seeds 2", "The engine's cost for heat"),
         (learning, "transpose --recorded 2 --trials 2", "takes 1 when taught"),
+        (tuner, "transpose --seconds 0.5 --rounds 1", "| transpose |"),
         (gpu_calls, "--rounds 1", "Each further launch"),
         (scaling, "--statements 1", "Ten times the statements"),
     ],
