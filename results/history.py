@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from itertools import islice
 
 import sqlalchemy as sql
 
+from autotune.ir.errors import DatabaseError
 from autotune.results.database import Database
 from autotune.results.lookup import distance
 from autotune.results.records import StudyKey, Trial
@@ -70,13 +73,15 @@ def _trials(database: Database, rows: Iterable[sql.RowMapping], most: int) -> It
             trials.c.number < most // 2, trials.c.number > last.scalar_subquery() - most // 2
         )
         query = sql.select(*(trials.c[name] for name in names)).where(own, ends)
-        found = database.read(query.order_by(trials.c.number))
-        with database.parsing():
-            yield [
-                Trial(**{**each, "features": _numbers(each["features"])}, schedule=Schedule())
-                for each in found
-            ]
+        # Damage to another study is no reason to stop this one.
+        with suppress(DatabaseError), database.parsing():
+            yield list(map(_trial, database.read(query.order_by(trials.c.number))))
 
 
-def _numbers(features: dict[str, float] | None) -> dict[str, float]:
-    return {name: float(value) for name, value in (features or {}).items()}
+def _trial(row: sql.RowMapping) -> Trial:
+    features = {name: float(value) for name, value in (row["features"] or {}).items()}
+    trial = Trial(**{**row, "features": features}, schedule=Schedule())
+    if not (0 <= (trial.seconds or 0) < math.inf and math.isfinite(sum(features.values()))):
+        raise ValueError("a time or a feature is out of range")
+    trial.offered_knobs()
+    return trial

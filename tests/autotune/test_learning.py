@@ -97,6 +97,20 @@ def test_gpu_features_show_coalescing_and_the_compilers_report():
     assert sectors[0] < sectors[1]
 
 
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("target", ["cpu", "cuda"])
+def test_features_cope_with_empty_arrays_and_with_subscripts_from_data(target):
+    for function, args in (
+        (kernels.scale, kernels.pair(0, 3)),
+        (kernels.scatter, (np.zeros(9), np.arange(9))),
+    ):
+        _, call, aimed = aim(function, args, target)
+        space = Space(call.program, aimed.cpu, aimed.gpu)
+        features = candidates.previewed(space, aimed, {}).features
+        assert np.isfinite(list(features.values())).all()
+    assert features["operations"] > 0
+
+
 def test_the_gradient_that_fits_the_process():
     axes = {name: Axis(random(9, seed=n), 1.5, 0.2, 0.3) for n, name in enumerate("abc")}
     surprise = GaussianProcess(axes, random(9, seed=5), {})._surprise
@@ -181,12 +195,17 @@ def test_which_stored_studies_a_search_learns_from(database):
         "far sizes": replace(own, sizes=(999,)),
         "another card": replace(own, target="hip", device="other"),
         "another kernel": other,
+        "damaged": replace(other, sizes=(1,)),
     }
     for name, key in keys.items():
         study, knob = Study(db, key, "k", ["n"]), Knob(name, tuple(range(5)), 0)
         study.begin({}, 0)
         for n in knob.options:
-            facts = {"digest": str(n), "knobs": {name: n}, "offered": [knob.to_stored()]}
+            facts = {
+                "digest": str(n),
+                "knobs": {name: n - (name == "damaged")},
+                "offered": [knob.to_stored()],
+            }
             study.add(Trial(n, "ok", Schedule(), 1.0 + n, **facts), 9)
     experience = Experience.stored(db, own, seconds=99)
     assert [list(p.table.knobs) for p in experience.priors] == [["another card"], ["far sizes"]]

@@ -86,7 +86,13 @@ class _Touched:
 class _Counter:
     def __init__(self, program: Program, target: Target) -> None:
         self._containers, self._cpu, self._gpu = program.containers, target.cpu, target.gpu
-        cpu = target.cpu
+        cpu, options = target.cpu, program.options
+        self._cores = options.threads or cpu.cores
+        self._options = {
+            "another compiler": bool(options.compiler),
+            "compiler's vector bytes": options.vector_bytes,
+            "compiler unrolls": options.unrolls,
+        }
         self._caches = (
             {"registers": 1 << 10, "L1": 128 << 10, "L2": target.gpu.l2_bytes}
             if target.gpu
@@ -107,7 +113,10 @@ class _Counter:
     def features(self, whole: _Touched) -> dict[str, float]:
         work = self._counts["operations"] or 1
         misses = {f"bytes past {c}": m for c, m in zip(self._caches, whole.misses, strict=True)}
-        found = {name: _logarithm(count) for name, count in (self._counts | misses).items()}
+        found = {
+            name: _logarithm(count)
+            for name, count in (self._counts | misses | self._options).items()
+        }
         found |= {name: round(total / work, 2) for name, total in self._means.items()}
         return {name: value for name, value in found.items() if value}
 
@@ -275,7 +284,7 @@ class _Counter:
 
     def _threads(self, levels: Sequence[Level], work: float) -> None:
         trips = math.prod(level.trips for level in levels if level.loop.mode is Mode.THREADS)
-        busy = trips / math.ceil(trips / self._cpu.cores)
+        busy = trips / math.ceil(trips / self._cores)
         self._counts["operations of a CPU thread"] += work / busy
         self._weigh(work, {"busy cores": busy, "parallel trips": trips})
 
