@@ -9,26 +9,7 @@ import tempfile
 import numpy as np
 
 import autotune
-from benchmarks.search import recorded
-
-KERNELS = {
-    "matmul": {"n": 300},
-    "batched": {"b": 16, "n": 90},
-    "gram": {"n": 260},
-    "min_plus": {"n": 220},
-    "convolution": {"n": 28, "c": 48},
-    "diffusion_2d": {"steps": 6, "n": 500},
-    "laplace_3d": {"n": 100},
-    "relaxation": {"steps": 8, "n": 300},
-    "blur": {"n": 900},
-    "elimination": {"n": 240},
-    "substitution": {"n": 200},
-    "time_warp": {"n": 800},
-    "smoothing": {"n": 700},
-    "softmax": {"n": 400},
-    "normal_equations": {"n": 900},
-    "transpose": {"n": 1200},
-}
+from benchmarks.search import KERNELS, recorded
 
 
 def gains(table, prior, options):
@@ -57,7 +38,7 @@ def main(arguments=None):
         counts = autotune.trials(db)["kernel"].value_counts()
         for name in options.kernels:
             if counts.get(name, 0) < options.recorded:
-                recorded(name, KERNELS[name], options.recorded, db)
+                recorded(name, options.recorded, db)
         trials = autotune.trials(db)
     steps = f"{options.trials // 4} | {options.trials // 2} | {options.trials}"
     print(f"| Gain over the default | Alone, {steps} | Taught, {steps} |\n|---|{'--:|' * 6}")

@@ -28,21 +28,32 @@ from examples import matmul, stencil
 
 SOURCE = Path(__file__).with_name("cpu_kernels.c")
 KERNELS = {
-    "matmul": {"n": 400},
-    "batched": {"b": 24, "n": 100},
-    "convolution": {"n": 40, "c": 48},
-    "transpose": {"n": 1500},
-    "relaxation": {"steps": 16, "n": 500},
-    "time_warp": {"n": 1500},
+    "matmul": {"n": 300},
+    "batched": {"b": 16, "n": 90},
+    "gram": {"n": 260},
+    "min_plus": {"n": 220},
+    "convolution": {"n": 28, "c": 48},
+    "diffusion_2d": {"steps": 6, "n": 500},
+    "laplace_3d": {"n": 100},
+    "relaxation": {"steps": 8, "n": 300},
+    "blur": {"n": 900},
+    "elimination": {"n": 240},
+    "substitution": {"n": 200},
+    "time_warp": {"n": 800},
+    "smoothing": {"n": 700},
+    "softmax": {"n": 400},
+    "normal_equations": {"n": 900},
+    "transpose": {"n": 1200},
 }
+USUAL = ("matmul", "batched", "convolution", "transpose", "relaxation", "time_warp")
 SAMPLERS = ("guided", "neighbour", "tpe", "random")
 CLOSE = 1.05
 
 
-def recorded(name, sizes, count, db):
+def recorded(name, count, db):
     """Mostly random draws, then a search that fills in the region of the best."""
     kernel = autotune.load_c(SOURCE, name, target="cpu")
-    args = made_arguments(kernel.definition, sizes)
+    args = made_arguments(kernel.definition, KERNELS[name])
     autotune.tune(kernel, args, trials=2 * count // 3, sampler="random", seed=0, db=db)
     return autotune.tune(kernel, args, trials=count, sampler="neighbour", seed=0, db=db).trials
 
@@ -77,7 +88,7 @@ def engine_seconds(kernel, args, count, db):
 
 def main(arguments=None):
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("kernels", nargs="*", default=list(KERNELS))
+    parser.add_argument("kernels", nargs="*", default=USUAL)
     parser.add_argument("--trials", type=int, default=150, help="recorded for each kernel")
     parser.add_argument("--seeds", type=int, default=5)
     parser.add_argument("--db", help="keep the recordings here, and use those that it has")
@@ -87,7 +98,7 @@ def main(arguments=None):
     print(f"| Kernel | Recorded | Default over best | {' | '.join(SAMPLERS)} |\n|---|{'--:|' * 6}")
     with tempfile.TemporaryDirectory() as folder, quiet_optuna():
         for name in options.kernels:
-            trials = recorded(name, KERNELS[name], options.trials, options.db or f"{folder}/db")
+            trials = recorded(name, options.trials, options.db or f"{folder}/db")
             best, cells = trials["seconds"].min(), []
             for sampler in SAMPLERS:
                 steps = autotune.replay(trials, sampler, seeds=range(options.seeds))
