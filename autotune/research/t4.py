@@ -101,13 +101,13 @@ def _row(result: Mapping[str, Any], unit: str | None) -> dict[str, Any]:
     times = expect(result.get("times", {}), dict, "`times`")
     listed = expect(result.get("measurements", []), list, "`measurements`")
     named = (each for each in listed if expect(each, dict, "a measurement").get("name") == "time")
-    measured = next(named, {})
+    measured: Mapping[str, Any] = next(named, {})
     value, status = measured.get("value"), _STATUSES[invalidity]
     if status is Status.OK and result.get("correctness", 1) == 0:
         status = Status.WRONG
     # Without a unit for the whole file, all times are in that of the measurement.
     unit = unit or measured.get("unit")
-    row = {
+    row: dict[str, Any] = {
         "status": status.value,
         "knobs": {name: _option(setting) for name, setting in configuration.items()},
         "samples": [],
