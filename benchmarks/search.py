@@ -1,6 +1,6 @@
 """How many trials each sampler needs, replayed on recorded timings; and the engine's own cost.
 
-Run from the repository's root: python -m benchmarks.search --chart docs/search.svg
+Run from the repository's root: python -m benchmarks.search
 """
 
 import argparse
