@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
@@ -88,7 +89,8 @@ def chosen_plan(draft: Draft, name: str, cpu: CpuLimits, has_vectors: bool) -> P
     each of their bytes. Two cases whose innermost loops vectorise as they are have a higher bar. A
     nest more than three loops deep gets no tiles by default, since they would make those loops too
     short. A stencil, which is a nest that tiles completely and has no sum, gets them only once its
-    arrays are 16 times L2, since the last-level cache serves it until then.
+    arrays are 16 times L2, since the last-level cache serves it until then. From there on, three
+    steps and one operation a byte are enough.
     """
     loop, ranges, containers = (
         draft.loop(name),
@@ -98,16 +100,17 @@ def chosen_plan(draft: Draft, name: str, cpu: CpuLimits, has_vectors: bool) -> P
     used = (containers[array] for array in touched_names((loop,)))
     footprint = sum(interval(c.elements, ranges)[1] * itemsize(c.dtype) for c in used)
     depth = max(len(loops_of(path)) for _, path in walk_paths([loop]))
-    promising = draft.work(name) > 8 * footprint > 8 * cpu.l2_bytes and not (
-        has_vectors and depth > 3
-    )
+    intensity, is_huge = draft.work(name) / max(footprint, 1), footprint > 16 * cpu.l2_bytes
+    may_sweep = has_vectors and is_huge and intensity > 1
+    promising = (may_sweep or intensity > 8) and footprint > cpu.l2_bytes
+    promising &= not (has_vectors and depth > 3)
     # isl's scheduler can take seconds, so it is asked only when its answer matters.
     plan = partial(_plan, replace(draft.program, sizes=()), name)
     if promising:
         if not (found := plan()):
             return None
         is_stencil = has_vectors and found.is_complete and not found.is_blocked
-        promising = not is_stencil or footprint > 16 * cpu.l2_bytes
+        promising = (is_huge and draft.trips(name) > 2) if is_stencil else intensity > 8
     return plan() if depth > 1 and draft.wants("skewed tiles", promising, of=name) else None
 
 
@@ -117,13 +120,14 @@ def skewed_tiles(
     """Choose the tile sizes and the order within a tile. Returns None if the step is refused."""
     depth, times = plan.depth, plan.times
     order, rest = list(plan.inner_order), list(range(depth, len(times[0])))
-    diagonal = not plan.is_blocked and not has_vectors
+    diagonal, in_space = not plan.is_blocked and not has_vectors, False
     defaults = [64] * depth if plan.is_blocked or not plan.is_complete else [8] + [16] * (depth - 1)
-    if plan.is_blocked and order[-1] != depth - 1 and draft.wants("sum outermost", False, of=name):
-        # Then one row's updates need not wait for those of the row before.
-        order.sort(key=lambda d: d != depth - 1)
     if plan.is_complete and not plan.is_blocked:
         defaults[order[-1]] = 128 if diagonal else 4096 if depth == 2 else _WHOLE
+        if has_vectors and depth == 2:
+            defaults[0] = _even_steps(draft.trips(name), cpu)
+        elif in_space := has_vectors and order == [0, 1, 2]:
+            defaults = [16, 64, 256]
         if draft.wants("diagonals", diagonal, cautious=True, of=name):
             # The elements on one diagonal of a sweep do not depend on each other.
             first, second = order[-2:]
@@ -133,10 +137,10 @@ def skewed_tiles(
             )
             order[-2:] = [len(times[0]) - 1, first]
     sizes = tuple(
-        draft.choose(f"tile size {d}", _SIZES, size, of=name) % _WHOLE
+        draft.choose(f"tile size {d}", sorted({*_SIZES, size}), size, of=name) % _WHOLE
         for d, size in enumerate(defaults)
     )
-    if depth > 2 and not plan.is_blocked and draft.wants("fronts in space", False, of=name):
+    if depth > 2 and not plan.is_blocked and draft.wants("fronts in space", in_space, of=name):
         # A front lies across the first two dimensions, and few steps give it few tiles.
         moved = (1, 2, 0, *range(3, len(times[0])))
         times = tuple(tuple(rows[d] for d in moved) for rows in times)
@@ -151,3 +155,9 @@ def skewed_tiles(
         AffineTiling(name, as_text(times), sizes, o, wavefront, plan.is_blocked) for o in orders
     ]
     return (draft.try_add(steps[0]) if plan.is_complete else None) or draft.try_add(steps[1])
+
+
+def _even_steps(steps: int, cpu: CpuLimits) -> int:
+    """The steps in a tile, such that the tiles of a front share out evenly among the threads."""
+    tiles = cpu.cores * math.ceil(max(steps, 1) / (32 * cpu.cores))
+    return max(math.ceil(steps / tiles), 8)

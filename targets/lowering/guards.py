@@ -11,18 +11,16 @@ from autotune.ir.expr import (
     TRUE,
     Const,
     Expr,
-    Op,
     Sym,
     all_of,
     can_fail,
-    fold,
     loads,
     op,
     operands_of,
     symbols,
 )
 from autotune.ir.kernels import synchronises
-from autotune.ir.linear import Interval, Ranges, coefficient, inequalities, is_affine, linear
+from autotune.ir.linear import Interval, Ranges, coefficient, inequalities, linear
 from autotune.ir.nodes import Body, If, Launch, Loop, Mode, Program, Statement
 from autotune.ir.simplify import non_negative, simplify
 from autotune.ir.tree import (
@@ -40,7 +38,7 @@ from autotune.targets.machine import Target
 
 
 def move_guards(program: Program, target: Target) -> Program:
-    """Move each guard out of the loops that it ignores, or into the bounds of an unrolled or vector loop."""
+    """Move each guard out of the loops that it ignores, or into the bounds of an unrolled loop."""
     body = map_statements(simplified(program.body, size_ranges(program)), _unswitched)
     return replace(program, body=map_statements(body, _guard_as_bounds))
 
@@ -76,26 +74,7 @@ def _guard_as_bounds(statement: Statement) -> Iterable[Statement]:
                     name, constraints([statement]) + [form for f in forms for form in f]
                 )
                 return [replace(statement, start=bounds.start, stop=bounds.stop, body=body)]
-        case Loop(_, start, stop, [If(condition, body, ())], _, Mode.VECTOR) if all(
-            map(is_affine, (start, stop, condition))
-        ):
-            if (first := _holds_from(condition, statement)) is not None:
-                return [replace(statement, start=simplify(op("max", start, first)), body=body)]
     return [statement]
-
-
-def _holds_from(condition: Expr, loop: Loop) -> Expr | None:
-    """The first index at which a condition holds, if it then holds for the rest of the loop."""
-    if loop.name not in symbols(condition):
-        return op("select", condition, loop.start, loop.stop)
-    if isinstance(condition, Op) and condition.op in ("and", "or"):
-        firsts = [_holds_from(part, loop) for part in condition.args]
-        known = [first for first in firsts if first is not None]
-        return fold("max" if condition.op == "and" else "min", known) if known == firsts else None
-    match constraints([If(condition, ())]):
-        case [form] if coefficient(form.expr(), loop.name) == 1:
-            return (form.without(Sym(loop.name)) * -1).expr()
-    return None
 
 
 def _is_full(loop: Loop, span: Interval, ranges: Ranges) -> list[Expr]:

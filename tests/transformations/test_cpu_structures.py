@@ -9,6 +9,7 @@ from autotune.ir.limits import CpuLimits
 from autotune.kernels.api import prepare
 from autotune.kernels.c_inputs import made_arguments
 from autotune.kernels.variants import compile_schedule, run
+from autotune.search_spaces.choosers import FixedChooser
 from autotune.search_spaces.space import Space
 from autotune.transformations import (
     AffineTiling,
@@ -21,7 +22,7 @@ from autotune.transformations import (
 )
 from benchmarks import cpu_kernels
 from benchmarks.cpu_suite import SOURCE
-from tests.support import assert_agrees, module_from, random, refused, scheduled, text_of
+from tests.support import assert_agrees, random, refused, scheduled, text_of
 
 SUITE = [case for cases in cpu_kernels.SUITE.values() for case in cases]
 
@@ -131,23 +132,14 @@ def test_the_suite_with_the_vectors_of_avx512_avx2_and_arm(name, sizes):
         )
 
 
-@pytest.mark.parametrize(
-    ("guard", "becomes_a_bound"),
-    [
-        ("j > i", True),
-        ("(i == 3 and j > 1) or j >= 2 * i", True),
-        ("j < i", False),
-        ("j > i or j == 2", False),
-    ],
-)
-def test_a_guard_that_stays_true_starts_a_vector_loop(tmp_path, guard, becomes_a_bound):
-    source = f"""
-        def f(A):
-            for i in range(A.shape[0]):
-                for j in range(A.shape[1]):
-                    if {guard}:
-                        A[i, j] += 1
-    """
-    function = module_from(tmp_path / "guarded.py", source).f
-    built = scheduled(function, (random(29, 41),), Vectorization("j", 8))
-    assert "if (" not in built.source or not becomes_a_bound
+@pytest.mark.parametrize("diagonals", [False, True])
+def test_a_front_of_tiles_may_lie_in_space(diagonals):
+    args = 7, 0, random(37, 41), random(37, 41, seed=1)
+    program = prepare(cpu_kernels.diffusion_2d, args)[1].program
+    knobs = {"skewed tiles": True, "diagonals": diagonals, "fronts in space": True}
+    knobs |= {f"tile size {d}": size for d, size in enumerate((4, 8, 16))}
+    space = Space(program, CpuLimits(2, 32, 16, 256, 256))
+    steps = space.draw(FixedChooser({f"_:{name}": v for name, v in knobs.items()})).steps
+    assert steps[0].sizes == (8, 16, 4)
+    built = scheduled(cpu_kernels.diffusion_2d, args, *steps)
+    assert "omp parallel" in built.source
