@@ -42,7 +42,11 @@ class Builders:
     @property
     def free(self) -> int:
         """A GPU is timed while the next candidates compile. For a CPU they compile in batches."""
-        return self._pool.width - self.busy if self._pool.target.gpu or not self.busy else 0
+        if self._pool.target.gpu:
+            return self._pool.width - self.busy
+        # In a longer batch, workers spend less of their time waiting for its slowest build.
+        is_timed = self.budget.deadline < math.inf
+        return 0 if self.busy else self._pool.width * (1 + is_timed)
 
     def start(self, job: Callable[..., T], argument: Any) -> Future[T]:
         """Run one of the functions of `candidates` on a worker."""
