@@ -7,11 +7,14 @@ import math
 from autotune.ir.dtypes import INDEX
 from autotune.ir.expr import MATH_FUNCTIONS, Op, loads, subexpressions, symbols
 from autotune.ir.linear import Ranges
-from autotune.ir.nodes import Assign, Body, Loop, Program, While
-from autotune.ir.tree import Path, exact_ranges, extent, ranges_at, walk_paths
+from autotune.ir.nodes import Assign, Body, Loop, Mode, Program, While
+from autotune.ir.tree import Path, exact_ranges, extent, find_all, ranges_at, walk_paths
 
 # The trip count assumed for a loop whose bounds depend on data.
 _UNKNOWN_TRIPS = 32
+
+# Beside so many operations, reading the clock takes no time.
+_LONG_STEP = 20_000
 
 
 def trips(loop: Loop, ranges: Ranges) -> int:
@@ -75,4 +78,14 @@ def arithmetic(program: Program) -> int:
         )
         for statement, path in walk_paths(program.body)
         if isinstance(statement, Assign)
+    )
+
+
+def has_long_steps(program: Program, loop: Loop, margin: int = 1) -> bool:
+    """Whether an outermost serial loop holds several nests, and they are worth timing apart."""
+    nests = [s for s in loop.body if find_all([s], Loop)]
+    return (
+        loop.mode is Mode.SERIAL
+        and len(nests) > 1
+        and operations(program, loop.body, (loop,)) >= margin * _LONG_STEP
     )

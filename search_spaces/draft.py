@@ -33,7 +33,7 @@ Subject = str | tuple[str, ...]
 
 @dataclass(frozen=True)
 class Section:
-    """An outermost nest: the keys of the knobs that act on it alone, and the loops that it became."""
+    """A nest that is timed apart: the keys of the knobs that act on it alone, and the loops that it became."""
 
     name: str
     knobs: frozenset[str]

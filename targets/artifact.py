@@ -23,7 +23,7 @@ class Artifact:
     """Generated code. A failed check is reported by its position in `checks`, counted from 1.
 
     The host code takes the addresses of the `containers`. It has a `plan` if it uses a device.
-    `timed_nests` names a loop in each outermost nest, if these can be timed one by one.
+    `timed_nests` names a loop in each nest that is timed by itself.
     """
 
     target: Target

@@ -121,4 +121,4 @@ class Executable:
             yield seconds
         finally:
             pointer.value = None
-        seconds.update(zip(names, np.diff(clock).tolist(), strict=True))
+        seconds.update(zip(names, clock[1:].tolist(), strict=True))

@@ -74,8 +74,9 @@ class Evaluator:
         # The nests were timed by the clock, and the trial's seconds are on the study's scale.
         scale = seconds / (sum(result.nest_seconds.values()) or 1)
         sections = {
-            section: scale * sum(result.nest_seconds.get(name, 0) for name in section.loops)
-            for section in (candidate.sections if result.nest_seconds else ())
+            section: scale * own
+            for section in candidate.sections
+            if (own := sum(result.nest_seconds.get(name, 0) for name in section.loops))
         }
         return [replace(repeat, seconds=seconds, is_repeat=False, sections=sections)]
 

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import islice, permutations, product
 
 from autotune.ir.dependences import Kind, accesses
 from autotune.ir.expr import Sym, symbols
 from autotune.ir.limits import CpuLimits
-from autotune.ir.nodes import Loop
+from autotune.ir.nodes import Body, Loop
 from autotune.ir.tree import find_all, locate, loops_of, walk
+from autotune.ir.work import has_long_steps
 from autotune.search_spaces.contractions import find_contraction
 from autotune.search_spaces.cpu.leaves import leaf, leaves_of, side_by_side, vectors
 from autotune.search_spaces.cpu.register_tiles import register_tiles
@@ -34,15 +35,21 @@ _TILE_SIZES = (4, 8, 16, 32, 64, 128, 256, 512, 1024)
 
 def cpu_program(draft: Draft, cpu: CpuLimits) -> None:
     fuse_neighbours(draft, outermost_loops(draft.program.body), _FUSION)
-    statements = draft.program.body
+    _in_sections(draft, lambda: draft.program.body, cpu)
+
+
+def _in_sections(draft: Draft, body: Callable[[], Body], cpu: CpuLimits) -> None:
+    """Schedule each statement of a body that changes meanwhile, and note which knobs are its own."""
+    statements = body()
     for position, statement in enumerate(statements):
         names, known = outermost_loops((statement,)), set(draft.offered)
-        later = len(statements) - position - 1
-        start = len(draft.program.body) - later - 1
+        later, sections = len(statements) - position - 1, len(draft.sections)
+        start = len(body()) - later - 1
         for name in names:
             cpu_nest(draft, name, cpu)
-        if names:
-            made = draft.program.body[start : len(draft.program.body) - later]
+        # The nests of a time loop have made sections of their own.
+        if names and len(draft.sections) == sections:
+            made = body()[start : len(body()) - later]
             # The statement count distinguishes this nest from a fused version of it in
             # another candidate.
             label = f"{draft.roles.of(names[0])}/{len(list(walk([statement])))}"
@@ -81,6 +88,8 @@ def cpu_nest(draft: Draft, name: str, cpu: CpuLimits, may_thread: bool = True) -
         inner = fuse_neighbours(draft, outermost_loops(draft.loop(order[-1]).body), _FUSION)
         if groups := side_by_side(draft, order[-1], cpu):
             threaded = groups if threaded == order[-1] else threaded
+        elif may_thread and not threaded and _is_time_loop(draft, order[-1]):
+            _in_sections(draft, lambda: draft.loop(order[-1]).body, cpu)
         else:
             for nested in inner:
                 cpu_nest(draft, nested, cpu, may_thread and not threaded)
@@ -93,6 +102,12 @@ def cpu_nest(draft: Draft, name: str, cpu: CpuLimits, may_thread: bool = True) -
         is_map = draft.verdict(threaded).kind is Kind.MAP
         chunk = draft.choose("chunk", chunks, default, cautious=True, of=threaded) if is_map else 0
         draft.attempt(Multithreading(threaded, chunk))
+
+
+def _is_time_loop(draft: Draft, name: str) -> bool:
+    """With a margin, since the printer asks the same once the nests have been rewritten."""
+    loop, path = locate(draft.program, name)
+    return not path and has_long_steps(draft.program, loop, margin=2)
 
 
 def _skewed(draft: Draft, name: str, cpu: CpuLimits) -> bool:

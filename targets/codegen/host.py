@@ -27,6 +27,7 @@ from autotune.ir.nodes import (
 from autotune.ir.operators import identity
 from autotune.ir.simplify import evaluate, simplify
 from autotune.ir.tree import checks_in, find_all, written_names
+from autotune.ir.work import has_long_steps
 from autotune.targets.codegen.device_calls import DeviceCallWriter, names_on_host
 from autotune.targets.codegen.expressions import bare
 from autotune.targets.codegen.statements import StatementWriter
@@ -54,11 +55,13 @@ static inline void *allocate(size_t bytes) {
 }
 static inline void release(void *start) { if (start) free(((char **)start)[-1]); }"""
 _TIMESTAMP = f"""#include <time.h>
-double *{TIMESTAMPS};  // set only while tuning
+double *{TIMESTAMPS};  // set only while tuning: the latest time, and then each nest's total
 static inline void timestamp(int n) {{
   struct timespec now;
-  if ({TIMESTAMPS} && !clock_gettime(CLOCK_MONOTONIC, &now))
-    {TIMESTAMPS}[n] = now.tv_sec + 1e-9 * now.tv_nsec;
+  if (!{TIMESTAMPS} || clock_gettime(CLOCK_MONOTONIC, &now)) return;
+  const double seconds = now.tv_sec + 1e-9 * now.tv_nsec;
+  {TIMESTAMPS}[n] += seconds - {TIMESTAMPS}[0];
+  {TIMESTAMPS}[0] = seconds;
 }}"""
 
 
@@ -83,12 +86,16 @@ class HostWriter(StatementWriter):
         self.functions: list[str] = []
         # For each accumulator of the thread being written, the name of that thread's own copy.
         self.partials: dict[str, str] = {}
-        # By position, the top-level statements that are timed apart, and the first loop in each.
-        self.timed_nests: dict[int, str] = {}
+        # The statements that are timed apart, and the first loop in each.
+        self.timed_nests: dict[Statement, str] = {}
 
     def source(self) -> str:
-        body = self.program.body
-        nests = {n: found[0].name for n, s in enumerate(body) if (found := find_all([s], Loop))}
+        parts = (
+            part
+            for s in self.program.body
+            for part in (s.body if isinstance(s, Loop) and has_long_steps(self.program, s) else [s])
+        )
+        nests = {part: found[0].name for part in parts if (found := find_all([part], Loop))}
         if len(nests) > 1 and not self.device_calls:
             self.timed_nests, self.types["timestamp"] = nests, _TIMESTAMP
         self.main_function()
@@ -140,11 +147,10 @@ class HostWriter(StatementWriter):
             self.line("return fault;")
 
     def _top_level(self) -> None:
-        numbers = {position: n for n, position in enumerate(self.timed_nests, start=1)}
-        if numbers:
+        if self.timed_nests:
             self.line("timestamp(0);")
         allocations = 0
-        for position, statement in enumerate(self.program.body):
+        for statement in self.program.body:
             if isinstance(statement, HeapAlloc):
                 self._allocate(self.containers[statement.array])
                 allocations += 1
@@ -154,8 +160,6 @@ class HostWriter(StatementWriter):
             else:
                 with self.braces("if (fault != OUT_OF_MEMORY)") if allocations else nullcontext():
                     self.statement(statement)
-            if position in numbers:
-                self.line(f"timestamp({numbers[position]});")
 
     def _entry_point(self) -> None:
         arguments = []
@@ -195,6 +199,8 @@ class HostWriter(StatementWriter):
             self.line(f"__builtin_prefetch(&{self.element(statement.target)}, 1);")
         else:
             super().statement(statement)
+        if statement in self.timed_nests:
+            self.line(f"timestamp({1 + list(self.timed_nests).index(statement)});")
 
     def assign(self, store: Assign) -> None:
         if store.combine and (copy := self.partials.get(store.target.array)):

@@ -97,6 +97,25 @@ def test_nests_that_are_tuned_apart_need_fewer_trials_than_tuned_together():
     )
 
 
+def in_steps(A, B):
+    for _ in range(5):
+        B[1:] = A.sum() + B[1:]
+        A[:] = 0.001 * B[:, :200]
+
+
+def test_the_nests_of_a_time_loop_are_timed_apart():
+    target, args = find_target("cpu"), tuple(random(200, 200 + n) for n in range(2))
+    call = prepare(in_steps, args)[1]
+    draft = Space(call.program, target.cpu).draw(MovesChooser({}))
+    executable = compile_schedule(call.program, draft.schedule, target)
+    with executable.timing_nests() as seconds:
+        total = executable.run(call.arguments.arrays, call.arguments.sizes, None)
+    owners = [[name in s.loops for s in draft.sections] for name in seconds]
+    assert owners == np.eye(3).tolist()
+    assert min(seconds.values()) > 0
+    assert sum(seconds.values()) <= total
+
+
 def test_every_timed_nest_belongs_to_one_section():
     target = find_target("cpu")
     program = prepare(three_nests, tuple(random(200, 200 + n) for n in range(3)))[1].program
