@@ -7,11 +7,12 @@ import ctypes.util
 import math
 import platform
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import numpy as np
 
+from autotune.ir.errors import DeviceError
 from autotune.targets.gpu.arrays import DeviceArray, on_host
 from autotune.targets.gpu.comparing import agree
 
@@ -122,8 +123,10 @@ class Expectation:
     def mismatch(self, found: Any) -> str:
         """Describe how `found` differs from the expected array, or return "" if it matches."""
         is_large = isinstance(found, DeviceArray) and found.nbytes >= LEAST_DEVICE_BYTES
-        if is_large and self._holds_on_device(found):
-            return ""
+        # The two copies that this needs may not fit on the device.
+        with suppress(MemoryError, DeviceError):
+            if is_large and self._holds_on_device(found):
+                return ""
         found = on_host(found)
         if np.array_equal(found, self.expected):
             return ""

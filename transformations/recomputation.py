@@ -95,7 +95,7 @@ class Recomputation(Transformation):
         nest = [s for s in path[-len(axes) :] if isinstance(s, Loop) and s.mode is Mode.SERIAL]
         require(
             axes
-            and len(set(axes)) == len(nest)
+            and len(axes) == len(set(axes)) == len(nest)
             and {(Sym(s.name), s.stop) for s in nest if s.start == ZERO} == set(axes)
             and all(len(s.body) == 1 for s in nest),
             f"{problem}: no nest of its own fills the whole of it",

@@ -38,7 +38,7 @@ def replay(
     the tables in `prior`, as it does from a database. Gives `seed`, `trial`, `seconds` and
     `best_seconds`.
     """
-    if length is not None:
+    if length:
         require_count("length", length, 1)
     studies = studies_of(trials, "`trials`")
     if len(studies) != 1 or not studies[0].outcomes:

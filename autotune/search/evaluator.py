@@ -27,13 +27,26 @@ _MOST_SPILL_BYTES = 256
 _PEAKS_SECONDS = 2.5
 
 
+def is_same(schedule: Schedule, other: Schedule, program: Program) -> bool:
+    return schedule.in_terms_of(program).steps == other.in_terms_of(program).steps
+
+
 class Evaluator:
+    """Without a `default`, the study is new and its first trial is the default."""
+
     def __init__(
-        self, study: Study, program: Program, timing: Timing, leaders: Leaderboard
+        self,
+        study: Study,
+        program: Program,
+        timing: Timing,
+        leaders: Leaderboard,
+        default: Schedule | None = None,
     ) -> None:
+        self._default = default
         self.study, self.program, self.timing, self.leaders = study, program, timing, leaders
         # The time of each trial by the digest of its code, and of an earlier run's by its steps too.
         self._seen: dict[object, float] = {}
+        self._adopted: set[int] = set()
 
     @property
     def _count(self) -> int:
@@ -44,6 +57,7 @@ class Evaluator:
         outcomes, names = [], element_names(self.program)
         for trial in (trial.renamed(names) for trial in stored):
             seconds = self._note(Entry(trial))
+            self._adopted.add(trial.number)
             # After a renaming, or in another release, the same steps give other text.
             self._seen[trial.schedule.in_terms_of(self.program).steps] = seconds
             offered = trial.offered_knobs()
@@ -96,7 +110,10 @@ class Evaluator:
             if not pool.target.gpu and builders.budget.seconds_left > _PEAKS_SECONDS:
                 details |= {"peaks": pool.timer.peaks()}
         self.study.revise(verdict.revised)
-        self._set_best(verdict, details)
+        # A round that timed nothing must not overrule an earlier run's, which did.
+        is_news = verdict.was_timed or verdict.winner.number not in self._adopted
+        if is_news or not self.study.has_best():
+            self._set_best(verdict, details)
         return verdict
 
     def _set_best(self, verdict: Verdict, details: Mapping[str, object] | None = None) -> None:
@@ -143,8 +160,13 @@ class Evaluator:
     def _note(self, entry: Entry, race: Measurement | None = None) -> float:
         """Returns the time that strategies are told. They would learn nothing from a bare failure."""
         seconds = self._seen[entry.trial.digest] = entry.seconds or 10 * self.leaders.slow_seconds
-        self.leaders.add(entry, race)
+        self.leaders.add(entry, race, not self.leaders.default and self._is_default(entry.trial))
         return seconds
+
+    def _is_default(self, trial: Trial) -> bool:
+        if self._default is None:
+            return not trial.number
+        return is_same(trial.schedule, self._default, self.program)
 
     def _build(self, needed: Callable[[], Iterable[Entry | None]]) -> None:
         """Build stored trials again. One of another release, or that was edited, may drop out."""

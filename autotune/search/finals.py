@@ -30,6 +30,7 @@ class Verdict:
     baseline_samples: Sequence[float] = ()
     revised: Sequence[Trial] = ()
     was_crowded: bool = False
+    was_timed: bool = True
 
 
 @dataclass
@@ -156,5 +157,11 @@ class FinalRound:
             gain_of(best.seconds or 0, self._over_default(winner)) if self.leaders.default else None
         )
         return Verdict(
-            best, gain, base.seconds or 0, base.samples, list(revised.values()), self.was_crowded
+            best,
+            gain,
+            base.seconds or 0,
+            base.samples,
+            list(revised.values()),
+            self.was_crowded,
+            bool(timed),
         )

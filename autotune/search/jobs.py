@@ -131,7 +131,7 @@ class Job:
         own = self.strategy or self.sampler
         return own if isinstance(own, str) else getattr(own, "__name__", type(own).__name__)
 
-    def budget(self, deadline: float, grace: float) -> Budget:
+    def budget(self, deadline: float, grace: float = math.inf) -> Budget:
         """A number of trials that was asked for is run in full, unless `patience` says otherwise."""
         patience = self.patience or (DEFAULT_PATIENCE if self.trials is None else math.inf)
         trials = math.inf if self.trial_budget is None else self.trial_budget

@@ -89,13 +89,14 @@ class Leaderboard:
     def final_round_seconds(self) -> float:
         return sum(entry.seconds for entry in self.finalists)
 
-    def add(self, entry: Entry, race: Measurement | None = None) -> None:
+    def add(self, entry: Entry, race: Measurement | None, is_default: bool) -> None:
         """Take in a trial, with its `race` against the incumbent if it had one."""
         self.trials.append(entry.trial)
-        if entry.trial.status != Status.OK or not entry.seconds:
+        # A default that is tried late can be far behind, and the gain still needs its time.
+        if not entry.seconds or (entry.trial.status != Status.OK and not is_default):
             return
         self._fastest = sorted((*self._fastest, entry), key=lambda e: e.seconds)[:_FINALISTS]
-        self.default = self.default if entry.trial.number else entry
+        self.default = entry if is_default else self.default
         if not (holder := self.incumbent):
             self.incumbent = entry
             return
@@ -103,6 +104,11 @@ class Leaderboard:
         if race and race.rival:
             ratio, penalty = Ratio.of(race.samples, race.rival.samples), handicap(race, race.rival)
         entry.over_default = ratio * holder.over_default
+        if is_default:
+            # In a resumed study, the others were so far compared with the first trial.
+            for other in {holder, *self._fastest}:
+                other.over_default = Ratio.of([other.seconds], [entry.seconds])
+            entry.over_default = Ratio()
         if (ratio * penalty).wins:
             self.incumbent = entry
 

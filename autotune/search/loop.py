@@ -114,6 +114,8 @@ def _start(run: Run) -> tuple[Strategy, Evaluator]:
         else make_strategy(job.sampler, seed, experience, builders.look)
     )
     moves = [] if stored else [{}, *starting_points(study.database, study.key)[:_STARTING_POINTS]]
+    # Stored trials may be of another space, as after `only` or a new release.
+    default = builders.run(candidates.drafted, {}).schedule if stored else None
     starts = StartingPoints(moves, strategy)
 
     building = builders.start(candidates.built, job.baseline)
@@ -123,10 +125,12 @@ def _start(run: Run) -> tuple[Strategy, Evaluator]:
     baseline, timing = binary_of(builders.result(building)), Timing(run.pool, builders)
     leaders = Leaderboard(load_reference(job, run.call, baseline, timing))
 
-    evaluator = Evaluator(study, run.call.program, timing, leaders)
+    evaluator = Evaluator(study, run.call.program, timing, leaders, default)
     for outcome in evaluator.adopt(stored):
         run.budget.charge(outcome)
         strategy.observe(outcome)
+    if stored and not leaders.default:
+        starts = StartingPoints([{}], strategy)
     _report(evaluator, run)
     search(starts, evaluator, run)
     return strategy, evaluator

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from contextlib import suppress
+from dataclasses import replace
 
 from autotune.ir.errors import IllegalScheduleError, KernelFault
 from autotune.kernels.source import Call
@@ -23,10 +24,15 @@ _SHARE, _LEAST_SECONDS, _MOST_SECONDS = 0.1, 1.0, 10.0
 # Operations a second. Plain loops are not tried if they would have to pass the first figure, and
 # a reduced size is chosen for the second.
 _FASTEST_RATE, _SLOWEST_RATE = 5e9, 5e7
+_LEAST_REDUCTION = 16
+
+
+class _Disagreement(Exception):
+    """At a reduced size, the stand-in did not give the results of the loops as written."""
 
 
 def load_reference(job: Job, call: Call, baseline: Binary, timing: Timing) -> Baseline:
-    """Run the baseline. If that is too slow, the default schedule stands in for it at full size."""
+    """Run the baseline. If that is too slow, a default schedule stands in for it at full size."""
     if not job.baseline.steps:
         share = _SHARE * job.timeout if job.timeout else _MOST_SECONDS
         patience = min(max(share, _LEAST_SECONDS), _MOST_SECONDS)
@@ -34,38 +40,49 @@ def load_reference(job: Job, call: Call, baseline: Binary, timing: Timing) -> Ba
         if is_worth_trying:
             with suppress(SlowBaseline):
                 return Baseline(baseline, timing.baseline(call, baseline, patience))
-        if estimate := _load_default(job, call, timing, patience):
-            return Baseline(None, max(estimate, patience * is_worth_trying))
+        # A user's rules are among what is to be checked, so they have no part in the stand-in.
+        plain = replace(job, only={}, rules=())
+        with suppress(_Disagreement):
+            if estimate := _load_stand_in(plain, call, timing, patience):
+                return Baseline(None, max(estimate, patience * is_worth_trying))
     return Baseline(baseline, timing.baseline(call, baseline, _LIMIT_SECONDS))
 
 
-def _load_default(job: Job, call: Call, timing: Timing, patience: float) -> float | None:
-    """Check the default schedule at a reduced size, and then run it at full size.
+def _load_stand_in(job: Job, call: Call, timing: Timing, patience: float) -> float | None:
+    """Check a default schedule at a reduced size, and then run that schedule at full size.
 
     Returns the estimated seconds of the loops as written, or None if no reduced size served.
     """
-    default = timing.builders.run(candidates.drafted, {}).schedule
-    for smaller in smaller_calls(call, _SLOWEST_RATE * patience):
+    builders = _builders(job, call, timing)
+    default = builders.run(candidates.drafted, {}).schedule
+    # The count of operations misses the turns of a `while` loop, so it may look small already.
+    wanted = min(_SLOWEST_RATE * patience, work(call) / _LEAST_REDUCTION)
+    for smaller in smaller_calls(call, wanted):
         # Data that is cut off may fault, as an index into a part that is gone does.
-        seconds = None
         with suppress(KernelFault, IllegalScheduleError, SlowBaseline):
-            seconds = _checked(default, job, smaller, timing, 2 * patience)
-        if seconds and (binary := timing.builders.run(candidates.built, default).binary):
-            timing.baseline(call, binary, _LIMIT_SECONDS)
-            return seconds * work(call) / work(smaller)
-    return None
+            checked, seconds = _checked(default, job, smaller, timing, 2 * patience)
+            binary = binary_of(builders.run(candidates.built, checked))
+            break
+    else:
+        return None
+    timing.baseline(call, binary, _LIMIT_SECONDS)
+    return seconds * work(call) / work(smaller)
 
 
-def _checked(default: Schedule, job: Job, call: Call, timing: Timing, limit: float) -> float | None:
-    """The seconds of the loops as written, if the default schedule agrees with them."""
-    pool = timing.pool
-    builders = Builders(pool, space_of(call, pool.target, job), timing.builders.budget)
+def _builders(job: Job, call: Call, timing: Timing) -> Builders:
+    return Builders(timing.pool, space_of(call, timing.pool.target, job), timing.builders.budget)
+
+
+def _checked(
+    default: Schedule, job: Job, call: Call, timing: Timing, limit: float
+) -> tuple[Schedule, float]:
+    """A schedule that agrees with the loops as written, and their seconds."""
+    builders = _builders(job, call, timing)
     building = builders.start(candidates.built, Schedule())
     scheduled = builders.run(candidates.built, default)
     if not scheduled.binary:  # some of its steps hold only at full size
         scheduled = builders.run(candidates.drawn, {})
     seconds = timing.baseline(call, binary_of(builders.result(building)), limit)
-    is_right = (
-        scheduled.binary and timing.check(scheduled.binary, _LIMIT_SECONDS).status is Status.OK
-    )
-    return seconds if is_right else None
+    if not scheduled.binary or timing.check(scheduled.binary, _LIMIT_SECONDS).status != Status.OK:
+        raise _Disagreement
+    return scheduled.schedule, seconds

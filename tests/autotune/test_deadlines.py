@@ -3,6 +3,8 @@
 import math
 import os
 import time
+from contextlib import suppress
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pytest
@@ -10,15 +12,20 @@ import pytest
 import autotune
 from autotune.cli.output import record_text
 from autotune.ir.errors import OutOfTime
+from autotune.ir.expr import op
+from autotune.ir.nodes import Loop
+from autotune.ir.tree import find_all, with_replaced
 from autotune.kernels.api import prepare
 from autotune.kernels.variants import compile_schedule
 from autotune.measure.pools import local_pool
 from autotune.measure.worker import Worker
+from autotune.measure.workload import Measurement, Status
 from autotune.search import references
 from autotune.search.reductions import smaller_calls, work
+from autotune.search.timing import Timing
 from autotune.search.workloads import load
 from autotune.targets.machine import find_target
-from autotune.transformations import Schedule
+from autotune.transformations import Schedule, Transformation
 from tests import kernels
 from tests.support import assert_agrees, random
 
@@ -120,3 +127,27 @@ def test_a_c_function_is_reduced_within_the_shapes_that_it_declares(tmp_path, de
     n = smaller.sizes["n"]
     assert n < 64
     assert np.array_equal(smaller.arguments.arrays["A"][:n, :n], A[:n, :n])
+
+
+@dataclass(frozen=True)
+class Truncation(Transformation):
+    """A faulty step, which loses the rows past the 20th."""
+
+    def apply(self, program):
+        loop = find_all(program.body, Loop)[0]
+        return with_replaced(program, loop, replace(loop, stop=op("min", loop.stop, 20)))
+
+
+def test_a_rule_that_is_wrong_only_at_full_size_is_caught(slow_loops):
+    args, rules = kernels.triple(40, 11, 13), [lambda draft: draft.add(Truncation())]
+    with suppress(autotune.AutotuneError):
+        autotune.tune(kernels.multiply, args, target="cpu", trials=1, rules=rules)
+    assert list(autotune.trials()["status"]) == ["wrong"]
+    assert_agrees(autotune.kernel(kernels.multiply, target="cpu"), kernels.multiply, args)
+
+
+def test_a_default_that_fails_at_a_reduced_size_does_not_stand_in(slow_loops, monkeypatch):
+    verdicts = [Measurement(Status.OK), Measurement(Status.WRONG)]
+    monkeypatch.setattr(Timing, "check", lambda *_: verdicts.pop())
+    result = autotune.tune(kernels.multiply, kernels.triple(40, 11, 13), target="cpu", trials=1)
+    assert not result.baseline_is_estimate

@@ -10,9 +10,10 @@ import pytest
 
 import autotune
 from autotune.batches.job_files import read_jobs
-from autotune.ir.errors import UsageError
+from autotune.ir.errors import OutOfTime, UsageError
 from autotune.kernels.api import aim
 from autotune.search.restrictions import require_known_patterns
+from autotune.search.timing import Timing
 from autotune.search_spaces.space import Space
 from examples import matmul
 from tests import kernels
@@ -83,3 +84,23 @@ def test_a_knob_that_exists_only_under_other_choices_is_known():
     require_known_patterns(replace(space, rules=(nested,)), math.inf)
     with pytest.raises(UsageError, match="`inner`"):
         require_known_patterns(space, math.inf)
+
+
+def test_a_resumed_study_times_the_default_of_its_present_space():
+    default = autotune.build(kernels.scale, ARGS, target="cpu").schedule
+    tune(trials=1, only={"i:jam": [2]})
+    result = tune(trials=2)
+    first, second = result.trials["schedule"]
+    assert first != second == default.to_json()
+    assert result.default_seconds == pytest.approx(result.trials["seconds"][1])
+
+
+def test_a_final_round_that_is_cut_off_leaves_an_earlier_best(database, monkeypatch):
+    def out_of_time(*_):
+        raise OutOfTime
+
+    tune(trials=1)
+    with closing(sqlite3.connect(database)) as connection, connection:
+        connection.execute("UPDATE autotune_studies SET best_seconds = 1e-12, settled = 0")
+    monkeypatch.setattr(Timing, "by_turns", out_of_time)
+    assert tune(trials=1).best.seconds == 1e-12

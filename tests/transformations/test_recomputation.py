@@ -49,6 +49,10 @@ def test_each_read_becomes_the_formula(tmp_path, parts):
         ((EXP.replace("range(9)", "range(1, 9)"), USE), "the whole of it"),
         ((FILL.format("T[8 - i, j] + 1"), USE), "before it is filled"),
         (("if X[0, 0] > 0:", "    " + EXP.replace("\n", "\n    "), USE), "or elsewhere"),
+        (
+            ("for i in range(7):", "    if X[i, 0] > 0:", "        T[i, i] = X[i, 0] + 1", USE),
+            "the whole of it",
+        ),
         ((EXP, "Y[:] = T[p]"), "may fail"),
         ((FILL.format("X[p[i], j]"), USE), "may fail"),
         ((FILL.format("0.3 * X[i, j]"), "Y[:] = T - T.max()"), "multiply-add"),
