@@ -49,11 +49,21 @@ def python_peers(function, args):
     return found
 
 
+def cases(names):
+    """The name, language and sizes of the kernels that are named, or else of all."""
+    return [
+        c for family in cpu_kernels.SUITE.values() for c in family if c[0] in names or not names
+    ]
+
+
+def kernel_and_arguments(name, language, sizes):
+    in_c = autotune.load_c(SOURCE, name)
+    args = tuple(v if v.ndim else int(v) for v in made_arguments(in_c.definition, sizes))
+    return in_c if language == "C" else getattr(cpu_kernels, name), args
+
+
 def contest(name, language, sizes, libraries, options, folder):
-    in_c, in_numpy = autotune.load_c(SOURCE, name), getattr(cpu_kernels, name, None)
-    made = made_arguments(in_c.definition, sizes)
-    args = tuple(value if value.ndim else int(value) for value in made)
-    kernel = in_c if language == "C" else in_numpy
+    kernel, args = kernel_and_arguments(name, language, sizes)
     best = autotune.tune(
         kernel, args, target="cpu", timeout=options.seconds, seed=0, db=f"{folder}/db"
     ).best
@@ -61,7 +71,7 @@ def contest(name, language, sizes, libraries, options, folder):
         peer: lambda *given, library=library: getattr(library, name)(*map(as_c, given))
         for peer, library in libraries.items()
     }
-    contestants |= python_peers(in_numpy, args)
+    contestants |= python_peers(getattr(cpu_kernels, name, None), args)
     contestants["default"] = autotune.build(kernel, args, target="cpu")
     contestants["tuned"] = autotune.build(kernel, args, target="cpu", schedule=best.schedule)
     seconds = interleaved(contestants, args, options.rounds)
@@ -87,11 +97,7 @@ def main(arguments=None):
     print(f"|---|---|{'--:|' * (len(PEERS) + 4)}")
     with tempfile.TemporaryDirectory() as folder:
         libraries = c_peers(folder, options.kernels)
-        for name, language, sizes in (
-            case for cases in cpu_kernels.SUITE.values() for case in cases
-        ):
-            if options.kernels and name not in options.kernels:
-                continue
+        for name, language, sizes in cases(options.kernels):
             sizes = dict.fromkeys(sizes, options.size) if options.size else sizes
             seconds, memory = contest(name, language, sizes, libraries, options, folder)
             ratios[name] = min(filter(None, map(seconds.get, PEERS))) / seconds["tuned"]

@@ -109,9 +109,10 @@ class Loop:
     """Runs `name` from `start` up to, not including, `stop`. Each iteration has its own `locals`.
 
     Whether the loop is a map, a reduction or sequential is derived, never stored: see
-    `dependences`. `width` is the unroll factor, vector length, OpenMP chunk size or thread block
+    `dependences`. `width` is the unroll factor, vector length, threads' chunk size or thread block
     size. Lowering adds `partial_results` to a loop on CPU threads, and `wide_accesses` to an
-    unrolled GPU loop. A wide access is one vector load or store that serves all iterations.
+    unrolled GPU loop. A wide access is one vector load or store that serves all iterations. It also
+    sets after how many iterations the host looks for Ctrl-C: the `poll_interval`, or 0 for never.
     """
 
     name: str
@@ -124,6 +125,7 @@ class Loop:
     axis: str = ""
     partial_results: tuple[PartialResult, ...] = ()
     wide_accesses: tuple[Load, ...] = ()
+    poll_interval: int = 0
 
 
 @node
@@ -138,11 +140,12 @@ class If:
 
 @node
 class While:
-    """Runs `body` for as long as the condition holds."""
+    """Runs `body` for as long as the condition holds. Lowering sets whether it `polls` for Ctrl-C."""
 
     condition: Expr
     body: Body
     original_time: tuple[Expr, ...] = ()
+    polls: bool = False
 
 
 @node

@@ -14,7 +14,7 @@ import numpy as np
 from autotune.ir.errors import KernelFault
 from autotune.measure.comparison import DIRECTED_ROUNDING, Expectation, nudged, poison, rounding
 from autotune.measure.copies import Copies
-from autotune.measure.crowding import HAS_SCHEDULER_TIMES, ThreadClocks, let_threads_sleep
+from autotune.measure.crowding import HAS_SCHEDULER_TIMES, ThreadClocks
 from autotune.measure.device_timer import DeviceTimer
 from autotune.measure.races import (
     FEWEST_SAMPLES,
@@ -28,6 +28,7 @@ from autotune.measure.races import (
     time_alone,
 )
 from autotune.measure.workload import Measurement, Reference, Status, Workload
+from autotune.targets.cpu.runtime import account_threads
 from autotune.targets.executable import Binary, Executable
 from autotune.targets.frames import shape_of
 from autotune.targets.gpu.arrays import Place, on_host
@@ -59,15 +60,11 @@ class Bench:
             *(partial(self._probe_rounding, mode) for mode in DIRECTED_ROUNDING),
         ]
         self.is_crowded = False
-        self._compiler = self.baseline.artifact.options.compiler
         self._rivals: dict[tuple[str, bool], Rival] = {}
 
     def _run(self, executable: Executable, deadline: float) -> Sample:
         """Restore the caller's data, and time one run on it. Restoring is not timed."""
-        if (compiler := executable.artifact.options.compiler) != self._compiler:
-            # Each compiler's OpenMP has threads of its own, which would spin beside the other's.
-            let_threads_sleep()
-            self._compiler = compiler
+        account_threads(self.is_crowded)
         (arrays,) = self.copies.restored(executable.artifact.written)
         self.announce(deadline)
         clocks = ThreadClocks() if self.is_crowded else None
@@ -107,7 +104,9 @@ class Bench:
 
     def run_baseline(self, deadline: float) -> Reference:
         # A slow baseline is timed only now, before it is known whether the cores are crowded.
-        is_serial = not self.place and "omp parallel" not in self.baseline.artifact.host_source
+        is_serial = (
+            not self.place and "autotune_share_out" not in self.baseline.artifact.host_source
+        )
         self.is_crowded = is_serial and HAS_SCHEDULER_TIMES
         samples = [self._run(self.baseline, deadline).seconds]
         outputs = {name: array.copy() for name, array in self._outputs().items()}

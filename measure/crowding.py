@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import math
 import os
-import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -21,7 +20,6 @@ from autotune.measure.workload import ThreadUse
 _TOLERATED_CORES = 0.4
 # The seconds of a core beyond that which make it crowded, and the most that are remembered.
 _CROWDED_SECONDS, _MOST_SECONDS = 0.06, 0.6
-_MOST_SPIN_SECONDS = 0.3
 # How Linux numbers the CPU clocks of a process and of a thread.
 _PROCESS_CLOCK, _THREAD_CLOCK = 2, 6
 HAS_SCHEDULER_TIMES = Path("/proc/self/schedstat").exists()
@@ -80,21 +78,6 @@ def _thread_times() -> dict[str, tuple[float, float]]:
             waited = int(file.read().split()[1]) / 1e9
             found[thread] = _cpu_seconds(int(thread), _THREAD_CLOCK), waited
     return found
-
-
-def let_threads_sleep() -> None:
-    """Wait until the idle threads of this process have stopped spinning."""
-
-    def others_work() -> float:
-        times = _thread_times()
-        return sum(sum(times[t]) for t in times if int(t) != threading.get_native_id())
-
-    latest = time.monotonic() + _MOST_SPIN_SECONDS
-    while HAS_SCHEDULER_TIMES and time.monotonic() < latest:
-        before = others_work()
-        time.sleep(1e-3)
-        if others_work() == before:
-            return
 
 
 class ThreadClocks:

@@ -35,8 +35,7 @@ class ChildLost(AutotuneError):
 
 
 class Child:
-    def __init__(self, threads: str | None, ordinal: int, wait_policy: str = "") -> None:
-        self.wait_policy = wait_policy
+    def __init__(self, threads: str | None, ordinal: int) -> None:
         ours, theirs = socket.socketpair()
         lifeline, self._lifeline = os.pipe()
         environment = {
@@ -46,8 +45,6 @@ class Child:
         environment |= {"OPENBLAS_NUM_THREADS": "1"} | (
             {"OMP_NUM_THREADS": threads} if threads else {}
         )
-        # Clang's idle threads would spin for 200 ms, which each turn of a race with gcc's code waits out.
-        environment |= {"OMP_WAIT_POLICY": wait_policy} if wait_policy else {"KMP_BLOCKTIME": "5"}
         start = (
             f"import sys; sys.path[:] = {list(map(str, sys.path))!r}; "
             f"from autotune.measure.child import serve; "
@@ -131,15 +128,11 @@ class Worker:
         return bool(self._crowd and self._crowd.is_present)
 
     def _ready_child(self) -> Child:
-        # OpenMP reads this once. A thread that spins would take a core from the one it waits for.
-        policy = "passive" if self._is_crowded else os.environ.get("OMP_WAIT_POLICY", "").lower()
         # If it died while idle, that is no candidate's fault.
-        if self._child and (
-            self._child.process.poll() is not None or self._child.wait_policy != policy
-        ):
+        if self._child and self._child.process.poll() is not None:
             self._end_child()
         if self._child is None:
-            self._child = Child(self._threads, self._ordinal, policy)
+            self._child = Child(self._threads, self._ordinal)
             for step in self._setup:
                 self._child.ask(self._ends, *step)
         return self._child

@@ -74,10 +74,10 @@ class CachedFile:
                 os.replace(partial.name, path)
         return path
 
-    def load(self) -> ctypes.CDLL:
+    def load(self, kind: type[ctypes.CDLL] = ctypes.CDLL) -> ctypes.CDLL:
         path = self.path()
         try:
-            return ctypes.CDLL(str(path))
+            return kind(str(path))
         except OSError as error:
             raise SetupError(
                 f"cannot load {path}: {error}. Delete it, or set AUTOTUNE_CACHE."

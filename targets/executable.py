@@ -17,6 +17,7 @@ from autotune.ir.expr import symbols
 from autotune.targets.artifact import Artifact
 from autotune.targets.cache import CachedFile
 from autotune.targets.codegen.host import ENTRY_POINT, OUT_OF_MEMORY, TIMESTAMPS
+from autotune.targets.cpu import runtime as cpu_runtime
 from autotune.targets.frames import Frame, containers_of, frame_builder
 from autotune.targets.gpu.arrays import Place
 from autotune.targets.gpu.device import DEVICE_FAILED, Device, compile_module, device_error, runtime
@@ -57,7 +58,7 @@ class Executable:
             binary = compile_artifact(binary.artifact)
         self.binary = binary
         self.artifact = binary.artifact
-        self._library = binary.host.load()
+        self._library = cpu_runtime.connected(binary.host.load())
         self._programs: dict[Device, LoadedProgram] = {}
         self._frame_builder = lru_cache(partial(frame_builder, self.artifact))
         # A new builder is compiled only when a size that shapes an array changes.
@@ -104,6 +105,9 @@ class Executable:
         return self.loaded(place).transfers() if self.artifact.plan and place else []
 
     def error(self, fault: int) -> AutotuneError:
+        """The error for a fault code. What a signal handler raised is raised from here."""
+        if fault == cpu_runtime.STOPPED:
+            cpu_runtime.runtime().autotune_raise()
         if fault == DEVICE_FAILED:
             return device_error()
         if fault & OUT_OF_MEMORY:

@@ -13,7 +13,7 @@ from pathlib import Path
 from autotune.ir.errors import SetupError, UsageError, unknown
 from autotune.ir.limits import CpuLimits, GpuLimits, architecture, plain_architecture
 from autotune.targets import cupy_device
-from autotune.targets.processor import cpu_facts
+from autotune.targets.processor import cpu_facts, usable_cores
 from autotune.targets.toolchain import other_compilers
 
 TARGETS = ("auto", "cpu", "cuda", "hip")
@@ -44,11 +44,8 @@ def _cache_bytes(index: int, default: int) -> int:
 def host() -> Target:
     facts = cpu_facts()
     flags = facts.get("flags", "").split()
-    cores = (
-        len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    )
-    wanted = os.environ.get("OMP_NUM_THREADS", "")
-    cores = int(wanted) if wanted.isdecimal() and int(wanted) else cores
+    wanted = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
+    cores = int(wanted) if wanted.isdecimal() and int(wanted) else usable_cores()
     vector_bytes = 64 if "avx512f" in flags else 32 if "avx" in flags else 16
     registers = 16 if flags and vector_bytes < 64 else 32
     limits = CpuLimits(

@@ -9,8 +9,9 @@ import time
 import numpy as np
 
 from autotune.targets.cache import cached
+from autotune.targets.cpu.runtime import SOURCES, connected
 from autotune.targets.machine import host
-from autotune.targets.toolchain import compile_c
+from autotune.targets.toolchain import compile_c, with_includes
 
 _CHAINS, _STEPS = 12, 4_000_000
 _STREAM_ELEMENTS = 16 << 20
@@ -18,23 +19,24 @@ _STREAM_ELEMENTS = 16 << 20
 _SECONDS = 0.7
 _SOURCE = """
 typedef double lanes __attribute__((vector_size(BYTES)));
-void multiply_add(double *io) {
-#pragma omp parallel num_threads(CORES)
-  {
-    lanes sums[CHAINS], factor = io[0] - (lanes){0};
-    for (int n = 0; n < CHAINS; n++) sums[n] = factor * (double)n;
-    for (int step = 0; step < STEPS; step++)
+static int add_products(void *io, int share, int shares) {
+  lanes sums[CHAINS], factor = *(double *)io - (lanes){0};
+  for (int n = 0; n < CHAINS; n++) sums[n] = factor * (double)n;
+  for (int step = 0; step < STEPS; step++)
 #pragma GCC unroll 16
-      for (int n = 0; n < CHAINS; n++) sums[n] = sums[n] * factor + factor;
-    for (int n = 1; n < CHAINS; n++) sums[0] += sums[n];
-#pragma omp critical
-    for (int lane = 0; lane < BYTES / 8; lane++) io[1] += sums[0][lane];
-  }
+    for (int n = 0; n < CHAINS; n++) sums[n] = sums[n] * factor + factor;
+  for (int n = 1; n < CHAINS; n++) sums[0] += sums[n];
+  for (int lane = 0; lane < BYTES / 8; lane++) ((double *)io)[1 + share] += sums[0][lane];
+  return 0;
 }
-void stream(double *data) {
-#pragma omp parallel for simd num_threads(CORES)
-  for (long n = 0; n < ELEMENTS; n++) data[n] += 1;
+static int add_ones(void *data, int share, int shares) {
+  const long long last = autotune_share_start(0, ELEMENTS, share + 1, shares);
+  for (long long n = autotune_share_start(0, ELEMENTS, share, shares); n < last; n++)
+    ((double *)data)[n] += 1;
+  return 0;
 }
+void multiply_add(double *io) { autotune_share_out(add_products, io, CORES); }
+void stream(double *data) { autotune_share_out(add_ones, data, CORES); }
 """
 
 
@@ -49,7 +51,7 @@ def measure_peaks() -> dict[str, float]:
         "ELEMENTS": _STREAM_ELEMENTS,
     }
     source = "".join(f"#define {name} {value}\n" for name, value in macros.items()) + _SOURCE
-    library = compile_c(source, cpu).load()
+    library = connected(compile_c(with_includes(SOURCES / "threads.h") + source, cpu).load())
     data = np.full(_STREAM_ELEMENTS, 0.5)
 
     def fastest(name: str) -> float:

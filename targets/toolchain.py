@@ -131,11 +131,8 @@ def c_flags(
     threads: bool,
     options: HostOptions = _USUAL,
 ) -> list[str]:
-    flags = ["-O3", "-std=gnu11", "-fPIC", "-shared", "-fno-math-errno", "-fno-trapping-math"]
-    flags += [
-        f"-ffp-contract={'off' if strict_fp else 'fast'}",
-        "-fopenmp" if threads else "-fopenmp-simd",
-    ]
+    flags = ["-O3", "-std=gnu11", "-fno-math-errno", "-fno-trapping-math"]
+    flags += [f"-ffp-contract={'off' if strict_fp else 'fast'}", "-fopenmp-simd"]
     if threads and not compiler.is_clang:
         # This GCC pass reloads and rewrites elements between a loop's stores, which races
         # with other threads.
@@ -155,19 +152,11 @@ def compile_c(
     source: str, cpu: CpuLimits, strict_fp: bool = False, options: HostOptions = _USUAL
 ) -> CachedFile:
     compiler = c_compiler(options.compiler)
-    threads = "omp parallel" in source
-    flags = c_flags(compiler, cpu, strict_fp, threads, options)
+    flags = c_flags(compiler, cpu, strict_fp, "autotune_share_out" in source, options)
+    flags = ["-fPIC", "-shared", "-pthread", "-DAUTOTUNE_RUNTIME", *flags]
 
     def make() -> bytes:
-        try:
-            return compiler.run(source, ".c", flags)[0]
-        except BuildError as error:
-            if threads and any(sign in str(error) for sign in ("-lomp", "libomp", "'-fopenmp'")):
-                raise SetupError(
-                    f"{compiler.command[0]} has no OpenMP: install it (apt install libomp-dev), "
-                    "or set CC to gcc."
-                ) from None
-            raise
+        return compiler.run(source, ".c", flags)[0]
 
     # -march=native means something else on each processor that shares this folder.
     return cached(".so", (source, compiler, flags, processor_identity()), make)

@@ -15,14 +15,14 @@ from autotune.measure.ray_runtime import require_ray
 from autotune.targets import cupy_device
 from autotune.targets.cache import cache_folder
 from autotune.targets.codegen.device import DIALECTS
+from autotune.targets.cpu.runtime import runtime
 from autotune.targets.emulator.compiler import compile_emulated, cpp_compiler
 from autotune.targets.gpu.arrays import DeviceArray
 from autotune.targets.gpu.libraries import default_place
 from autotune.targets.gpu_compilers import compile_kernels
 from autotune.targets.machine import find_target, host
-from autotune.targets.toolchain import c_compiler, compile_c
+from autotune.targets.toolchain import c_compiler
 
-_THREADS = "int threads(void) {\n  int n = 0;\n#pragma omp parallel reduction(+: n)\n  n++;\n  return n;\n}\n"
 _KERNEL = 'extern "C" __global__ void probe(int *cell) { *cell = 1; }\n'
 
 
@@ -56,8 +56,8 @@ def doctor(db: Db = None, json: Json = False) -> None:
 
 
 def _compiler() -> str:
-    threads = compile_c(_THREADS, host().cpu).load().threads()
-    return f"{c_compiler().command[0]} runs {threads} threads on {host().device}; binaries in {cache_folder()}"
+    runtime()
+    return f"{c_compiler().command[0]} builds for {host().device}; binaries in {cache_folder()}"
 
 
 def _database(db: str | None) -> str:

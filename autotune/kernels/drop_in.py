@@ -50,11 +50,7 @@ def drop_in(source: CSource, call: Call, schedule: Schedule, target: Target) -> 
     )
     options = writers[0].program.options if writers else call.program.options
     compiler = c_compiler(options.compiler)
-    flags = [
-        f
-        for f in c_flags(compiler, target.cpu, source.strict_fp, True, options)
-        if f not in ("-shared", "-fPIC")
-    ]
+    flags = ["-fopenmp", *c_flags(compiler, target.cpu, source.strict_fp, True, options)]
     lines = [
         f"/* Build with {' '.join(flags)} */",
         "#include <stdint.h>\n#include <string.h>",

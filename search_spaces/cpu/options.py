@@ -17,15 +17,12 @@ _LEAST_WORK = 1000
 def host_options(draft: Draft, cpu: CpuLimits) -> None:
     if operations(draft.program, draft.program.body) < _LEAST_WORK:
         return
-    compiler = "usual"
     if mapped(walk(draft.program.body), Mode.THREADS):
         # Code that is short, or waits for memory, may be faster on part of a large machine.
         counts = sorted({max(cpu.cores >> halvings, 2) for halvings in range(4)})
         if (threads := draft.choose("thread count", counts, cpu.cores, cautious=True)) < cpu.cores:
             draft.add(ThreadLimit(threads))
-    else:
-        # Each compiler has its own OpenMP, and the idle threads of one would spin beside the other's.
-        compiler = draft.choose("compiler", ("usual", *cpu.other_compilers), "usual", cautious=True)
+    compiler = draft.choose("compiler", ("usual", *cpu.other_compilers), "usual", cautious=True)
     widths = [n for n in (32, 64) if n <= cpu.vector_bytes] or [cpu.vector_bytes]
     width = draft.choose("compiler's vector bytes", widths, cpu.vector_bytes, cautious=True)
     unrolls = draft.wants("compiler unrolls", False, cautious=True)

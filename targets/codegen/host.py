@@ -1,13 +1,13 @@
-"""Host code: C with OpenMP threads and SIMD."""
+"""Host code: C with threads and SIMD."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import nullcontext
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 
 from autotune.ir.dtypes import C_TYPES
-from autotune.ir.expr import Load, Op, const, fold, op
+from autotune.ir.expr import ONE, Sym, fold, op
 from autotune.ir.nodes import (
     Assign,
     Body,
@@ -17,25 +17,25 @@ from autotune.ir.nodes import (
     Launch,
     Loop,
     Mode,
-    PartialResult,
     Prefetch,
     Program,
     Statement,
     Storage,
     Transfer,
+    While,
 )
-from autotune.ir.operators import identity
 from autotune.ir.simplify import evaluate, simplify
 from autotune.ir.tree import checks_in, find_all, written_names
 from autotune.ir.work import has_long_steps
 from autotune.targets.codegen.device_calls import DeviceCallWriter, names_on_host
 from autotune.targets.codegen.expressions import bare
 from autotune.targets.codegen.statements import StatementWriter
+from autotune.targets.codegen.threads import write_threads
 from autotune.targets.codegen.vectors import vector_store
-from autotune.targets.lowering.memory import heap_locals
+from autotune.targets.cpu.runtime import STOPPED, header
 
 ENTRY_POINT, TIMESTAMPS = "autotune_run", "autotune_timestamps"
-# A fault code beyond those of the program's checks.
+# Fault codes from this one up are beyond those of the program's checks, and end a call at once.
 OUT_OF_MEMORY = 1 << 29
 
 _PRAGMAS = {Mode.UNROLLED: "GCC unroll {}", Mode.VECTOR: "omp simd simdlen({})"}
@@ -88,6 +88,9 @@ class HostWriter(StatementWriter):
         self.partials: dict[str, str] = {}
         # The statements that are timed apart, and the first loop in each.
         self.timed_nests: dict[Statement, str] = {}
+        # The labels that end the blocks being written, and those that are jumped to.
+        self._exits: list[str] = []
+        self._used_exits: set[str] = set()
 
     def source(self) -> str:
         parts = (
@@ -118,7 +121,7 @@ class HostWriter(StatementWriter):
         vectorised = any(loop.mode.is_vector for loop in find_all(self.program.body, Loop))
         return [available, *declarations, "#endif"] if declarations and vectorised else []
 
-    def _parameters(
+    def parameters(
         self, containers: Iterable[Container], indices: Iterable[str], body: Body
     ) -> list[str]:
         """Arrays and the scalars that the body writes come by address, the rest by value."""
@@ -134,7 +137,7 @@ class HostWriter(StatementWriter):
     def main_function(self) -> None:
         program, body = self.program, self.program.body
         passed = passed_containers(program)
-        parameters = self._parameters(passed, program.symbols, body)
+        parameters = self.parameters(passed, program.symbols, body)
         declared = ", ".join(parameters + ["struct gpu *gpu"] * bool(self.device_calls)) or "void"
         with self.braces(f"static int {self.name(program.name)}body({declared})"):
             self.line("int fault = 0;")
@@ -149,17 +152,37 @@ class HostWriter(StatementWriter):
     def _top_level(self) -> None:
         if self.timed_nests:
             self.line("timestamp(0);")
-        allocations = 0
         for statement in self.program.body:
             if isinstance(statement, HeapAlloc):
-                self._allocate(self.containers[statement.array])
-                allocations += 1
+                self.allocate(self.name(statement.array), self.containers[statement.array])
             elif isinstance(statement, HeapFree):
                 self.line(f"release({self.name(statement.array)});")
-                allocations -= 1
             else:
-                with self.braces("if (fault != OUT_OF_MEMORY)") if allocations else nullcontext():
+                with self.leavable():
                     self.statement(statement)
+
+    @contextmanager
+    def leavable(self) -> Iterator[None]:
+        """A block that is skipped once the call is to end. Memory is released outside such blocks."""
+        label = f"left{len(self._used_exits)}_{len(self._exits)}"
+        self._exits.append(label)
+        may_have_ended = self._used_exits or "allocate" in self.types
+        with self.braces("if (fault < OUT_OF_MEMORY)") if may_have_ended else nullcontext():
+            yield
+        if self._exits.pop() in self._used_exits:
+            self.line(f"{label}:;")
+
+    def leave_if(self, condition: str, before: str = "") -> None:
+        self._used_exits.add(self._exits[-1])
+        self.line(f"if ({condition}) {{ {before}goto {self._exits[-1]}; }}")
+
+    def include(self, name: str) -> None:
+        self.types |= {"calls.h": header("calls.h"), name: header(name)}
+
+    def poll(self, statement: Loop | While) -> None:
+        if statement.polls if isinstance(statement, While) else statement.poll_interval == 1:
+            self.include("stopping.h")
+            self.leave_if("autotune_must_stop()", f"fault = {STOPPED}; ")
 
     def _entry_point(self) -> None:
         arguments = []
@@ -174,16 +197,26 @@ class HostWriter(StatementWriter):
         if self.device_calls:
             parameters += ", struct gpu *gpu"
             arguments.append("gpu")
-        with self.braces(f"int {ENTRY_POINT}({parameters})"):
+        can_stop = "stopping.h" in self.types
+        with self.braces(
+            f"{'static int unpack' if can_stop else f'int {ENTRY_POINT}'}({parameters})"
+        ):
             self.line(f"return {self.name(self.program.name)}body({', '.join(arguments)});")
+        if can_stop:
+            with self.braces(f"int {ENTRY_POINT}({parameters})"):
+                self.line("return autotune_stoppable(unpack, addresses, sizes);")
 
-    def _allocate(self, container: Container) -> None:
-        name, c_type = self.name(container.name), C_TYPES[container.dtype]
+    def allocate(self, name: str, container: Container, factor: str = "") -> None:
+        c_type = C_TYPES[container.dtype]
         # Extents count as at least 1: a failed index check falls back on element 0.
-        size = self.value(simplify(fold("mul", [op("max", e, 1) for e in container.shape])))
+        size = self.value(
+            simplify(fold("mul", [op("max", e, 1) for e in container.shape or [ONE]]))
+        )
         self.types["allocate"] = _ALLOCATE
-        self.line(f"{c_type} *restrict {name} = allocate(sizeof({c_type}) * ({bare(size)}));")
-        self.line(f"if (!{name}) fault = OUT_OF_MEMORY;")
+        self.line(
+            f"{c_type} *restrict {name} = allocate(sizeof({c_type}) * {factor}({bare(size)}));"
+        )
+        self.line(f"if (!{name} && fault < OUT_OF_MEMORY) fault = OUT_OF_MEMORY;")
 
     def declare(self, container: Container) -> None:
         if not container.shape:
@@ -210,7 +243,7 @@ class HostWriter(StatementWriter):
     def loop(self, loop: Loop) -> None:
         match loop.mode:
             case Mode.THREADS:
-                self._threads(loop)
+                write_threads(self, loop)
             case Mode.GRAPH if self.device_calls:
                 self.device_calls.in_graphs(loop)
             case Mode.EXPLICIT_VECTOR:
@@ -220,91 +253,28 @@ class HostWriter(StatementWriter):
             case Mode.FULLY_UNROLLED:
                 for _ in self._copies(loop, 1):
                     self.block(loop.body, loop.locals)
+            case _ if loop.poll_interval > 1:
+                self._strips(loop)
             case _:
                 if pragma := _PRAGMAS.get(loop.mode):
                     self.line(f"#pragma {pragma.format(loop.width)}")
                 super().loop(loop)
+
+    def _strips(self, loop: Loop) -> None:
+        start, stop = Sym(f"{loop.name}?strip"), Sym(f"{loop.name}?end")
+        strip, end, limit = self.value(start), self.value(stop), self.value(loop.stop)
+        strips = replace(loop, name=start.name, poll_interval=1)
+        with self.braces(self.header(strips, step=str(loop.poll_interval))):
+            self.poll(strips)
+            full = f"{strip} + {loop.poll_interval}"
+            self.line(f"const long long {end} = {full} < {limit} ? {full} : {limit};")
+            self.loop(replace(loop, start=start, stop=stop, poll_interval=0))
 
     def _copies(self, loop: Loop, step: int) -> Iterator[int]:
         for value in range(evaluate(loop.start, {}), evaluate(loop.stop, {}), step):
             with self.braces(""):
                 self.line(f"const long long {self.name(loop.name)} = {value};")
                 yield value
-
-    def _threads(self, loop: Loop) -> None:
-        """Each thread runs a function of its own: OpenMP's outlining would lose `restrict`."""
-        containers, indices = self.captured(loop)
-        name = f"{self.name(self.program.name)}thread{len(self.functions)}"
-        outer_indirect = self.indirect
-        with self.apart() as lines:
-            parameters = self._parameters(containers, indices, (loop,))
-            by_address = set(self.indirect)
-            with self.braces(f"\nstatic int {name}({', '.join(parameters) or 'void'})"):
-                self._thread_body(loop)
-        self.functions.append("\n".join(lines))
-        arguments = []
-        for container in containers:
-            prefix = {(True, False): "&", (False, True): "*"}.get(
-                (container.name in by_address, container.name in outer_indirect), ""
-            )
-            arguments.append(prefix + self.name(container.name))
-        limit = ""
-        if most := self.program.options.threads:
-            self.types["most threads"] = "int omp_get_max_threads(void);"
-            limit = f" num_threads(omp_get_max_threads() < {most} ? omp_get_max_threads() : {most})"
-        self.line(f"#pragma omp parallel{limit} reduction(max: fault)")
-        self.line(f"fault = {name}({', '.join([*arguments, *map(self.name, indices)])});")
-
-    def _thread_body(self, loop: Loop) -> None:
-        copies = [partial.copy for partial in loop.partial_results]
-        self.containers.update({copy.name: copy for copy in copies})
-        self.line("int fault = 0;")
-        large = [c for c in copies if c.on_heap] + heap_locals([replace(loop, mode=Mode.SERIAL)])
-        for container in large:
-            self._allocate(container)
-        for partial in loop.partial_results:
-            self.declare(partial.copy)
-            self._each_cell(partial, merge=False)
-        self.partials = {partial.array: partial.copy.name for partial in loop.partial_results}
-        schedule = f"dynamic, {loop.width}" if loop.width else "static"
-        self.line(f"#pragma omp for schedule({schedule}) nowait")
-        with self.braces(self.header(loop)):
-            if large:
-                self.line("if (fault == OUT_OF_MEMORY) continue;")
-            self.block(loop.body, loop.locals)
-        self.partials = {}
-        if copies:
-            # The threads merge in order, so that a sum comes out the same every time.
-            self.line("#pragma omp barrier")
-            self.line("#pragma omp for ordered schedule(static, 1) nowait")
-            with self.braces("for (int turn = 0; turn < omp_get_num_threads(); turn++)"):
-                self.types["omp"] = "int omp_get_num_threads(void);"
-                self.line("#pragma omp ordered")
-                with self.braces(""):
-                    for partial in loop.partial_results:
-                        self._each_cell(partial, merge=True)
-        for container in large:
-            self.line(f"release({self.name(container.name)});")
-        self.line("return fault;")
-
-    def _each_cell(self, result: PartialResult, merge: bool) -> None:
-        """Clear a thread's partial results, or add them to the array."""
-        partial, array, operator = result.copy, result.array, result.combine
-        c_type = C_TYPES[partial.dtype]
-        own, shared = (Load(f"?{role}", (), partial.dtype) for role in ("own", "shared"))
-        count = f"(fault == OUT_OF_MEMORY ? 0 : {self.value(partial.elements)})"
-        with self.braces(f"for (long long cell = 0, cells = {count}; cell < cells; cell++)"):
-            mine = self.name(partial.name) + "[cell]" * bool(partial.shape)
-            if not merge:
-                self.line(
-                    f"{mine} = {self.value(const(identity(operator, partial.dtype), partial.dtype))};"
-                )
-                return
-            theirs = f"{self.name(array)}[cell]"
-            self.line(
-                f"const {c_type} {self.name(own.array)} = {mine}, {self.name(shared.array)} = {theirs};"
-            )
-            self.line(f"{theirs} = {bare(self.value(Op(operator, (shared, own), partial.dtype)))};")
 
 
 def translation_unit(writers: Sequence[HostWriter]) -> str:

@@ -73,9 +73,13 @@ class StatementWriter(ExpressionWriter):
                 # After a fault the values are meaningless, and might keep the loop going for ever.
                 stop = "!fault && " if self.can_stop and not synchronises(body) else ""
                 with self.braces(f"while ({stop}{self.value(condition)})"):
+                    self.poll(statement)
                     self.block(body)
             case _:
                 raise AssertionError(f"{type(statement).__name__} is out of place")
+
+    def poll(self, statement: Loop | While) -> None:
+        """Begin an iteration by looking for Ctrl-C, where the code can do that."""
 
     def assign(self, store: Assign) -> None:
         value = store.value
@@ -92,6 +96,7 @@ class StatementWriter(ExpressionWriter):
 
     def loop(self, loop: Loop) -> None:
         with self.braces(self.header(loop)):
+            self.poll(loop)
             match loop.body:
                 case [If(condition, body)] if loop.mode is Mode.EARLY_EXIT:
                     self.line(f"if (!{self.value(condition)}) break;")

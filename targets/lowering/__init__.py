@@ -9,6 +9,7 @@ from autotune.ir.verifier import verify
 from autotune.targets.lowering.guards import move_guards, separate_full_tiles
 from autotune.targets.lowering.loops import exit_early, privatise_accumulators, settle_unrolling
 from autotune.targets.lowering.memory import list_own_transfers, use_heap
+from autotune.targets.lowering.polls import poll_long_loops
 from autotune.targets.lowering.prefetches import prefetch_tiles
 from autotune.targets.lowering.vectors import choose_vector_code, use_vector_math
 from autotune.targets.lowering.wide_accesses import widen_accesses
@@ -26,6 +27,7 @@ PASSES: tuple[Callable[[Program, Target], Program], ...] = (
     choose_vector_code,
     list_own_transfers,
     use_heap,
+    poll_long_loops,
 )
 
 

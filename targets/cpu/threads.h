@@ -1,0 +1,29 @@
+#pragma once
+#include "calls.h"
+#if defined(AUTOTUNE_RUNTIME)
+#define autotune_threads() autotune_runtime.threads
+#define autotune_share_out autotune_runtime.share_out
+#else
+#ifdef _OPENMP
+#include <omp.h>
+#define autotune_threads() (omp_in_parallel() ? 1 : omp_get_max_threads())
+#else
+#define autotune_threads() 1
+#endif
+static int autotune_share_out(autotune_work *work, void *context, int shares) {
+  int fault = 0;
+#pragma omp parallel for num_threads(shares) reduction(max: fault)
+  for (int share = 0; share < shares; share++) {
+    const int found = work(context, share, shares);
+    fault = found > fault ? found : fault;
+  }
+  return fault;
+}
+#endif
+static inline int autotune_shares(int most) {
+  return most && most < autotune_threads() ? most : autotune_threads();
+}
+static inline long long autotune_share_start(long long start, long long stop, int share, int shares) {
+  const long long count = stop > start ? stop - start : 0, rest = count % shares;
+  return start + count / shares * share + (share < rest ? share : rest);
+}
