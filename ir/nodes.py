@@ -113,6 +113,7 @@ class Loop:
     size. Lowering adds `partial_results` to a loop on CPU threads, and `wide_accesses` to an
     unrolled GPU loop. A wide access is one vector load or store that serves all iterations. It also
     sets after how many iterations the host looks for Ctrl-C: the `poll_interval`, or 0 for never.
+    A loop that `is_outlined` becomes a function, and its `streamed` stores go past the cache.
     """
 
     name: str
@@ -126,6 +127,8 @@ class Loop:
     partial_results: tuple[PartialResult, ...] = ()
     wide_accesses: tuple[Load, ...] = ()
     poll_interval: int = 0
+    is_outlined: bool = False
+    streamed: tuple[Load, ...] = ()
 
 
 @node
@@ -277,6 +280,7 @@ class HostOptions:
     vector_bytes: int = 0
     unrolls: bool = False
     threads: int = 0
+    streams: bool = False
 
     def __str__(self) -> str:
         return ", ".join(f"{name}={value}" for name, value in asdict(self).items() if value)

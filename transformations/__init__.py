@@ -27,7 +27,7 @@ from autotune.transformations.gpu.staging import SharedMemoryStaging
 from autotune.transformations.gpu.transfer_extraction import TransferExtraction
 from autotune.transformations.gpu.transfer_minimization import TransferMinimization
 from autotune.transformations.gpu.widening import LoopWidening
-from autotune.transformations.host_options import CompilerOptions, ThreadLimit
+from autotune.transformations.host_options import CompilerOptions, StreamingStores, ThreadLimit
 from autotune.transformations.interchange import LoopInterchange
 from autotune.transformations.multithreading import Multithreading
 from autotune.transformations.normalization import Normalization
@@ -75,6 +75,7 @@ __all__ = [
     "SerialOffload",
     "SharedAccumulation",
     "SharedMemoryStaging",
+    "StreamingStores",
     "ThreadCoarsening",
     "ThreadLimit",
     "TilePadding",

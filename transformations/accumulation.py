@@ -76,7 +76,9 @@ def accumulate(program: Program, name: str, arrays: Collection[str], lane: str =
             f"loop `{name}` computes the bounds of its inner loops",
         )
         label = f"{name}.sum{len(buffers) or ''}"
-        buffer = Buffer.over(program, label, target.dtype, symbols(target) | {lane}, path, inner)
+        buffer = Buffer.over(
+            program, label, target.dtype, symbols(target) | {lane}, path, inner, lane
+        )
         buffers.append(buffer)
         neutral = const(identity(update.combine or "", target.dtype), target.dtype)
         before += buffer.everywhere("clear").around((Assign(buffer.cell_in("clear"), neutral),))

@@ -30,10 +30,18 @@ class Buffer:
 
     @staticmethod
     def over(
-        program: Program, name: str, dtype: str, indices: Collection[str], outer: Path, inner: Path
+        program: Program,
+        name: str,
+        dtype: str,
+        indices: Collection[str],
+        outer: Path,
+        inner: Path,
+        last: str = "",
     ) -> Buffer:
+        """The axes follow the loops' order, except that the loop named `last` gets the contiguous one."""
         ranges = ranges_at(outer + inner, exact_ranges(program))
-        loops = tuple(loop for loop in loops_of(inner) if loop.name in indices)
+        used = (loop for loop in loops_of(inner) if loop.name in indices)
+        loops = tuple(sorted(used, key=lambda loop: loop.name == last))
         spans = tuple(ranges[loop.name] for loop in loops)
         shape = [high - low + 1 for low, high in spans]
         require(math.prod(shape) <= _MOST_ELEMENTS, "the buffer would be too large: tile first")

@@ -39,3 +39,16 @@ class ThreadLimit(Transformation):
     def apply(self, program: Program) -> Program:
         require_between(self.threads, 1, 4096, "the number of threads")
         return replace(program, options=replace(program.options, threads=self.threads))
+
+
+@dataclass(frozen=True)
+class StreamingStores(Transformation):
+    """Write large outputs past the CPU's caches, which saves reading the lines that are replaced.
+
+    It applies to each long vector loop that fills a row of an array which the program never reads.
+
+    Example on `scale`: Vectorization("j", 4), StreamingStores()
+    """
+
+    def apply(self, program: Program) -> Program:
+        return replace(program, options=replace(program.options, streams=True))

@@ -123,7 +123,7 @@ def skewed_tiles(
     diagonal, in_space = not plan.is_blocked and not has_vectors, False
     defaults = [64] * depth if plan.is_blocked or not plan.is_complete else [8] + [16] * (depth - 1)
     if plan.is_complete and not plan.is_blocked:
-        defaults[order[-1]] = 128 if diagonal else 4096 if depth == 2 else _WHOLE
+        defaults[order[-1]] = 128 if diagonal else cpu.l1_bytes // 32 if depth == 2 else _WHOLE
         if has_vectors and depth == 2:
             defaults[0] = _even_steps(draft.trips(name), cpu)
         elif in_space := has_vectors and order == [0, 1, 2]:

@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
+from typing import NamedTuple
 
 from autotune.ir.dtypes import C_TYPES
-from autotune.ir.expr import ONE, Sym, fold, op
+from autotune.ir.expr import ONE, Load, Sym, fold, op
 from autotune.ir.nodes import (
     Assign,
     Body,
@@ -30,6 +31,7 @@ from autotune.ir.work import has_long_steps
 from autotune.targets.codegen.device_calls import DeviceCallWriter, names_on_host
 from autotune.targets.codegen.expressions import bare
 from autotune.targets.codegen.statements import StatementWriter
+from autotune.targets.codegen.streams import write_streamed
 from autotune.targets.codegen.threads import write_threads
 from autotune.targets.codegen.vectors import vector_store
 from autotune.targets.cpu.runtime import STOPPED, header
@@ -65,6 +67,12 @@ static inline void timestamp(int n) {{
 }}"""
 
 
+class Function(NamedTuple):
+    name: str
+    parameters: list[str]
+    arguments: list[str]
+
+
 def passed_containers(program: Program) -> list[Container]:
     """What the entry point gets the addresses of, in order."""
     if not program.resident and not find_all(program.body, Launch):
@@ -84,8 +92,11 @@ class HostWriter(StatementWriter):
         super().__init__(program, {c: n for n, c in enumerate(checks_in(program.body), start=1)})
         self.device_calls: DeviceCallWriter | None = None
         self.functions: list[str] = []
+        self._function_count = 0
         # For each accumulator of the thread being written, the name of that thread's own copy.
         self.partials: dict[str, str] = {}
+        # For each streamed store of the loop being written, its place in a buffer.
+        self.staged: dict[Load, Load] = {}
         # The statements that are timed apart, and the first loop in each.
         self.timed_nests: dict[Statement, str] = {}
         # The labels that end the blocks being written, and those that are jumped to.
@@ -121,7 +132,7 @@ class HostWriter(StatementWriter):
         vectorised = any(loop.mode.is_vector for loop in find_all(self.program.body, Loop))
         return [available, *declarations, "#endif"] if declarations and vectorised else []
 
-    def parameters(
+    def _parameters(
         self, containers: Iterable[Container], indices: Iterable[str], body: Body
     ) -> list[str]:
         """Arrays and the scalars that the body writes come by address, the rest by value."""
@@ -137,7 +148,7 @@ class HostWriter(StatementWriter):
     def main_function(self) -> None:
         program, body = self.program, self.program.body
         passed = passed_containers(program)
-        parameters = self.parameters(passed, program.symbols, body)
+        parameters = self._parameters(passed, program.symbols, body)
         declared = ", ".join(parameters + ["struct gpu *gpu"] * bool(self.device_calls)) or "void"
         with self.braces(f"static int {self.name(program.name)}body({declared})"):
             self.line("int fault = 0;")
@@ -147,6 +158,7 @@ class HostWriter(StatementWriter):
             ]
             self.block((), private)
             self._top_level()
+            self.fence(body)
             self.line("return fault;")
 
     def _top_level(self) -> None:
@@ -178,6 +190,12 @@ class HostWriter(StatementWriter):
 
     def include(self, name: str) -> None:
         self.types |= {"calls.h": header("calls.h"), name: header(name)}
+
+    def fence(self, body: Body) -> None:
+        """Other threads are sure to see streamed stores only after a fence."""
+        if any(loop.streamed for loop in find_all(body, Loop)):
+            self.include("streaming.h")
+            self.line("autotune_fence();")
 
     def poll(self, statement: Loop | While) -> None:
         if statement.polls if isinstance(statement, While) else statement.poll_interval == 1:
@@ -238,10 +256,14 @@ class HostWriter(StatementWriter):
     def assign(self, store: Assign) -> None:
         if store.combine and (copy := self.partials.get(store.target.array)):
             store = replace(store, target=replace(store.target, array=copy))
-        super().assign(store)
+        super().assign(replace(store, target=self.staged.get(store.target, store.target)))
 
     def loop(self, loop: Loop) -> None:
         match loop.mode:
+            case _ if loop.is_outlined:
+                self._outlined(loop)
+            case _ if loop.streamed:
+                write_streamed(self, loop)
             case Mode.THREADS:
                 write_threads(self, loop)
             case Mode.GRAPH if self.device_calls:
@@ -259,6 +281,29 @@ class HostWriter(StatementWriter):
                 if pragma := _PRAGMAS.get(loop.mode):
                     self.line(f"#pragma {pragma.format(loop.width)}")
                 super().loop(loop)
+
+    def _outlined(self, loop: Loop) -> None:
+        with self.function("loop", loop) as function:
+            head = f"__attribute__((noinline)) static void {function.name}"
+            with self.braces(f"\n{head}({', '.join(function.parameters)})"):
+                self.loop(replace(loop, is_outlined=False))
+        self.line(f"{function.name}({', '.join(function.arguments)});")
+
+    @contextmanager
+    def function(self, role: str, loop: Loop) -> Iterator[Function]:
+        """Write a function of its own for a loop, which is given all that the loop uses."""
+        containers, indices = self.captured(loop)
+        self._function_count += 1
+        name, outer = f"{self.name(self.program.name)}{role}{self._function_count}", self.indirect
+        with self.apart() as lines:
+            parameters = self._parameters(containers, indices, (loop,))
+            prefixes = {(True, False): "&", (False, True): "*"}
+            arguments = [
+                prefixes.get((c.name in self.indirect, c.name in outer), "") + self.name(c.name)
+                for c in containers
+            ]
+            yield Function(name, parameters, [*arguments, *map(self.name, indices)])
+        self.functions.append("\n".join(lines))
 
     def _strips(self, loop: Loop) -> None:
         start, stop = Sym(f"{loop.name}?strip"), Sym(f"{loop.name}?end")

@@ -20,13 +20,8 @@ _FIRST, _LAST = Sym("?first"), Sym("?last")
 
 def write_threads(writer: HostWriter, loop: Loop) -> None:
     """Each share leaves its partial results in memory of the caller, who merges them in order."""
-    containers, indices = writer.captured(loop)
-    name = f"{writer.name(writer.program.name)}thread{len(writer.functions)}"
-    outer_indirect = writer.indirect
     writer.include("threads.h")
-    with writer.apart() as lines:
-        parameters = writer.parameters(containers, indices, (loop,))
-        by_address = set(writer.indirect)
+    with writer.function("thread", loop) as (name, parameters, arguments):
         for n, partial in enumerate(loop.partial_results):
             parameters.append(f"{C_TYPES[partial.copy.dtype]} *restrict kept{n}")
         # The arguments stay parameters of a function, since only there compilers heed `restrict`.
@@ -40,13 +35,8 @@ def write_threads(writer: HostWriter, loop: Loop) -> None:
             writer.line(f"struct {name} *given = context;")
             unpacked = "".join(f"given->{m.split()[-1].lstrip('*')}, " for m in members)
             writer.line(f"return {name}({unpacked}share, shares, &given->taken);")
-    writer.functions.append("\n".join(lines))
-    prefixes = {(True, False): "&", (False, True): "*"}
-    arguments = [
-        prefixes.get((c.name in by_address, c.name in outer_indirect), "") + writer.name(c.name)
-        for c in containers
-    ]
-    _call(writer, loop, name, [*arguments, *map(writer.name, indices)])
+    writer.fence(writer.program.body)
+    _call(writer, loop, name, arguments)
 
 
 def _call(writer: HostWriter, loop: Loop, name: str, arguments: list[str]) -> None:
@@ -91,6 +81,7 @@ def _share(writer: HostWriter, loop: Loop) -> None:
             writer.line(f"{_cells(writer, partial)} {kept} = {_own(writer, partial)};")
     for container in large:
         writer.line(f"release({writer.name(container.name)});")
+    writer.fence(loop.body)
     writer.line("return fault;")
 
 

@@ -11,7 +11,8 @@ from autotune.targets.lowering.loops import exit_early, privatise_accumulators, 
 from autotune.targets.lowering.memory import list_own_transfers, use_heap
 from autotune.targets.lowering.polls import poll_long_loops
 from autotune.targets.lowering.prefetches import prefetch_tiles
-from autotune.targets.lowering.vectors import choose_vector_code, use_vector_math
+from autotune.targets.lowering.streams import stream_stores
+from autotune.targets.lowering.vectors import choose_vector_code, outline_rows, use_vector_math
 from autotune.targets.lowering.wide_accesses import widen_accesses
 from autotune.targets.machine import Target
 
@@ -27,7 +28,9 @@ PASSES: tuple[Callable[[Program, Target], Program], ...] = (
     choose_vector_code,
     list_own_transfers,
     use_heap,
+    stream_stores,
     poll_long_loops,
+    outline_rows,
 )
 
 

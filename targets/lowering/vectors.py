@@ -13,13 +13,21 @@ from autotune.ir.operators import OPERATORS
 from autotune.ir.tree import (
     Path,
     checks_in,
+    extent,
     find_all,
     loops_of,
     map_own_expressions,
     map_with_paths,
+    ranges_at,
+    size_ranges,
     written_names,
 )
 from autotune.targets.machine import Target
+
+# gcc spills the innermost loop's pointers once this many loops around it compete for registers.
+_LEAST_DEPTH = 3
+# Beside so many iterations, a call costs little.
+_LEAST_ROW = 192
 
 
 def use_vector_math(program: Program, target: Target) -> Program:
@@ -54,6 +62,21 @@ def choose_vector_code(program: Program, target: Target) -> Program:
         return (
             loop if is_flat and not checks_in(loop.body) else replace(loop, mode=Mode.AUTO_VECTOR)
         )
+
+    return map_with_paths(program, change)
+
+
+def outline_rows(program: Program, target: Target) -> Program:
+    """Make a long vector loop deep in a nest a function, so that its pointers stay in registers."""
+    ranges = size_ranges(program)
+
+    def change(loop: Statement, path: Path) -> Statement:
+        if not isinstance(loop, Loop) or loop.mode is not Mode.VECTOR or launch_of(path):
+            return loop
+        around = loops_of(path)
+        is_row = extent(loop, ranges_at(path, ranges)) >= _LEAST_ROW and not loop.poll_interval
+        is_deep = len(around) >= _LEAST_DEPTH and not any(s.partial_results for s in around)
+        return replace(loop, is_outlined=is_row and is_deep)
 
     return map_with_paths(program, change)
 

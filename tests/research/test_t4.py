@@ -146,7 +146,7 @@ def test_a_search_recovers_from_priors_that_mislead(tmp_path):
         (lambda table: {"prior": ["a.json"]}, "must be a table"),
         (lambda table: {"prior": [table.drop(columns="offered")]}, "lacks the column `offered`"),
         (lambda table: {"prior": [table.assign(seconds=0.0)]}, "not positive"),
-        (lambda table: {"length": 0}, "`length`"),
+        (lambda table: {"length": -1}, "`length`"),
     ],
 )
 def test_a_wrong_replay(tmp_path, wrong, message):
