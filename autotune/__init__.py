@@ -11,27 +11,34 @@ if (Path(__file__).parent.parent / "pyproject.toml").exists():
     __path__.append(str(Path(__file__).parent.parent))
 
 from autotune.ir.errors import AutotuneError
-from autotune.kernels.api import build, kernel, load_c, lookup, sample
-from autotune.kernels.kernel import Built, Kernel
-from autotune.results.records import Record
-from autotune.transformations import Schedule
+from autotune.kernels.kernel import Kernel, kernel, load_c
 
 if TYPE_CHECKING:
     from autotune.batches.api import batch
     from autotune.batches.dispatch import JobResult
+    from autotune.kernels.api import build, lookup, sample
+    from autotune.kernels.built import Built
+    from autotune.kernels.bundles.writing import bundle
     from autotune.research.replays import replay, to_optuna
     from autotune.research.schedules import ablate, pin, unpin
     from autotune.research.t4 import read_t4
     from autotune.results.exchange import export_records, import_records
+    from autotune.results.records import Record
     from autotune.results.report import report
     from autotune.search.api import TuningResult, trials, tune
     from autotune.search.guided_sampler import GuidedSampler
     from autotune.search.jobs import Job
+    from autotune.transformations import Schedule
 
-# Optuna, pandas and SQLAlchemy are imported only by those who need them.
+# The code generator, Optuna, pandas and SQLAlchemy are imported only by those who need them.
 _LATE = {
     "batches.api": ("batch",),
     "batches.dispatch": ("JobResult",),
+    "kernels.api": ("build", "lookup", "sample"),
+    "kernels.built": ("Built",),
+    "kernels.bundles.writing": ("bundle",),
+    "results.records": ("Record",),
+    "transformations": ("Schedule",),
     "research.replays": ("replay", "to_optuna"),
     "research.schedules": ("ablate", "pin", "unpin"),
     "research.t4": ("read_t4",),
@@ -55,6 +62,7 @@ __all__ = [
     "ablate",
     "batch",
     "build",
+    "bundle",
     "export_records",
     "import_records",
     "kernel",
@@ -73,8 +81,8 @@ __all__ = [
 
 
 def __getattr__(name: str) -> Any:
-    if name == "testing":
-        return import_module("autotune.testing")
+    if name in ("search_spaces", "testing", "transformations"):
+        return import_module(f"autotune.{name}")
     for module, names in _LATE.items():
         if name in names:
             return getattr(import_module(f"autotune.{module}"), name)

@@ -54,6 +54,18 @@ class DatabaseError(StorageError):
     """The results database cannot be used."""
 
 
+class NotADatabaseError(DatabaseError, UsageError):
+    """What was given as the results database is something else."""
+
+
+class UnknownTransformationError(UsageError):
+    """A schedule names a transformation whose class this process has not defined."""
+
+
+class BundleError(AutotuneError):
+    """A bundle is damaged, out of date, or has no code for a call."""
+
+
 def unknown(what: str, name: object, choices: Iterable[str]) -> str:
     """A message for a name that is not among the choices, pointing at the nearest one."""
     known = list(choices)

@@ -28,6 +28,10 @@ _PROOF_SECONDS, _SECONDS_PER_STATEMENT = 20, 0.25
 _SIGEV_THREAD = 2
 _TIMERS = ctypes.CDLL("librt.so.1", use_errno=True)
 _LOCK = threading.RLock()
+# A child could never release the lock of a thread that it does not have.
+os.register_at_fork(
+    before=_LOCK.acquire, after_in_parent=_LOCK.release, after_in_child=_LOCK.release
+)
 
 # We use our own context so that these options do not affect a user's islpy code.
 _CONTEXT = isl.Context()

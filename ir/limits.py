@@ -20,6 +20,8 @@ class CpuLimits:
     l2_bytes: int
     # The C compilers that are installed besides the usual one.
     other_compilers: tuple[str, ...] = ()
+    # As compilers name it. Empty for that of the processor at hand.
+    instruction_set: str = ""
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,12 @@ from typing import Any
 import sqlalchemy as sql
 from sqlalchemy.exc import SQLAlchemyError
 
-from autotune.ir.errors import DatabaseError, UsageError
+from autotune.ir.errors import (
+    DatabaseError,
+    NotADatabaseError,
+    UnknownTransformationError,
+    UsageError,
+)
 from autotune.results import schema
 from autotune.results.location import Location, locate_database
 
@@ -36,19 +41,21 @@ class Database:
                 else sql.URL.create("sqlite", database=str(place))
             )
         except (SQLAlchemyError, ValueError):
-            raise DatabaseError(
+            raise NotADatabaseError(
                 "the database URL is malformed: write it as scheme://user@host/name"
             ) from None
         self.is_sqlite = url.get_backend_name() == "sqlite"
         if self.is_sqlite and url.database in (None, "", ":memory:"):
-            raise DatabaseError("a database in memory would lose every result: give a file")
+            raise NotADatabaseError("a database in memory would lose every result: give a file")
         self.file = Path(url.database or "") if self.is_sqlite and "uri" not in url.query else None
         self.label = str(self.file or url.set(query={}).render_as_string(hide_password=True))
         self._secrets = [
             text for text in (url.password, url.query.get("password")) if isinstance(text, str)
         ]
         if "@" in (url.host or ""):
-            raise DatabaseError("the database URL is malformed: write an @ in a password as %40")
+            raise NotADatabaseError(
+                "the database URL is malformed: write an @ in a password as %40"
+            )
         if url.drivername in ("postgresql", "postgres"):
             url = url.set(drivername="postgresql+psycopg")
         self._is_current = False
@@ -71,13 +78,19 @@ class Database:
                 cause = cause.replace(secret, "***")
             if getattr(error, "name", "") == "psycopg":
                 cause += ": install autotune with its `postgres` extra"
-            raise DatabaseError(f"cannot use the database {self.label}: {cause}") from None
+            is_other = "not a database" in cause or bool(self.file and self.file.is_dir())
+            kind = NotADatabaseError if is_other else DatabaseError
+            raise kind(f"cannot use the database {self.label}: {cause}") from None
 
     @contextmanager
     def parsing(self) -> Iterator[None]:
         """Report errors in interpreting stored rows, which are untrusted, as `DatabaseError`."""
         try:
             yield
+        except DatabaseError:
+            raise
+        except UnknownTransformationError as error:
+            raise DatabaseError(f"{self.label} holds a schedule with an {error}") from None
         except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
             raise DatabaseError(f"{self.label} holds a damaged record: {error}") from None
 
@@ -88,7 +101,7 @@ class Database:
         tables = sql.inspect(connection).get_table_names()
         if schema.version.name not in tables:
             if tables and self.is_sqlite:
-                raise DatabaseError(
+                raise NotADatabaseError(
                     f"{self.label} is a database of another program: choose another file"
                 )
             return 0

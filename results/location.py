@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import time
 from pathlib import Path
 from typing import TypeAlias
 
@@ -11,6 +12,7 @@ import platformdirs
 from autotune.ir.errors import UsageError
 
 Location: TypeAlias = str | os.PathLike[str] | None
+_SERVER_SECONDS = 5
 
 
 def locate_database(db: Location) -> Path | str:
@@ -30,3 +32,17 @@ def locate_database(db: Location) -> Path | str:
 def may_exist(db: Location) -> bool:
     place = locate_database(db)
     return isinstance(place, str) or place.exists()
+
+
+def is_chosen(db: Location) -> bool:
+    """Whether the user has named the database."""
+    return bool(db or os.environ.get("AUTOTUNE_DB"))
+
+
+def revision(db: Location) -> object:
+    """A value that changes when a file is written, and for a URL every few seconds."""
+    place = locate_database(db)
+    if isinstance(place, str):
+        return place, time.monotonic() // _SERVER_SECONDS
+    states = (file.stat() for file in (place, Path(f"{place}-wal")) if file.exists())
+    return place, [(state.st_ino, state.st_size, state.st_mtime_ns) for state in states]

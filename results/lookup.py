@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import math
+import re
 from collections.abc import Iterator, Sequence
 
 import sqlalchemy as sql
@@ -27,33 +28,54 @@ def distance(row: sql.RowMapping, key: StudyKey) -> tuple[bool, float]:
     return row["fingerprint"] not in key.fingerprints, sum(gaps)
 
 
-def _ranked(database: Database, key: StudyKey, **filters: str) -> list[sql.RowMapping]:
+def _related(database: Database, key: StudyKey, **filters: str) -> Sequence[sql.RowMapping]:
     related = sql.or_(
         studies.c.fingerprint.in_(key.fingerprints), studies.c.structure == key.structure
     )
-    rows = database.read(_TUNED.where(related).filter_by(**filters).order_by(*PREFERRED))
-    return sorted(rows, key=lambda row: distance(row, key))
+    return database.read(_TUNED.where(related).filter_by(**filters).order_by(*PREFERRED))
 
 
-def records(database: Database, key: StudyKey, size_names: Sequence[str]) -> Iterator[Record]:
-    """One device's records: this kernel's, nearest sizes first, then those of similar kernels.
+def _model_and_threads(device: str) -> tuple[str, int]:
+    found = re.fullmatch(r"(.*), ([1-9][0-9]*) threads", device)
+    return (found[1], int(found[2])) if found else (device, 1)
+
+
+def rows_for(database: Database, key: StudyKey) -> list[sql.RowMapping]:
+    """The studies that may serve the key at any size: those of its device, with any thread count."""
+    model = _model_and_threads(key.device)[0]
+    with database.parsing():
+        rows = _related(database, key, target=key.target, objective=key.objective)
+        return [row for row in rows if _model_and_threads(row["device"])[0] == model]
+
+
+def records(
+    database: Database,
+    key: StudyKey,
+    size_names: Sequence[str],
+    rows: Sequence[sql.RowMapping] | None = None,
+) -> Iterator[Record]:
+    """This kernel's records, the nearest in sizes and threads first, then those of similar kernels.
 
     Among the experiments of one size a pinned record comes first, and then the fastest.
     """
+
+    def rank(row: sql.RowMapping) -> tuple[bool, float]:
+        is_other, gap = distance(row, key)
+        theirs, ours = (_model_and_threads(device)[1] for device in (row["device"], key.device))
+        return is_other, gap + abs(math.log(theirs / ours))
+
     with database.parsing():
-        for row in _ranked(
-            database, key, target=key.target, device=key.device, objective=key.objective
-        ):
+        for row in sorted(rows_for(database, key) if rows is None else rows, key=rank):
             sizes, is_own = tuple(json.loads(row["sizes"])), row["fingerprint"] in key.fingerprints
-            gain = stored_gain(row)
+            gain, is_same = stored_gain(row), (sizes, row["device"]) == (key.sizes, key.device)
             yield Record(
                 Schedule.from_json(row["best_schedule"]),
                 float(row["best_seconds"]),
                 dict(zip(size_names if is_own else row["size_names"], sizes, strict=True)),
-                "similar" if not is_own else "exact" if sizes == key.sizes else "nearest",
+                "similar" if not is_own else "exact" if is_same else "nearest",
                 float(row["baseline_seconds"]),
                 key.target,
-                key.device,
+                row["device"],
                 key.objective,
                 row["pinned"],
                 gain.default_seconds if gain else None,
@@ -80,7 +102,7 @@ def starting_points(database: Database, key: StudyKey) -> list[Moves]:
         return row["fingerprint"] in key.fingerprints and found == wanted
 
     with database.parsing():
-        rows = _ranked(database, key, target=key.target)
+        rows = sorted(_related(database, key, target=key.target), key=lambda r: distance(r, key))
         moves = [dict(r["best_moves"]) for r in rows if r["best_moves"] and not is_same_problem(r)]
     return [each for n, each in enumerate(moves) if each not in moves[:n]]
 

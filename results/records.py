@@ -41,7 +41,7 @@ class StudyKey:
 
 @dataclass(frozen=True)
 class Record:
-    """A best schedule. `origin` is `exact`, `nearest` (other sizes) or `similar` (another kernel).
+    """A best schedule. `origin` is `exact`, `nearest` (other sizes or threads) or `similar` (another kernel).
 
     `sizes` and the times are those that it was tuned with. `gain_interval` bounds the `gain` with
     95% confidence. Both are None if the schedule was never raced against the default.

@@ -9,11 +9,6 @@ from autotune.ir.expr import Check, Expr
 from autotune.ir.kernels import launch_of
 from autotune.ir.nodes import Assign, Container, HostOptions, Program
 from autotune.ir.tree import walk_paths, written_names
-from autotune.targets.codegen.device import DeviceWriter
-from autotune.targets.codegen.device_calls import DeviceCallWriter
-from autotune.targets.codegen.host import HostWriter, passed_containers
-from autotune.targets.lowering import lower
-from autotune.targets.lowering.memory import uses_device
 from autotune.targets.machine import Target
 from autotune.targets.plan import DevicePlan
 
@@ -54,6 +49,13 @@ class Artifact:
 
 def generate(program: Program, target: Target) -> Artifact:
     """Lower a scheduled program, verify it and print it."""
+    # Imported here, since a process that runs a bundle needs only the class above.
+    from autotune.targets.codegen.device import DeviceWriter
+    from autotune.targets.codegen.device_calls import DeviceCallWriter
+    from autotune.targets.codegen.host import HostWriter, passed_containers
+    from autotune.targets.lowering import lower
+    from autotune.targets.lowering.memory import uses_device
+
     program = lower(program, target)
     host, body = HostWriter(program), program.body
     if target.gpu and uses_device(program):

@@ -21,6 +21,9 @@ from autotune.ir.errors import SetupError, StorageError
 _DEFAULT_MEBIBYTES = 1024
 # A process checks the cache's size each time that it has added this fraction of the limit.
 _SHARE_BETWEEN_SWEEPS = 0.02
+_SEAL_BYTES = 32
+# Support code that a bundle has brought along, by its role.
+prebuilt: dict[str, CachedFile] = {}
 _added: dict[Path, float] = {}
 
 
@@ -56,21 +59,32 @@ def cache_folder() -> Path:
 
 @dataclass(frozen=True)
 class CachedFile:
-    """A file with its content, so that it can travel to a machine that has not built it."""
+    """A file with its content, so that it can travel to a machine that has not built it.
+
+    On disk a checksum follows the content, since loading a truncated library kills the process.
+    `folder` is where it already is, if not in the cache.
+    """
 
     name: str
     content: bytes
+    folder: Path | None = None
+
+    @property
+    def sealed(self) -> bytes:
+        return self.content + hashlib.sha256(self.content).digest()
 
     def path(self) -> Path:
+        if self.folder:
+            return self.folder / self.name
         path = cache_folder() / self.name
         with storing(f"the binary cache {path.parent}", "AUTOTUNE_CACHE"):
-            if not path.exists():
+            if unsealed(path) is None:
                 _make_room(path.parent, len(self.content))
                 # Renamed into place, so that no other process ever loads half a file.
                 with tempfile.NamedTemporaryFile(
                     dir=path.parent, prefix=f"{path.stem}.", delete=False
                 ) as partial:
-                    partial.write(self.content)
+                    partial.write(self.sealed)
                 os.replace(partial.name, path)
         return path
 
@@ -104,15 +118,30 @@ def _make_room(folder: Path, size: int) -> None:
             Path(name).unlink(missing_ok=True)
 
 
-def cached(suffix: str, inputs: object, make: Callable[[], bytes]) -> CachedFile:
-    name = hashlib.sha256(repr(inputs).encode()).hexdigest()[:40] + suffix
-    known = cache_folder() / name
+def unsealed(path: Path) -> bytes | None:
+    """The content of a file, or None if it is missing or damaged."""
     with suppress(FileNotFoundError):
-        if content := known.read_bytes():
-            with suppress(OSError):  # a cache that is read-only still serves
-                os.utime(known)
-            return CachedFile(name, content)
-        known.unlink()  # an empty file is what a crash of the machine leaves behind
-    made = CachedFile(name, make())
-    made.path()
-    return made
+        sealed = path.read_bytes()
+        content = sealed[:-_SEAL_BYTES]
+        return content if hashlib.sha256(content).digest() == sealed[-_SEAL_BYTES:] else None
+    return None
+
+
+def _name(suffix: str, inputs: object) -> str:
+    return hashlib.sha256(repr(inputs).encode()).hexdigest()[:40] + suffix
+
+
+def stored(suffix: str, inputs: object) -> CachedFile | None:
+    known = cache_folder() / _name(suffix, inputs)
+    if (content := unsealed(known)) is None:
+        return None
+    with suppress(OSError):  # a cache that is read-only still serves
+        os.utime(known)
+    return CachedFile(known.name, content)
+
+
+def cached(suffix: str, inputs: object, make: Callable[[], bytes]) -> CachedFile:
+    if not (file := stored(suffix, inputs)):
+        file = CachedFile(_name(suffix, inputs), make())
+        file.path()
+    return file

@@ -16,8 +16,8 @@ from autotune.ir.errors import AutotuneError, KernelFault
 from autotune.ir.expr import symbols
 from autotune.targets.artifact import Artifact
 from autotune.targets.cache import CachedFile
-from autotune.targets.codegen.host import ENTRY_POINT, OUT_OF_MEMORY, TIMESTAMPS
 from autotune.targets.cpu import runtime as cpu_runtime
+from autotune.targets.entry import ENTRY_POINT, OUT_OF_MEMORY, STOPPED, TIMESTAMPS
 from autotune.targets.frames import Frame, containers_of, frame_builder
 from autotune.targets.gpu.arrays import Place
 from autotune.targets.gpu.device import DEVICE_FAILED, Device, compile_module, device_error, runtime
@@ -106,7 +106,7 @@ class Executable:
 
     def error(self, fault: int) -> AutotuneError:
         """The error for a fault code. What a signal handler raised is raised from here."""
-        if fault == cpu_runtime.STOPPED:
+        if fault == STOPPED:
             cpu_runtime.runtime().autotune_raise()
         if fault == DEVICE_FAILED:
             return device_error()

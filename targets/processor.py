@@ -4,9 +4,33 @@ from __future__ import annotations
 
 import math
 import os
+import platform
 from contextlib import suppress
 from functools import cache
+from itertools import takewhile
 from pathlib import Path
+from typing import NamedTuple
+
+from autotune.ir.errors import SetupError
+
+
+class InstructionSet(NamedTuple):
+    """`flags` are those that Linux lists for a processor which has it, besides the lesser sets'."""
+
+    vector_bytes: int
+    vector_registers: int
+    flags: str = ""
+
+
+# For each kind of machine, the most capable first.
+_INSTRUCTION_SETS = {
+    "x86_64": {
+        "x86-64-v4": InstructionSet(64, 32, "avx512f avx512bw avx512cd avx512dq avx512vl"),
+        "x86-64-v3": InstructionSet(32, 16, "avx avx2 bmi1 bmi2 f16c fma abm movbe"),
+        "x86-64-v2": InstructionSet(16, 16, "cx16 lahf_lm popcnt sse4_1 sse4_2 ssse3"),
+    },
+    "aarch64": {"armv8-a": InstructionSet(16, 32)},
+}
 
 
 @cache
@@ -23,6 +47,19 @@ def cpu_facts() -> dict[str, str]:
 def processor_identity() -> str:
     """What -march=native depends on."""
     return repr([cpu_facts().get(key) for key in ("flags", "Features", "model name")])
+
+
+def instruction_sets() -> dict[str, InstructionSet]:
+    """Those that code is built for if it is to run on other processors of this kind."""
+    if platform.machine() not in _INSTRUCTION_SETS:
+        raise SetupError(f"bundles are for {' and '.join(_INSTRUCTION_SETS)} processors")
+    return _INSTRUCTION_SETS[platform.machine()]
+
+
+@cache
+def instruction_sets_here() -> list[str]:
+    flags, known = set(cpu_facts().get("flags", "").split()), instruction_sets()
+    return list(takewhile(lambda name: set(known[name].flags.split()) <= flags, reversed(known)))
 
 
 def usable_cores() -> int:

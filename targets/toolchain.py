@@ -139,9 +139,13 @@ def c_flags(
         flags.append("-fno-predictive-commoning")
     flags += ["-funroll-loops"] * options.unrolls
     if platform.machine() != "x86_64":
-        return [*flags, "-mcpu=native", "-lm"]
+        return [
+            *flags,
+            f"-march={cpu.instruction_set}" if cpu.instruction_set else "-mcpu=native",
+            "-lm",
+        ]
     flags += [
-        "-march=native",
+        f"-march={cpu.instruction_set or 'native'}",
         f"-mprefer-vector-width={8 * (options.vector_bytes or cpu.vector_bytes)}",
     ]
     vector_math = compiler.is_clang and platform.libc_ver()[0] == "glibc" and not strict_fp

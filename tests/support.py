@@ -2,6 +2,8 @@
 
 import copy
 import importlib.util
+import os
+import subprocess
 import sys
 import textwrap
 from contextlib import contextmanager
@@ -120,3 +122,24 @@ def module_from(path, source):
 
 def copies(built):
     return sorted((transfer.array, transfer.direction) for transfer in built.transfers)
+
+
+def kernel_from(folder, body, arity):
+    """A function of `a`, `b` and so on, with this body."""
+    text = f"import numpy as np\ndef f({', '.join('abcdef'[:arity])}):\n{textwrap.indent(body, '    ')}\n"
+    return module_from(folder / "made.py", text).f
+
+
+def python(folder, script, **environment):
+    """Run a script in a new process, and return how it ended."""
+    (folder / "script.py").write_text(textwrap.dedent(script))
+    given = os.environ | {name: str(value) for name, value in environment.items()}
+    return subprocess.run(
+        [sys.executable, "script.py"], cwd=folder, env=given, capture_output=True, text=True
+    )
+
+
+def output_of(folder, script, **environment):
+    done = python(folder, script, **environment)
+    assert done.returncode == 0, done.stderr
+    return done.stdout

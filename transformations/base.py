@@ -18,7 +18,7 @@ from typing import (
     get_type_hints,
 )
 
-from autotune.ir.errors import IllegalScheduleError, UsageError, unknown
+from autotune.ir.errors import IllegalScheduleError, UnknownTransformationError, UsageError, unknown
 from autotune.ir.nodes import Program
 from autotune.ir.tree import loop_names
 from autotune.transformations.made import Made, NewElement, Role
@@ -144,7 +144,10 @@ class Transformation(ABC):
             raise UsageError(unknown("key of a step", key, _STEP_KEYS))
         kind = expect(step.get("transformation_type"), str, "`transformation_type`")
         if kind not in Transformation.registry:
-            raise UsageError(unknown("transformation", kind, Transformation.registry))
+            raise UnknownTransformationError(
+                f"{unknown('transformation', kind, Transformation.registry)}. If the class is your "
+                "own, import the module that defines it first"
+            )
         subgraph = expect(step.get("subgraph", {}), dict, f"the `subgraph` of {kind}")
         parameters = expect(step.get("parameters", {}), dict, f"the `parameters` of {kind}")
         # A user's step may have been stored under its plain name, before one of ours took that name.

@@ -7,7 +7,7 @@ import warnings
 
 import typer
 
-from autotune.cli import batch, best, check, doctor, explain, records, schedules, tune
+from autotune.cli import batch, best, bundle, check, doctor, explain, records, schedules, tune
 from autotune.ir.errors import AutotuneError, UsageError
 
 app = typer.Typer(
@@ -19,7 +19,14 @@ app = typer.Typer(
 )
 for command in (
     *(tune.tune, batch.batch, best.best, explain.explain, check.check, schedules.pin),
-    *(schedules.ablate, records.report, records.export, records.import_, doctor.doctor),
+    *(
+        schedules.ablate,
+        records.report,
+        records.export,
+        records.import_,
+        bundle.bundle,
+        doctor.doctor,
+    ),
 ):
     app.command(command.__name__.rstrip("_"))(command)
 

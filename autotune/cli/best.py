@@ -1,5 +1,6 @@
 from __future__ import annotations
 
+import sys
 from dataclasses import replace
 from typing import Annotated
 
@@ -7,10 +8,11 @@ import typer
 
 from autotune.cli.options import Db, Json, RunOptions, expand_options
 from autotune.cli.output import print_json, record_json, record_text
-from autotune.ir.errors import AutotuneError
+from autotune.ir.errors import AutotuneError, UsageError
 from autotune.kernels.api import aim, lookup
 from autotune.kernels.c_source import CSource
 from autotune.kernels.drop_in import drop_in
+from autotune.kernels.drop_in import header as c_header
 from autotune.targets.artifact import generate
 
 
@@ -19,6 +21,9 @@ def best(
     options: RunOptions,
     db: Db = None,
     source: Annotated[bool, typer.Option("--source", help="Print the generated code.")] = False,
+    header: Annotated[
+        bool, typer.Option("--header", help="Print the header that goes with --source.")
+    ] = False,
     schedule: Annotated[
         bool, typer.Option("--schedule", help="Print the schedule as JSON, for `pin`.")
     ] = False,
@@ -38,13 +43,19 @@ def best(
         )
     record = replace(record, schedule=record.schedule.in_terms_of(call.program))
     code = ""
-    if source and isinstance(function.definition, CSource) and not machine.gpu:
+    if header and not isinstance(function.definition, CSource):
+        raise UsageError("--header is for kernels in C")
+    if isinstance(function.definition, CSource) and header:
+        code = c_header(function.definition)
+    elif source and isinstance(function.definition, CSource) and not machine.gpu:
         code = drop_in(function.definition, call, record.schedule, machine)
     elif source:
         code = generate(record.schedule.replay(call.program), machine).source
     if schedule:
         print_json(record_json(name, record)["schedule"])
     elif json:
-        print_json(record_json(name, record) | ({"source": code} if source else {}))
+        print_json(record_json(name, record) | ({"source": code} if code else {}))
+    elif code:
+        sys.stdout.buffer.write(f"{code}\n".encode("utf-8", "surrogateescape"))
     else:
-        print(code if source else record_text(name, record))
+        print(record_text(name, record))

@@ -1,19 +1,20 @@
-"""The public calls that need no search: `kernel`, `lookup`, `sample` and `build`."""
+"""The public calls that need no search: `lookup`, `sample` and `build`."""
 
 from __future__ import annotations
 
-import os
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from functools import partial
 from itertools import islice
 from numbers import Integral
-from typing import Any, overload
+from typing import Any
 
 from autotune.ir.errors import IllegalScheduleError, UsageError
 from autotune.ir.nodes import Launch, Program
 from autotune.ir.tree import find_all
-from autotune.kernels.kernel import Built, Kernel
+from autotune.kernels.built import Built
+from autotune.kernels.kernel import Kernel
+from autotune.kernels.kernel import kernel as kernel
+from autotune.kernels.kernel import load_c as load_c
 from autotune.kernels.source import Call
 from autotune.kernels.variants import default_schedule, stored_record
 from autotune.results.location import Location
@@ -27,43 +28,6 @@ from autotune.transformations import Schedule
 Function = Callable[..., Any]
 # A space is taken to be used up after this many draws in a row that bring nothing new.
 _PATIENCE = 100
-
-
-@overload
-def kernel(
-    fn: Function, target: str = ..., db: Location = ..., strict_fp: bool = ...
-) -> Kernel: ...
-@overload
-def kernel(
-    *, target: str = ..., db: Location = ..., strict_fp: bool = ...
-) -> Callable[[Function], Kernel]: ...
-def kernel(
-    fn: Function | None = None, target: str = "auto", db: Location = None, strict_fp: bool = False
-) -> Kernel | Callable[[Function], Kernel]:
-    """Make a function run as compiled code, under the best schedule that is known for it."""
-    if fn is None:
-        return partial(Kernel, target=target, db=db, strict_fp=strict_fp)
-    if not isinstance(fn, Kernel):
-        return Kernel(fn, target, db, strict_fp)
-    if hasattr(fn, "python_function"):
-        return Kernel(fn.python_function, target, db, strict_fp)
-    return Kernel(fn.definition.with_strictness(strict_fp), target, db)
-
-
-def load_c(
-    path: str | os.PathLike[str],
-    function: str | None = None,
-    *,
-    defines: Mapping[str, object] | Iterable[str] | None = None,
-    include_dirs: Iterable[str | os.PathLike[str]] = (),
-    target: str = "auto",
-    db: Location = None,
-    strict_fp: bool = False,
-) -> Kernel:
-    """A kernel from a C function. It takes NumPy arrays and numbers, in C's order."""
-    from autotune.kernels.c_source import CSource  # the parser is slow to import
-
-    return Kernel(CSource(path, function, defines, include_dirs, strict_fp), target, db)
 
 
 def prepare(k: Function, args: Sequence[Any]) -> tuple[Kernel, Call]:

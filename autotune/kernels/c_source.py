@@ -14,18 +14,20 @@ import numpy as np
 
 from autotune.frontends.c.functions import Parameter, Translator
 from autotune.frontends.c.lift import lift, rows_in
-from autotune.frontends.c.parsing import parse
+from autotune.frontends.c.parsing import Unit, parse
 from autotune.frontends.c.preprocessing import preprocess
-from autotune.frontends.core.signature import ArrayType, Lifted, extent_name
+from autotune.frontends.core.signature import ArgumentType, ArrayType, Lifted, extent_name
 from autotune.ir.dtypes import FLOATS, integer_range
 from autotune.ir.errors import UsageError
 from autotune.ir.simplify import evaluate
 from autotune.kernels.arguments import Arguments
-from autotune.kernels.source import Call, Source, within_depth
+from autotune.kernels.bundles.reading import opened
+from autotune.kernels.source import Call, Outline, Source, within_depth
 from autotune.targets.toolchain import c_compiler
 
 Folder = str | os.PathLike[str]
 _MOST_BYTES = 16 << 20
+_TRANSLATED = ("function", "parameters")
 
 
 class CSource(Source):
@@ -36,6 +38,7 @@ class CSource(Source):
         defines: Mapping[str, object] | Iterable[str] | None,
         include_dirs: Iterable[Folder] | Folder,
         strict_fp: bool,
+        bundle: Folder | None = None,
     ) -> None:
         file = Path(path).expanduser().absolute()
         if not file.is_file():
@@ -54,13 +57,17 @@ class CSource(Source):
         macros = {name: int(v) if isinstance(v, bool) else v for name, v in defines.items()}
         folders = [include_dirs] if isinstance(include_dirs, str | os.PathLike) else include_dirs
         searched = [file.parent, *(Path(folder).expanduser().absolute() for folder in folders)]
-        with within_depth(file.name):
-            self.unit = parse(
-                preprocess(c_compiler().command, file, macros, searched), function, file
-            )
-            self.function = Translator(self.unit).function(self.unit.name)
-        self.parameters = {parameter.name: parameter for parameter in self.function.parameters}
-        super().__init__(self.unit.name, _signature(list(self.parameters)), strict_fp)
+        self.macros, self.folders = macros, searched
+        # What tells this reading of the file from others.
+        self.request = repr((file.name, function, sorted(macros.items())))
+        shipped = opened(bundle)
+        if not (unit := shipped and shipped.c_unit(self.request, file)):
+            with within_depth(file.name):
+                declarations, files = preprocess(c_compiler().command, file, macros, searched)
+                unit = parse(declarations, function, file, files)
+        self.unit: Unit = unit
+        self._translate()
+        super().__init__(unit.name, str(file), _signature(list(self.parameters)), strict_fp)
 
     def arguments(self, given: Mapping[str, Any]) -> Arguments:
         typed = {name: as_declared(self.parameters[name], value) for name, value in given.items()}
@@ -74,10 +81,21 @@ class CSource(Source):
                 )
         return arguments
 
-    def lift(self, arguments: Arguments) -> Lifted:
-        lengths = {name: array.size for name, array in arguments.originals.items()}
-        scalars = {name: size for name, size in arguments.sizes.items() if name in self.parameters}
-        return lift(self.function, arguments.types, scalars, lengths, self.strict_fp)
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: v for name, v in super().__getstate__().items() if name not in _TRANSLATED}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._translate()
+
+    def _translate(self) -> None:
+        with within_depth(self.unit.name):
+            self.function = Translator(self.unit).function(self.unit.name)
+        self.parameters = {parameter.name: parameter for parameter in self.function.parameters}
+
+    def lift(self, types: Mapping[str, ArgumentType], outline: Outline) -> Lifted:
+        scalars = {name: size for name, size in outline.sizes.items() if name in self.parameters}
+        return lift(self.function, types, scalars, outline.lengths, self.strict_fp)
 
     def call(self, lifted: Lifted, arguments: Arguments) -> Call | None:
         for name, inner in lifted.row_shapes.items():

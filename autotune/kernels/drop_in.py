@@ -1,14 +1,13 @@
-"""A tuned C function as one file with the original signature, for the user's own build."""
+"""The user's C file with one function tuned, for the user's own build."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
-from itertools import combinations, groupby, takewhile
+from itertools import combinations, takewhile
 
-from autotune.frontends.c.parsing import Unit
-from autotune.frontends.c.preprocessing import Declaration
+from autotune.frontends.c.preprocessing import Declaration, needed_by
 from autotune.frontends.core.signature import extent_name
 from autotune.ir.dtypes import C_TYPES, INDEX, UNSIGNED
 from autotune.ir.errors import IllegalScheduleError
@@ -17,9 +16,11 @@ from autotune.ir.linear import SIZE_LIMIT
 from autotune.ir.nodes import Program
 from autotune.ir.simplify import simplify, substitute
 from autotune.ir.tree import specialise, written_names
+from autotune.kernels import c_files
 from autotune.kernels.c_lengths import ENDLESS, Lengths
 from autotune.kernels.c_source import CSource
 from autotune.kernels.source import Call
+from autotune.kernels.variants import default_schedule
 from autotune.targets.codegen.host import HostWriter, passed_containers, translation_unit
 from autotune.targets.lowering import lower
 from autotune.targets.machine import Target
@@ -30,42 +31,92 @@ _NOT_EXPORTED = ("static", "inline", "extern")
 
 
 def drop_in(source: CSource, call: Call, schedule: Schedule, target: Target) -> str:
-    """C code that tries a version for the tuned sizes, then a general one, then the original."""
-    numbers = tuple((name, size) for name, size in call.program.sizes if name in source.parameters)
-    writers = []
-    for label, sizes in (("tuned", numbers), ("general", ())):
-        with suppress(IllegalScheduleError):  # raised if the schedule needs sizes that C lacks
-            program = schedule.replay(
-                replace(call.program, name=f"{source.name}_{label}", sizes=sizes)
-            )
-            writers.append(_version(source, call, program, target))
-    renamed = _renamed(source.unit)
-    parameters = {renamed.get(name, name): p for name, p in source.parameters.items()}
-    result = C_TYPES.get(source.function.result.dtype)
-    arguments = ", ".join(
-        [
-            *(f"(void *){n}" if p.extents else n for n, p in parameters.items()),
-            "&autotune_result" if result else "0",
-        ]
+    """The function first tries code for the tuned sizes, then general code, and else goes on as written."""
+    writers = list(_versions(source, call, schedule, target))
+    result, entry = C_TYPES.get(source.function.result.dtype), f"autotune_try_{source.name}"
+    passed = [f"(void *){n}" if p.extents else n for n, p in source.parameters.items()]
+    attempt = f"if ({entry}({', '.join([*passed, '&autotune_result' if result else '0'])})) return"
+    attempt = f"{result} autotune_result; {attempt} autotune_result;" if result else f"{attempt};"
+    types = [
+        "void *" if p.extents else C_TYPES[p.variable.type.dtype]
+        for p in source.parameters.values()
+    ]
+    names = [f"autotune_{n}" for n in range(len(types) + 1)]
+    declared = ", ".join(
+        f"{kind} {name}" for kind, name in zip([*types, "void *"], names, strict=True)
     )
+    tries = [f"{w.name(w.program.name)}try({', '.join(names)})" for w in writers]
     options = writers[0].program.options if writers else call.program.options
-    compiler = c_compiler(options.compiler)
-    flags = ["-fopenmp", *c_flags(compiler, target.cpu, source.strict_fp, True, options)]
+    flags = c_flags(c_compiler(options.compiler), target.cpu, source.strict_fp, True, options)
     lines = [
-        f"/* Build with {' '.join(flags)} */",
-        "#include <stdint.h>\n#include <string.h>",
+        f"/* Build with -fopenmp {' '.join(flags)} */",
+        *c_files.default_macros(source),
+        f"static int {entry}({declared});",
+        "#line 1",
+        c_files.with_first_statement(source, f"{{ {attempt} }}"),
+        f"\n/* What follows was generated for `{source.name}`, and holds for these macros alone. */",
+        *c_files.same_macros(source, "AUTOTUNE_APPLIES"),
+        *c_files.apart_from(source),
         translation_unit(writers),
-        *_as_written(source.unit, renamed),
-        f"\n{_head(source.unit.function, renamed | {source.name: source.name})} {{",
-        *[f"  {result} autotune_result;"] * bool(result),
-        *(
-            f"  if ({w.name(w.program.name)}try({arguments})) return{' autotune_result' * bool(result)};"
-            for w in writers
-        ),
-        f"  {'return ' * bool(result)}{source.name}_as_written({', '.join(parameters)});",
+        f"static int {entry}({declared}) {{",
+        f"  return AUTOTUNE_APPLIES && ({' || '.join(tries) or '0'});",
         "}",
     ]
     return "\n".join(lines)
+
+
+def header(source: CSource) -> str:
+    """The function's prototype. C++ has no arrays of variable length, so it gets plain pointers."""
+    function = source.unit.function
+    head = [
+        word for word in function.words[: function.words.index("{")] if word not in _NOT_EXPORTED
+    ]
+    types = [
+        d
+        for d in needed_by(
+            Declaration([t for t in function.tokens if t.text in head]), source.unit.declarations
+        )
+        if d.words[0] in ("typedef", "enum")
+    ]
+    plain = [
+        f"{'const ' * _is_const(head, name)}{C_TYPES[p.variable.type.dtype]} *"
+        if p.extents
+        else C_TYPES[p.variable.type.dtype]
+        for name, p in source.parameters.items()
+    ]
+    result = C_TYPES.get(source.function.result.dtype, "void").replace("_Bool", "bool")
+    lines = [
+        "#pragma once",
+        "#ifdef __cplusplus",
+        f'extern "C" {result} {source.name}({", ".join(plain).replace("_Bool", "bool")});',
+        "#else",
+        *(" ".join(declaration.words) for declaration in types),
+        f"{' '.join(head)};",
+        "#endif",
+    ]
+    return "\n".join(lines)
+
+
+def _is_const(head: list[str], parameter: str) -> bool:
+    before = reversed(head[: head.index(parameter, head.index("("))])
+    return "const" in takewhile(lambda word: word != ",", before)
+
+
+def _versions(
+    source: CSource, call: Call, schedule: Schedule, target: Target
+) -> Iterator[HostWriter]:
+    """A schedule is refused if it needs sizes that C lacks. The default may then serve all sizes."""
+    numbers = tuple((name, size) for name, size in call.program.sizes if name in source.parameters)
+    default = default_schedule(call.program, target)
+    for label, sizes, choices in (
+        ("tuned", numbers, [schedule]),
+        ("general", (), [schedule, default]),
+    ):
+        program = replace(call.program, name=f"autotune_{source.name}_{label}", sizes=sizes)
+        for choice in choices:
+            with suppress(IllegalScheduleError):
+                yield _version(source, call, choice.replay(program), target)
+                break
 
 
 def _version(source: CSource, call: Call, program: Program, target: Target) -> HostWriter:
@@ -100,7 +151,7 @@ def _version(source: CSource, call: Call, program: Program, target: Target) -> H
                 return "1"
             length = simplify(fold("mul", [rows[other], *call.lifted.row_shapes[other]]))
             end = f"{writer.name(other)} + {writer.value(length)}"
-            return f"(uintptr_t){writer.name(name)} < (uintptr_t)({end})"
+            return f"(size_t){writer.name(name)} < (size_t)({end})"
 
         for pair in combinations(rows, 2):
             promised = any(source.parameters[name].is_restrict for name in pair)
@@ -115,33 +166,3 @@ def _version(source: CSource, call: Call, program: Program, target: Target) -> H
         writer.line(f"if ({writer.name(program.name)}body({', '.join(arguments)})) abort();")
         writer.line("return 1;")
     return writer
-
-
-def _renamed(unit: Unit) -> dict[str, str]:
-    """Rename the user's declarations so that they clash with neither their program nor our code."""
-    own = (declaration for declaration in unit.declarations if not declaration.is_system)
-    return {name: f"{name}_as_written" for declaration in own for name in declaration.names}
-
-
-def _head(declaration: Declaration, renamed: Mapping[str, str]) -> str:
-    words = declaration.words[: declaration.words.index("{")]
-    return " ".join(renamed.get(word, word) for word in words if word not in _NOT_EXPORTED)
-
-
-def _as_written(unit: Unit, renamed: Mapping[str, str]) -> Iterator[str]:
-    """Types and constants, then a prototype of each function, then the functions."""
-
-    def lines(declaration: Declaration) -> Iterator[str]:
-        outer = takewhile(lambda word: word not in ("(", "{", "="), declaration.words)
-        is_local = {"static", "typedef"} & set(outer) or declaration.words[0] == "enum"
-        prefix = "" if is_local else "static "
-        for _, tokens in groupby(declaration.tokens, lambda token: token.site):
-            yield prefix + " ".join(
-                renamed.get(t.text, t.text) for t in tokens if t.text != "extern"
-            )
-            prefix = ""
-
-    functions = [declaration for declaration in unit.declarations if declaration.is_function]
-    yield from (line for d in unit.declarations if not d.is_function for line in lines(d))
-    yield from (f"static {_head(function, renamed)};" for function in functions)
-    yield from (line for function in functions for line in lines(function))

@@ -1,36 +1,32 @@
-"""The two callables that users hold: a kernel, and one build of it."""
+"""The callable that users hold."""
 
 from __future__ import annotations
 
 import functools
+import os
 import warnings
-from collections.abc import Callable
-from contextlib import suppress
-from typing import Any, ClassVar
+from collections.abc import Callable, Iterable, Mapping
+from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias, overload
 
-from autotune.ir.errors import DatabaseError, IllegalScheduleError, UsageError
-from autotune.ir.nodes import Program
+from autotune.ir.errors import BundleError, SetupError, StorageError
+from autotune.kernels.bundles.reading import Bundle, BundleLocation, opened
+from autotune.kernels.forks import without_forks
+from autotune.kernels.pickling import found_by_name
+from autotune.kernels.running import Choice, run
 from autotune.kernels.shortcuts import MISSED, Shortcuts
 from autotune.kernels.source import Call, PythonSource, Source
-from autotune.kernels.variants import (
-    compile_schedule,
-    default_schedule,
-    for_any_size,
-    run,
-    stored_record,
-)
 from autotune.results.location import Location
-from autotune.results.records import Record
-from autotune.targets.executable import Executable
-from autotune.targets.gpu.arrays import Place
-from autotune.targets.gpu_compilers import Resources
 from autotune.targets.machine import Target, target_name
-from autotune.targets.plan import CopyRecord
-from autotune.transformations import Schedule
 
-# Untuned sizes beyond this many share code that takes its sizes at run time.
-_MOST_SPECIALISED = 3
+if TYPE_CHECKING:
+    from autotune.kernels.selection import Selector
+
+Function: TypeAlias = Callable[..., Any]
 _MOST_REMEMBERED = 1024
+
+
+class _Unbundled(BundleError):
+    """The bundle has the kernel, but not for such shapes, and nothing can be compiled."""
 
 
 class Kernel:
@@ -41,117 +37,151 @@ class Kernel:
 
     def __init__(
         self,
-        function: Callable[..., Any] | Source,
+        function: Function | Source,
         target: str = "auto",
         db: Location = None,
         strict_fp: bool = False,
+        bundle: BundleLocation = None,
     ) -> None:
-        if isinstance(function, Source):
-            self.definition, self.__signature__ = function, function.signature
-            self.__name__ = self.__qualname__ = function.name
+        self.definition = (
+            function if isinstance(function, Source) else PythonSource(function, strict_fp)
+        )
+        if isinstance(self.definition, PythonSource):
+            self.python_function: Function = self.definition.function
+            functools.update_wrapper(self, self.python_function)
+            self.__qualname__: str = self.__qualname__.removesuffix(".python_function")
         else:
-            self.definition = PythonSource(function, strict_fp)
-            functools.update_wrapper(self, function)
-            self.python_function = function
+            self.__signature__ = self.definition.signature
+            self.__name__ = self.__qualname__ = self.definition.name
         self.target = target_name(target)
         self.db = db
+        self.bundle = bundle
+        self._forget()
+
+    def _forget(self) -> None:
         self._generation = Kernel.generation
-        self._by_size: dict[object, Executable] = {}
+        self._selector: Selector | None = None
+        self._by_size: dict[object, Choice] = {}
         self._shortcuts = Shortcuts()
-        self._generic: dict[tuple[Program, Schedule, Target], Executable] = {}
 
-    def __reduce__(self) -> str:
-        return self.__qualname__
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        # Another process may have another `__main__`.
+        if found_by_name(self) is self and self.__module__ != "__main__":
+            return self.__qualname__
+        return Kernel, (self.definition, self.target, self.db, False, self.bundle)
 
     def __call__(self, *args: Any, **keywords: Any) -> Any:
-        if self._generation != Kernel.generation or len(self._by_size) > _MOST_REMEMBERED:
-            self._generation, self._by_size, self._shortcuts = Kernel.generation, {}, Shortcuts()
+        if self._generation != Kernel.generation:
+            self._forget()
         if not keywords and (
             (result := self._shortcuts.run(args)) is not MISSED
             or (result := self._shortcuts.search(args)) is not MISSED
         ):
             return result
-        call = self.definition.bind(args, keywords)
-        target = call.target(self.target)
-        place = call.place(target)
-        key = call.lifted.program, tuple(call.sizes.values()), target
-        executable = self._by_size.get(key)
-        if executable is None or not call.meets(executable.artifact.assumptions):
-            executable = self._by_size[key] = self._compile(call, target)
-        result = run(executable, call, place)
-        if not keywords:
-            self._shortcuts.learn(executable, call, place, args, self.definition.signature)
-        return result
-
-    def _compile(self, call: Call, target: Target) -> Executable:
-        record = self._record(call, target)
-        schedule = record.schedule if record else default_schedule(call.program, target)
-        if len(self._by_size) >= _MOST_SPECIALISED and not (record and record.exact):
-            generic = for_any_size(call.program), schedule, target
-            with suppress(IllegalScheduleError):  # then the schedule needs to know the sizes
-                if generic not in self._generic:
-                    self._generic[generic] = compile_schedule(*generic)
-                return self._generic[generic]
-        return compile_schedule(call.program, schedule, target)
-
-    def _record(self, call: Call, target: Target) -> Record | None:
-        program = call.program  # a fault of the call must not pass for one of the database
         try:
-            return stored_record(call, target, self.db)
-        except (DatabaseError, UsageError) as error:
-            warnings.warn(f"`{program.name}` runs its default schedule: {error}", stacklevel=4)
-            return None
-
-
-class Built:
-    """One schedule on one target. For other sizes it is proven again, and refused if need be."""
-
-    def __init__(self, definition: Source, call: Call, target: Target, schedule: Schedule) -> None:
-        self.definition = definition
-        self.target = target
-        self.schedule = schedule
-        self._executables: dict[Program, Executable] = {}
-        self._shortcuts = Shortcuts()
-        first = self._executable(call)
-        # What the last call ran, unless it took a shortcut.
-        self._latest: tuple[Executable, Place | None] | None = None
-        self.source = first.artifact.source
-        self.host_source = first.artifact.host_source
-        self.resources: Resources = first.binary.resources
-
-    @property
-    def transfers(self) -> list[CopyRecord]:
-        """The copies between host and device that the last call made."""
-        if self._latest:
-            return self._latest[0].transfers(self._latest[1])
-        shortcut = self._shortcuts.latest
-        return shortcut.executable.transfers(shortcut.place) if shortcut else []
-
-    def __call__(self, *args: Any, **keywords: Any) -> Any:
-        self._latest = None
-        if not keywords and (
-            (result := self._shortcuts.run(args)) is not MISSED
-            or (result := self._shortcuts.search(args)) is not MISSED
-        ):
-            return result
-        call = self.definition.bind(args, keywords)
-        call.require_usable(self.target)
-        executable = self._executable(call)
-        place = call.place(self.target)
-        if place and not self.target.emulated and place.device.target.gpu != self.target.gpu:
-            raise UsageError(
-                f"this was built for a {self.target.device}, and {place} is a "
-                f"{place.device.target.device}: build it for that one too"
-            )
-        self._latest = executable, place
-        result = run(executable, call, place)
-        if not keywords:
-            self._shortcuts.learn(executable, call, place, args, self.definition.signature)
+            with without_forks():
+                call, target, choice, is_new = self._prepared(args, keywords)
+                place = call.place(target)
+        except _Unbundled as gap:
+            warnings.warn(f"{gap} It runs as plain Python.", stacklevel=2)
+            return self.python_function(*args, **keywords)
+        result = run(choice.executable, call, place)
+        # A shortcut takes longer to make than a call without one, and many shapes never come again.
+        if not keywords and not (is_new and choice.is_generic):
+            self._shortcuts.learn(choice.executable, call, place, args, self.definition.signature)
         return result
 
-    def _executable(self, call: Call) -> Executable:
-        if call.program not in self._executables:
-            self._executables[call.program] = compile_schedule(
-                call.program, self.schedule, self.target
+    def explain(self, *args: Any, **keywords: Any) -> str:
+        """Say which schedule a call with these arguments gets, and why. Nothing is run."""
+        if self._generation != Kernel.generation:
+            self._forget()
+        try:
+            with without_forks():
+                _, target, choice, _ = self._prepared(args, keywords)
+        except _Unbundled as gap:
+            return f"{gap} It runs as plain Python."
+        sizes = "takes its sizes at run time" if choice.is_generic else "is made for these sizes"
+        return (
+            f"`{self.__name__}` on {target.device or target.name} gets {choice.reason}.\n"
+            f"Its code {sizes}, under this schedule:\n{choice.schedule_text()}"
+        )
+
+    def _prepared(
+        self, args: tuple[Any, ...], keywords: dict[str, Any]
+    ) -> tuple[Call, Target, Choice, bool]:
+        """The last item is whether these sizes are new."""
+        call, bundle = self.definition.bind(args, keywords), opened(self.bundle)
+        is_open = bundle and self.target == "auto" and not call.arguments.place
+        target = call.target("cpu" if bundle and is_open and bundle.is_for_cpus else self.target)
+        key = call.lifted.program, tuple(call.sizes.values()), target
+        known = self._by_size.get(key)
+        if known and call.meets(known.executable.artifact.assumptions):
+            return call, target, known, False
+        if len(self._by_size) > _MOST_REMEMBERED:
+            self._by_size = {k: c for k, c in self._by_size.items() if not c.is_generic}
+        choice = self._by_size[key] = self._chosen(call, target, bundle)
+        return call, target, choice, True
+
+    def _chosen(self, call: Call, target: Target, bundle: Bundle | None) -> Choice:
+        if bundle and (choice := bundle.choose(self.definition, call, target)):
+            return choice
+        from autotune.kernels.selection import Selector  # slow to import, and no bundle needs it
+
+        self._selector = self._selector or Selector(self.db)
+        try:
+            return self._selector.choose(call, target)
+        except (SetupError, StorageError) as error:
+            if not bundle:
+                raise
+            is_plain = hasattr(self, "python_function") and not target.gpu
+            kind = (
+                _Unbundled if is_plain and bundle.has_types(self.definition, call) else BundleError
             )
-        return self._executables[call.program]
+            raise kind(
+                f"the bundle {bundle.folder} has no code for this call of `{self.__name__}` on "
+                f"{target.device or target.name}, and none can be compiled: {str(error).rstrip('.')}."
+            ) from None
+
+
+@overload
+def kernel(
+    fn: Function,
+    target: str = ...,
+    db: Location = ...,
+    strict_fp: bool = ...,
+    bundle: BundleLocation = ...,
+) -> Kernel: ...
+@overload
+def kernel(
+    *, target: str = ..., db: Location = ..., strict_fp: bool = ..., bundle: BundleLocation = ...
+) -> Callable[[Function], Kernel]: ...
+def kernel(
+    fn: Function | None = None,
+    target: str = "auto",
+    db: Location = None,
+    strict_fp: bool = False,
+    bundle: BundleLocation = None,
+) -> Kernel | Callable[[Function], Kernel]:
+    """Make a function run as compiled code, under the best schedule that is known for it."""
+    if fn is None:
+        return functools.partial(kernel, target=target, db=db, strict_fp=strict_fp, bundle=bundle)
+    source = fn.definition.with_strictness(strict_fp) if isinstance(fn, Kernel) else fn
+    return Kernel(source, target, db, strict_fp, bundle)
+
+
+def load_c(
+    path: str | os.PathLike[str],
+    function: str | None = None,
+    *,
+    defines: Mapping[str, object] | Iterable[str] | None = None,
+    include_dirs: Iterable[str | os.PathLike[str]] = (),
+    target: str = "auto",
+    db: Location = None,
+    strict_fp: bool = False,
+    bundle: BundleLocation = None,
+) -> Kernel:
+    """A kernel from a C function. It takes NumPy arrays and numbers, in C's order."""
+    from autotune.kernels.c_source import CSource  # the parser is slow to import
+
+    source = CSource(path, function, defines, include_dirs, strict_fp, bundle)
+    return Kernel(source, target, db, strict_fp, bundle)

@@ -16,8 +16,7 @@ from types import FunctionType, ModuleType
 from typing import TYPE_CHECKING, Any, cast
 
 from autotune.ir.errors import AutotuneError, UsageError, unknown
-from autotune.kernels.api import load_c
-from autotune.kernels.kernel import Kernel
+from autotune.kernels.kernel import Kernel, load_c
 from autotune.kernels.source import PythonSource
 
 if TYPE_CHECKING:

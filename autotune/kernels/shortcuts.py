@@ -18,8 +18,8 @@ import numpy as np
 from autotune.frontends.core.signature import Fixed, Lifted, Returned, SameAs, TupleType
 from autotune.ir.limits import WIDEST_BYTES
 from autotune.ir.nodes import Container
+from autotune.kernels.running import results_of, returned
 from autotune.kernels.source import Call
-from autotune.kernels.variants import results_of, returned
 from autotune.targets.executable import Executable
 from autotune.targets.frames import FrameWriter, containers_of, shape_of
 from autotune.targets.gpu.arrays import DeviceArray, Place

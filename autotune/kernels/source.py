@@ -8,12 +8,12 @@ from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 from types import FunctionType
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from autotune.frontends.core.signature import Lifted, returned_items
-from autotune.frontends.python.lift import lift
+from autotune.frontends.core.signature import ArgumentType, Lifted, Watch, returned_items
+from autotune.frontends.python.lift import defaults_of, lift
 from autotune.frontends.python.source import body_of
 from autotune.ir.bounds import resolve, size_symbols
 from autotune.ir.errors import UnsupportedError, UsageError, unknown
@@ -22,10 +22,13 @@ from autotune.ir.fingerprints import fingerprint, structure
 from autotune.ir.nodes import Container, Program, Storage
 from autotune.ir.simplify import evaluate
 from autotune.kernels.arguments import Arguments
-from autotune.results.records import StudyKey
+from autotune.kernels.pickling import packed, remember_sources
 from autotune.targets.gpu.arrays import Place
 from autotune.targets.gpu.libraries import default_place
 from autotune.targets.machine import Target, find_target, target_name
+
+if TYPE_CHECKING:
+    from autotune.results.records import StudyKey
 
 _MOST_LIFTED = 16
 OBJECTIVES = ("host", "device")
@@ -47,10 +50,13 @@ class Call:
         """The program for these sizes. Raises if they put a subscript out of range."""
         with within_depth(self.lifted.program.name):
             resolved = _resolved(self.lifted.program, tuple(self.arguments.sizes.items()))
-        if resolved.resident:
-            arrays = {item.name for item in returned_items(self.lifted.returns) if not item.scalar}
-            resolved = _moved(resolved, arrays & set(resolved.results), Storage.DEVICE)
-        return replace(resolved, sizes=tuple(self.sizes.items()))
+        return replace(self.with_results_placed(resolved), sizes=tuple(self.sizes.items()))
+
+    def with_results_placed(self, program: Program) -> Program:
+        """Returned arrays follow the arguments to the device."""
+        arrays = {item.name for item in returned_items(self.lifted.returns) if not item.scalar}
+        on_device = arrays & set(program.results)
+        return _moved(program, on_device, Storage.DEVICE) if program.resident else program
 
     def target(self, name: str, arch: str | None = None, emulate: bool = False) -> Target:
         """Resolve a target name. Device arrays decide what `auto` means, the GPU, and emulation."""
@@ -94,6 +100,8 @@ class Call:
         return all(evaluate(assumption, self.arguments.sizes) for assumption in assumptions)
 
     def key(self, target: Target) -> StudyKey:
+        from autotune.results.records import StudyKey  # a bundle needs no schedules
+
         return StudyKey(
             fingerprint(self.lifted.program),
             target.name,
@@ -138,14 +146,30 @@ def within_depth(name: str) -> Iterator[None]:
         ) from None
 
 
+class Outline(NamedTuple):
+    """All that lifting knows of a call's numbers and arrays, besides their types."""
+
+    sizes: Mapping[str, int]
+    lengths: Mapping[str, int]
+
+    @staticmethod
+    def of(arguments: Arguments) -> Outline:
+        lengths = {name: array.size for name, array in arguments.originals.items()}
+        return Outline(dict(arguments.sizes), lengths)
+
+
 class Source(ABC):
     """A function, lifted to IR once for each set of argument types and assumptions on shapes."""
 
-    def __init__(self, name: str, signature: inspect.Signature, strict_fp: bool) -> None:
+    def __init__(self, name: str, file: str, signature: inspect.Signature, strict_fp: bool) -> None:
         self.name = name
+        self.file = file
         self.signature = signature
         self.strict_fp = strict_fp
         self._lifted: dict[object, list[Lifted]] = {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_lifted": {}}
 
     def with_strictness(self, strict_fp: bool) -> Source:
         other = copy.copy(self)
@@ -156,7 +180,7 @@ class Source(ABC):
         return Arguments(given)
 
     @abstractmethod
-    def lift(self, arguments: Arguments) -> Lifted: ...
+    def lift(self, types: Mapping[str, ArgumentType], outline: Outline) -> Lifted: ...
 
     @abstractmethod
     def call(self, lifted: Lifted, arguments: Arguments) -> Call | None:
@@ -177,7 +201,7 @@ class Source(ABC):
                 return call
             arguments = self.arguments(bound.arguments)
         with within_depth(self.name):
-            lifted = self.lift(arguments)
+            lifted = self.lift(arguments.types, Outline.of(arguments))
         known[:] = [lifted, *known[:_MOST_LIFTED]]
         if not (call := self.call(lifted, arguments)):
             raise UnsupportedError(
@@ -195,15 +219,28 @@ class PythonSource(Source):
                 "options of `autotune.kernel` go by keyword"
             )
         super().__init__(
-            function.__name__, inspect.signature(function, follow_wrapped=False), strict_fp
+            function.__name__,
+            function.__code__.co_filename,
+            inspect.signature(function, follow_wrapped=False),
+            strict_fp,
         )
         self.function = function
+        self._defaults = Watch(partial(defaults_of, function), defaults_of(function))
         # Read the source before its file can change. If that fails, the first call reports why.
         with suppress(UnsupportedError):
             body_of(function)
 
-    def lift(self, arguments: Arguments) -> Lifted:
-        return lift(self.function, arguments.types, arguments.sizes, self.strict_fp)
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _restored, (*packed(self.function), self.strict_fp)
+
+    def bind(self, args: Sequence[Any], keywords: Mapping[str, Any] | None = None) -> Call:
+        if not self._defaults.holds():
+            self.signature = inspect.signature(self.function, follow_wrapped=False)
+            self._defaults = Watch(self._defaults.read, self._defaults.read())
+        return super().bind(args, keywords)
+
+    def lift(self, types: Mapping[str, ArgumentType], outline: Outline) -> Lifted:
+        return lift(self.function, types, outline.sizes, self.strict_fp)
 
     def call(self, lifted: Lifted, arguments: Arguments) -> Call | None:
         if not all(watch.holds() for watch in lifted.watches):
@@ -211,3 +248,8 @@ class PythonSource(Source):
         for name, array in lifted.captured.items():
             arguments.add_array(name, array)
         return Call(lifted, arguments)
+
+
+def _restored(function: FunctionType, sources: dict[str, list[str]], strict_fp: bool) -> Source:
+    remember_sources(sources)
+    return PythonSource(function, strict_fp)

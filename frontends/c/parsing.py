@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import hashlib
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 from pathlib import Path
@@ -20,12 +21,18 @@ Node: TypeAlias = Any
 
 @dataclass(frozen=True)
 class Unit:
-    """The parsed function and what it needs. `sites` has the origin of each parsed line."""
+    """The parsed function and what it needs. `sites` has the origin of each parsed line.
+
+    `files` has the user's own source file and headers, with a digest of each as it was read.
+    """
 
     name: str
     declarations: Sequence[Declaration]
     nodes: Sequence[Node]
     sites: Sequence[Site]
+    files: Mapping[Path, str]
+    # All that the user's files declare at the top level.
+    own_names: Sequence[str]
 
     @property
     def function(self) -> Declaration:
@@ -52,7 +59,13 @@ def _chosen(declarations: Sequence[Declaration], name: str | None, path: Path) -
     return own[candidates[0]]
 
 
-def parse(declarations: Sequence[Declaration], name: str | None, path: Path) -> Unit:
+def file_digest(path: Path) -> str:
+    return hashlib.sha256(path.read_bytes()).hexdigest()
+
+
+def parse(
+    declarations: Sequence[Declaration], name: str | None, path: Path, files: Sequence[Path]
+) -> Unit:
     function = _chosen(declarations, name, path)
     needed = needed_by(function, declarations)
     tokens = (token for declaration in needed for token in declaration.tokens)
@@ -70,4 +83,5 @@ def parse(declarations: Sequence[Declaration], name: str | None, path: Path) -> 
         raise UnsupportedError(
             f"{site}: this is not standard C ({detail}). Mend it, or avoid the compiler's extension."
         ) from None
-    return Unit(function.names[0], needed, tree.ext, sites)
+    own = sorted({name for d in declarations if not d.is_system for name in d.names})
+    return Unit(function.names[0], needed, tree.ext, sites, {f: file_digest(f) for f in files}, own)

@@ -70,7 +70,22 @@ class Declaration:
 
 def preprocess(
     compiler: Sequence[str], path: Path, defines: Mapping[str, object], folders: Iterable[Path]
-) -> list[Declaration]:
+) -> tuple[list[Declaration], list[Path]]:
+    """The declarations, and the user's own files that were read, beginning with `path`."""
+    text = expanded(compiler, path, defines, folders)
+    markers = filter(None, map(_MARKER.match, text.split("\n")))
+    entered = (Path(_file_of(m)) for m in markers if m[3].split() == ["1"])
+    files = dict.fromkeys([path, *(file for file in entered if file.is_file())])
+    return _declarations(_tokens(text)), list(files)
+
+
+def _file_of(marker: re.Match[str]) -> str:
+    return re.sub(r"\\(.)", r"\1", marker[2])
+
+
+def expanded(
+    compiler: Sequence[str], path: Path, defines: Mapping[str, object], folders: Iterable[Path]
+) -> str:
     # Turn `assert` off: glibc's uses a compiler extension, and we emit our own checks.
     flags = ["-E", "-x", "c", "-DNDEBUG", *(f"-I{folder}" for folder in folders)]
     flags += [
@@ -94,7 +109,7 @@ def preprocess(
             f"cannot preprocess {path}; -I adds a folder of headers, and -D a macro:\n"
             f"{done.stderr.strip()[:2000]}"
         )
-    return _declarations(_tokens(done.stdout))
+    return done.stdout
 
 
 def _tokens(text: str) -> Iterator[tuple[Token, bool]]:
@@ -102,7 +117,7 @@ def _tokens(text: str) -> Iterator[tuple[Token, bool]]:
     file, number, system_files = "", 0, set()
     for line in text.split("\n"):
         if marker := _MARKER.match(line):
-            file, number = re.sub(r"\\(.)", r"\1", marker[2]), int(marker[1])
+            file, number = _file_of(marker), int(marker[1])
             # Flag 3 marks system code, even a macro in the user's file. Flag 1 marks a new file.
             system_files |= {file} if {"1", "3"} <= set(marker[3].split()) else set()
             continue

@@ -73,6 +73,14 @@ def _like(x: Expr, value: float) -> Const:
     return const(value, x.dtype)
 
 
+def rounded_product(a: Expr, b: Expr) -> Expr:
+    """A product that no compiler fuses with a sum, for values that NumPy rounds twice.
+
+    Adding a negative zero would keep the sign of a zero, but compilers see through that.
+    """
+    return op("fma", a, b, _like(a, 0))
+
+
 def _true(x: Expr) -> Expr:
     return truth(Scalar.typed(x))
 

@@ -32,8 +32,8 @@ from autotune.frontends.core.values import (
     axis_symbols,
     describe,
 )
-from autotune.ir.dtypes import FLOATS, INDEX
-from autotune.ir.expr import MATH_FUNCTIONS, ONE, ZERO, Const, Expr, cast, fold, op
+from autotune.ir.dtypes import FLOATS, INDEX, INTEGERS, integer_range
+from autotune.ir.expr import MATH_FUNCTIONS, ONE, ZERO, Const, Expr, can_fail, cast, fold, op
 from autotune.ir.linear import SIZE_LIMIT, interval
 
 ZERO_VALUE = Scalar.of(0)
@@ -130,8 +130,28 @@ def _sum(builder: Builder, iterable: Value, /, start: Value = ZERO_VALUE) -> Val
 def _extreme(name: str, builder: Builder, first: Value, *rest: Value) -> Scalar:
     first = consume(builder, first)
     items = first if isinstance(first, tuple) and first and not rest else (first, *rest)
-    exprs, types = unify(builder, *(scalar(builder, item) for item in items))
+    numbers = [scalar(builder, item) for item in items]
+    # The result keeps the type of the winner, so an item that cannot win must not widen it.
+    exprs, types = unify(
+        builder, *(n for n in numbers if not any(_beats(name, o, n) for o in numbers))
+    )
     return Scalar(builder.simplify(fold(name, exprs)), types)
+
+
+def _beats(name: str, winner: Scalar, loser: Scalar) -> bool:
+    """Whether the integers' types or constant values alone decide the `min` or `max`."""
+
+    def span(number: Expr) -> tuple[float, float]:
+        return (
+            (number.value, number.value)
+            if isinstance(number, Const)
+            else integer_range(number.dtype)
+        )
+
+    if not {winner.expr.dtype, loser.expr.dtype} <= set(INTEGERS) or can_fail(loser.expr):
+        return False
+    lower, upper = (winner, loser) if name == "min" else (loser, winner)
+    return span(lower.expr)[1] < span(upper.expr)[0]
 
 
 def _range(builder: Builder, first: Value, second: Value = NONE, third: Value = NONE, /) -> Value:

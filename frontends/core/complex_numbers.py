@@ -70,11 +70,24 @@ def _log(z: Pair) -> Pair:
 
 
 def _sqrt(z: Pair) -> Pair:
-    half = _like(z, 0.5)
-    large = op("sqrt", op("mul", half, op("add", op("hypot", *z), op("abs", z[0]))))
-    small = op("div", op("mul", half, op("abs", z[1])), large)
+    """Huge and tiny operands are first scaled by an even power of two, so no sum leaves the range."""
+    limits, half, infinity = np.finfo(z[0].dtype), _like(z, 0.5), _like(z, np.inf)
+    size = op("add", *_each("abs", z))
+
+    def by_size(huge: float, tiny: float) -> Expr:
+        small = op(
+            "select", op("lt", size, _like(z, float(limits.tiny) * 4)), _like(z, tiny), _like(z, 1)
+        )
+        return op("select", op("lt", _like(z, float(limits.max) / 4), size), _like(z, huge), small)
+
+    x, y = (op("mul", op("abs", part), by_size(2.0**-4, 2.0**64)) for part in z)
+    large = op(
+        "mul", op("sqrt", op("mul", half, op("add", op("hypot", x, y), x))), by_size(4, 2.0**-32)
+    )
+    small = op("div", op("abs", z[1]), op("add", large, large))
     real, imag = _pick(op("le", _like(z, 0), z[0]), (large, small), (small, large))
-    return _pick(_is_zero(z), (_like(z, 0), z[1]), (real, op("copysign", imag, z[1])))
+    finite = _pick(_is_zero(z), (_like(z, 0), z[1]), (real, op("copysign", imag, z[1])))
+    return _pick(op("eq", op("abs", z[1]), infinity), (infinity, z[1]), finite)
 
 
 def _power(z: Pair, w: Pair) -> Pair:

@@ -132,6 +132,7 @@ class Array:
     mask: Expr | None = None
     # In NumPy this array might be a view of the named container, though here it is a copy.
     may_alias: str = ""
+    is_read_only: bool = False
 
     @staticmethod
     def whole(container: Container, is_complex: bool = False) -> Array:
@@ -174,6 +175,7 @@ class Array:
             self.in_memory,
             self.mask and substitute(self.mask, table),
             self.may_alias,
+            self.is_read_only,
         )
 
     def as_copy(self, may_share: bool = False) -> Array:

@@ -76,7 +76,7 @@ class PythonFrame(Frame):
                 f"Its parameters here are {inspect.Signature(plain)}",
             ) from None
         if len(given) < len(signature.parameters):
-            self.inputs.depend_on(_defaults, helper)
+            self.inputs.depend_on(defaults_of, helper)
         parameters = {
             name: self.snapshot(name, given[name])
             if name in given
@@ -89,7 +89,7 @@ class PythonFrame(Frame):
         return result
 
 
-def _defaults(function: FunctionType) -> tuple[object, ...]:
+def defaults_of(function: FunctionType) -> tuple[object, ...]:
     return function.__defaults__, *(function.__kwdefaults__ or {}).items()
 
 
@@ -105,6 +105,8 @@ def lift(
     )
     inputs = Inputs(builder)
     parameters = {name: inputs.argument(name, given) for name, given in types.items()}
+    if function.__defaults__ or function.__kwdefaults__:
+        inputs.depend_on(defaults_of, function)
     frame, body = PythonFrame(function, inputs), body_of(function)
     value = frame.run(body, parameters)
     builder.site = frame.site_of(body[-1])

@@ -30,9 +30,9 @@ from autotune.ir.tree import find_all, own_expressions, touched_names, walk_path
 from autotune.targets.codegen.device import DeviceFunction, DeviceWriter
 from autotune.targets.codegen.expressions import bare
 from autotune.targets.codegen.statements import StatementWriter
+from autotune.targets.entry import KERNEL_TABLE
 from autotune.targets.plan import DevicePlan
 
-KERNEL_TABLE = "autotune_kernels"
 _CALLS = Path(__file__).parents[1] / "gpu" / "calls.h"
 _FAULT_FLAG = Container("the fault flag", "int32")
 _POINTER_BYTES = 8

@@ -34,11 +34,8 @@ from autotune.targets.codegen.statements import StatementWriter
 from autotune.targets.codegen.streams import write_streamed
 from autotune.targets.codegen.threads import write_threads
 from autotune.targets.codegen.vectors import vector_store
-from autotune.targets.cpu.runtime import STOPPED, header
-
-ENTRY_POINT, TIMESTAMPS = "autotune_run", "autotune_timestamps"
-# Fault codes from this one up are beyond those of the program's checks, and end a call at once.
-OUT_OF_MEMORY = 1 << 29
+from autotune.targets.cpu.runtime import header
+from autotune.targets.entry import ENTRY_POINT, OUT_OF_MEMORY, STOPPED, TIMESTAMPS
 
 _PRAGMAS = {Mode.UNROLLED: "GCC unroll {}", Mode.VECTOR: "omp simd simdlen({})"}
 # Plain malloc, because glibc does not reuse the memory that aligned_alloc gave until much later.

@@ -26,7 +26,9 @@ def write_threads(writer: HostWriter, loop: Loop) -> None:
             parameters.append(f"{C_TYPES[partial.copy.dtype]} *restrict kept{n}")
         # The arguments stay parameters of a function, since only there compilers heed `restrict`.
         own = ["int share", "int shares", "long long *taken"]
-        with writer.braces(f"\nstatic int {name}({', '.join([*parameters, *own])})"):
+        with writer.braces(
+            f"\n__attribute__((noinline)) static int {name}({', '.join([*parameters, *own])})"
+        ):
             _share(writer, loop)
         members = [p.replace("*restrict ", "*") for p in parameters]
         fields = "".join(f"{member}; " for member in members)

@@ -9,13 +9,13 @@ from functools import cache
 from pathlib import Path
 
 from autotune.ir.limits import CpuLimits
-from autotune.targets.cache import CachedFile
+from autotune.targets.cache import CachedFile, prebuilt
+from autotune.targets.entry import STOPPED
 from autotune.targets.machine import host
 from autotune.targets.toolchain import compile_c, with_includes
 
 SOURCES = Path(__file__).parent
-# The fault code of a call that a signal handler's exception ended. It outranks all others.
-STOPPED = 1 << 29 | 1
+ROLE = "the runtime of host code"
 _PYTHON_FUNCTIONS = (
     *("PyGILState_Ensure", "PyGILState_Release"),
     *("PyErr_CheckSignals", "PyErr_Fetch", "PyErr_Restore"),
@@ -39,11 +39,10 @@ def compile_runtime(cpu: CpuLimits) -> CachedFile:
     return compile_c(source, cpu)
 
 
-def runtime(file: CachedFile | None = None) -> ctypes.CDLL:
-    """`file` is the runtime compiled ahead of time, for a process that has no compiler."""
+def runtime() -> ctypes.CDLL:
     if not _loaded:
         # This holds Python's lock during each call, so two threads cannot start it at once.
-        library = (file or compile_runtime(host().cpu)).load(ctypes.PyDLL)
+        library = (prebuilt.get(ROLE) or compile_runtime(host().cpu)).load(ctypes.PyDLL)
         functions = (getattr(ctypes.pythonapi, name) for name in _PYTHON_FUNCTIONS)
         table = (ctypes.c_void_p * len(_PYTHON_FUNCTIONS))(
             *(ctypes.cast(function, ctypes.c_void_p) for function in functions)

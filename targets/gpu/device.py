@@ -10,8 +10,8 @@ from functools import cache
 from pathlib import Path
 
 from autotune.ir.errors import DeviceError, SetupError
-from autotune.targets.cache import CachedFile
-from autotune.targets.codegen.device import DIALECTS
+from autotune.ir.limits import CpuLimits
+from autotune.targets.cache import CachedFile, prebuilt
 from autotune.targets.emulator.compiler import compile_emulated
 from autotune.targets.gpu_compilers import Resources, compile_kernels
 from autotune.targets.machine import Target, host
@@ -19,6 +19,7 @@ from autotune.targets.toolchain import compile_c, with_includes
 
 SOURCES = Path(__file__).resolve().parent
 DEVICE_FAILED = -1
+_RUNTIME = ("runtime.c", "graphs.c", "routines.c")
 _STRIDED_KERNELS = ("strided_copy", "product32", "product64")
 _PARAMETERS = {
     "load": (c_void_p, c_char_p, POINTER(c_void_p)),
@@ -37,14 +38,35 @@ _PARAMETERS = {
 _RESULTS = {"problem": c_char_p, "new_program": c_void_p, "transfers": c_size_t}
 
 
+def compile_native(names: tuple[str, ...], cpu: CpuLimits) -> CachedFile:
+    return compile_c(with_includes(*(SOURCES / name for name in names)), cpu)
+
+
 def native_library(*names: str) -> ctypes.CDLL:
     """C files of this folder, compiled and loaded."""
-    return compile_c(with_includes(*(SOURCES / name for name in names)), host().cpu).load()
+    return (prebuilt.get(str(names)) or compile_native(names, host().cpu)).load()
+
+
+def support_code(target: Target, cpu: CpuLimits) -> dict[str, CachedFile]:
+    """All that running on the target would otherwise compile, by its role in `prebuilt`."""
+    libraries = {str(n): compile_native(n, cpu) for n in (_RUNTIME, (f"{target.name}.c",))}
+    return libraries | {_strided_role(target): _compile_strided(target)}
+
+
+def _strided_role(target: Target) -> str:
+    return f"strided kernels for {target.gpu and target.gpu.arch}, {target.emulated=}"
+
+
+def _compile_strided(target: Target) -> CachedFile:
+    from autotune.targets.codegen.device import DIALECTS  # a bundle needs no code generator
+
+    source = DIALECTS[target.name].preamble + with_includes(SOURCES / "strided.cu")
+    return compile_module(source, _STRIDED_KERNELS, target, strict_fp=True)[0]
 
 
 @cache
 def runtime() -> ctypes.CDLL:
-    library = native_library("runtime.c", "graphs.c", "routines.c")
+    library = native_library(*_RUNTIME)
     for name, parameters in _PARAMETERS.items():
         getattr(library, f"autotune_{name}").argtypes = parameters
     for name, result in _RESULTS.items():
@@ -107,7 +129,6 @@ class Device:
 
     def load_strided_kernels(self) -> None:
         if not getattr(self.state, _STRIDED_KERNELS[-1]):
-            source = DIALECTS[self.target.name].preamble + with_includes(SOURCES / "strided.cu")
-            module, _ = compile_module(source, _STRIDED_KERNELS, self.target, strict_fp=True)
+            module = prebuilt.get(_strided_role(self.target)) or _compile_strided(self.target)
             for name in _STRIDED_KERNELS:
                 setattr(self.state, name, self.function(module, name))

@@ -12,8 +12,7 @@ import numpy as np
 from autotune.ir.nodes import Storage
 from autotune.targets.artifact import Artifact
 from autotune.targets.cache import CachedFile
-from autotune.targets.codegen.device_calls import KERNEL_TABLE
-from autotune.targets.codegen.host import ENTRY_POINT
+from autotune.targets.entry import ENTRY_POINT, KERNEL_TABLE
 from autotune.targets.gpu.arrays import Place
 from autotune.targets.gpu.device import runtime
 from autotune.targets.plan import CopyRecord

@@ -150,7 +150,7 @@ def test_from_a_c_file_to_a_pinned_exported_and_reported_schedule(run, tmp_path)
     kernel = [source, "-DREAL=float", "--target", "cpu", "--size", "n=999"]
     assert run("tune", *kernel[:-2])[::2] == (2, "error: `scale` needs --size n=...\n")
     assert run("tune", *kernel, "--trials", 2)[0] == 0
-    assert "void scale ( int n , float * x ) {" in run("best", *kernel, "--source")[1]
+    assert "if (autotune_try_scale(n, (void *)x, 0)) return;" in run("best", *kernel, "--source")[1]
     schedule = json.loads(run("best", *kernel, "--schedule")[1])
     unroll = {
         "transformation_type": "LoopUnrolling",

@@ -1,12 +1,16 @@
 """The file that replaces a C function, beside the function as written."""
 
+import re
+import signal
+import subprocess
+
 import numpy as np
 import pytest
 
 import autotune
 from autotune.kernels.api import prepare
 from autotune.kernels.c_inputs import made_arguments
-from autotune.kernels.drop_in import drop_in
+from autotune.kernels.drop_in import drop_in, header
 from autotune.kernels.variants import default_schedule
 from autotune.transformations import Multithreading, Normalization, Schedule
 from tests.frontends.test_c import (
@@ -122,3 +126,72 @@ def test_the_layout_and_the_names_of_the_file_do_not_matter(tmp_path):
     """
     ours, theirs, _ = both(tmp_path, source, (random(2),))
     assert_alike(ours, theirs, (random(2),))
+
+
+WHOLE_FILE = """#include <assert.h>
+#include <stdio.h>
+#ifndef SCALE
+#define SCALE 2
+#endif
+#define share fault
+static double y1 = 1, allocate[2];  /* as in <math.h> and our own code; caf\xe9 { */
+static double half(double v) { return v / 2; }
+void smooth(int nx, int ny, const double *in, double *out);
+void
+smooth(int nx, int ny, const double *in, double *out)  // smooth(...) {
+{
+  assert(nx > 1 && "too small;");
+#pragma omp parallel for
+  for (int i = 1; i < nx; i++)
+    for (int j = 0; j < ny; j++) out[i * ny + j] = SCALE * half(in[i * ny + j] + in[(i - 1) * ny + j]) + SHIFT;
+}
+int main(int count, char **words) {
+  static double in[400 * 400], out[400 * 400];
+  for (int n = 0; n < 400 * 400; n++) in[n] = n % 7;
+  for (int ny = 299; ny < 302; ny++) {
+    smooth(count > 1 ? 1 : 300, ny, in, out);
+    printf("%g %g %d\\n", out[ny + 3] + y1 + allocate[0], out[299 * ny + 5], __LINE__);
+  }
+}
+"""
+
+
+@pytest.mark.parametrize("newline", ["\n", "\r\n"])
+def test_the_whole_file_stays_and_serves_any_row_length(tmp_path, newline):
+    original = WHOLE_FILE.replace("\n", newline).encode("latin-1")
+    (path := tmp_path / "smooth.c").write_bytes(original)
+    kernel = autotune.load_c(path, "smooth", defines={"SHIFT": 1})
+    _, call = prepare(kernel, made_arguments(kernel.definition, {"nx": 300, "ny": 300}))
+    target = call.target("cpu")
+    text = drop_in(kernel.definition, call, default_schedule(call.program, target), target)
+    written = text.encode("utf-8", "surrogateescape")
+    assert original in re.sub(rb" \{ if \(autotune_try.*?\}", b"", written, count=1)
+    (tmp_path / "tuned.c").write_bytes(written)
+    # In this copy the user's own loop gives itself away.
+    (tmp_path / "marked.c").write_bytes(written.replace(b"+ SHIFT;", b"+ 99;"))
+
+    def output(name, *flags, words=()):
+        subprocess.run(["gcc", "-O1", "-fopenmp", *flags, name, "-lm"], cwd=tmp_path, check=True)
+        done = subprocess.run([tmp_path / "a.out", *words], capture_output=True)
+        return done.returncode, done.stdout
+
+    assert output("tuned.c") == output("marked.c") == output("smooth.c", "-DSHIFT=1")
+    for other in (["-DSHIFT=1", "-DSCALE=3"], ["-DSHIFT=2"]):
+        assert output("tuned.c", *other) == output("smooth.c", *other)
+    assert output("tuned.c", words=["small"])[0] == -signal.SIGABRT
+
+
+@pytest.mark.parametrize("language", ["c", "c++"])
+def test_the_header_serves_c_and_cpp(tmp_path, language):
+    source = (
+        "typedef float real;\nreal corner(int n, const real A[n][n]) { return A[n - 1][n - 1]; }"
+    )
+    *_, text = both(tmp_path, source, {"n": 9}, name="corner")
+    (tmp_path / "corner.h").write_text(header(autotune.load_c(saved(tmp_path, source)).definition))
+    array = "A" if language == "c" else "A[0]"
+    main = f'#include "corner.h"\nconst float A[2][2] = {{{{1, 2}}, {{3, 4}}}};\nint main() {{ return corner(2, {array}); }}'
+    (tmp_path / "main.txt").write_text(main)
+    command = ["gcc", "-Werror", "tuned.c", "-x", language, "main.txt", "-lm"]
+    subprocess.run(command, cwd=tmp_path, check=True)
+    assert subprocess.run([tmp_path / "a.out"]).returncode == 4
+    assert "autotune_try_corner" in text

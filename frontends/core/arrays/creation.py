@@ -8,7 +8,8 @@ from functools import partial
 
 import numpy as np
 
-from autotune.frontends.core.arrays.elementwise import apply, as_dtype
+from autotune.frontends.core.arithmetic import rounded_product
+from autotune.frontends.core.arrays.elementwise import as_dtype
 from autotune.frontends.core.arrays.memory import (
     allocate,
     as_array,
@@ -31,7 +32,7 @@ from autotune.frontends.core.conversions import (
 )
 from autotune.frontends.core.table import handles
 from autotune.frontends.core.values import NONE, Array, Scalar, Static, Value, axis_symbols
-from autotune.ir.dtypes import FLOATS, INDEX
+from autotune.ir.dtypes import FLOATS, INDEX, INTEGERS, integer_range
 from autotune.ir.expr import ZERO, Const, Expr, cast, const, op
 from autotune.ir.linear import SIZE_LIMIT
 
@@ -176,7 +177,15 @@ def _arange(
         values = Array(
             (builder.simplify(count),), (op("add", low, op("mul", stride, axis_symbols(1)[0])),)
         )
-        return as_dtype(builder, values, dtype_named(builder, dtype, INDEX))
+        final = dtype_named(
+            builder, dtype, np.result_type(INDEX, *(n.expr.dtype for n in given)).name
+        )
+        if final in INTEGERS and not builder.decide(op("le", values.shape[0], 0)):
+            builder.require(
+                op("le", max(integer_range(final)[0], -SIZE_LIMIT), low),
+                f"the start is below {final}",
+            )
+        return as_dtype(builder, values, final)
     known = [number.expr.value for number in given if isinstance(number.expr, Const)]
     if len(known) < 3 or not known[2] or not abs((known[1] - known[0]) / known[2]) < SIZE_LIMIT:
         raise builder.refuse(
@@ -185,11 +194,16 @@ def _arange(
     if np.dtype(dtype_named(builder, dtype)).kind not in "fc" and (known[0] % 1 or known[2] % 1):
         raise builder.refuse("`arange` of fractions gives floats here", "Convert with astype")
     length = Const(max(math.ceil((known[1] - known[0]) / known[2]), 0))
-    gap = Scalar.of(float(known[0] + known[2]) - known[0])
-    values = as_array(
-        builder, apply(builder, "multiply", [Array((length,), (axis_symbols(1)[0],)), gap])
+    final = dtype_named(builder, dtype)
+    # NumPy finds the step from the first two elements, and goes on in their precision.
+    working = "float32" if final in ("float32", "complex64") else "float64"
+    first, second = np.array([known[0], known[0] + known[2]], working)
+    offset = rounded_product(
+        cast(axis_symbols(1)[0], working), const(float(second - first), working)
     )
-    return as_dtype(builder, apply(builder, "add", [given[0], values]), dtype_named(builder, dtype))
+    return as_dtype(
+        builder, Array((length,), (op("add", const(float(first), working), offset),)), final
+    )
 
 
 @handles(np.linspace)
@@ -209,7 +223,7 @@ def _linspace(
     closed = fixed_flag(builder, endpoint, "`endpoint`")
     gaps = op("max", op("sub", count, int(closed)), 1)
     step = builder.snapshot("step", op("div", op("sub", high, low), cast(gaps, natural)))
-    value: Expr = op("add", op("mul", cast(position, natural), step), low)
+    value: Expr = op("add", rounded_product(cast(position, natural), step), low)
     if closed:
         value = op("select", op("eq", position, gaps), high, value)
     final = dtype_named(builder, dtype, natural)

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
-from autotune.frontends.core.arithmetic import UFUNCS
+from autotune.frontends.core.arithmetic import UFUNCS, rounded_product
 from autotune.frontends.core.arrays.indexing import subscripted
 from autotune.frontends.core.arrays.memory import (
     as_array,
@@ -15,6 +17,7 @@ from autotune.frontends.core.arrays.memory import (
     cheap_to_reuse,
     loop_nest,
     materialize,
+    require_writable,
     snapshot_number,
     store_element,
 )
@@ -50,7 +53,7 @@ from autotune.frontends.core.values import (
     parts_of,
 )
 from autotune.ir.dtypes import ARGUMENT_DTYPES, BOOL, FLOATS
-from autotune.ir.expr import Const, const, op
+from autotune.ir.expr import Const, Op, const, op, symbols
 
 _ZERO, _YES = Scalar.of(0), Scalar.of(True)
 # NumPy's `**` takes these short cuts for arrays of floats.
@@ -98,10 +101,26 @@ def apply(builder: Builder, name: str, operands: Sequence[Value], python: bool =
                 name, operands = _POWERS[exponent], [base]
             elif python and dtype == BOOL and repr(exponent) == "2":
                 name, operands = "square", [base]
+    if name == "power" and on_arrays:
+        return map_elements(builder, partial(_power, builder), operands)
     python &= not on_arrays
     return map_elements(
         builder, lambda *numbers: apply_to_numbers(builder, name, numbers, python), operands
     )
+
+
+def _power(builder: Builder, base: Numeric, exponent: Numeric) -> Numeric:
+    """If all elements share the exponent 0.5, NumPy takes a square root, which differs at -0.0 and -inf."""
+    result = apply_to_numbers(builder, "power", [base, exponent], False)
+    if not isinstance(result, Scalar) or not isinstance(result.expr, Op) or result.expr.op != "pow":
+        return result
+    x, power = result.expr.args
+    if parts_of(exponent)[0].dtype not in FLOATS or any(name[0] == "?" for name in symbols(power)):
+        return result
+    if isinstance(power, Const):
+        return replace(result, expr=op("sqrt", x)) if power.value == 0.5 else result
+    is_root = op("eq", power, const(0.5, power.dtype))
+    return replace(result, expr=op("select", is_root, op("sqrt", x), result.expr))
 
 
 def _ufunc(ufunc: np.ufunc, builder: Builder, *values: Value) -> Value:
@@ -168,6 +187,7 @@ def _at(builder: Builder, ufunc: Value, a: Value, indices: Value, b: Value) -> V
     if any(target.base in containers_in(value) for value in (indices, b)):
         raise builder.refuse("the indices or values are part of the array", "Pass a copy of them")
     source = checked_broadcast(builder, source, target.shape)
+    require_writable(builder, target)
     builder.record_store(target.base)
     with loop_nest(builder, target.base, source.shape) as places:
         cell = target.at(places)
@@ -218,6 +238,12 @@ def _clip(
 
 
 @handles(np.where)
+def _where(builder: Builder, condition: Value, x: Value, y: Value, /) -> Value:
+    """Of numbers alone, NumPy makes an array of rank 0. A loop or branch can carry only the number."""
+    chosen = where(builder, condition, x, y)
+    return chosen if builder.path else as_array(builder, chosen, masked=True)
+
+
 def where(builder: Builder, condition: Value, x: Value, y: Value, /) -> Value:
     def pick(test: Numeric, *arms: Numeric) -> Numeric:
         yes, no = (converted(builder, arm, common_dtype(arms)) for arm in arms)
@@ -248,3 +274,17 @@ def _round(builder: Builder, a: Value, decimals: Value = _ZERO) -> Value:
 def _angle(builder: Builder, z: Value) -> Value:
     parts = (part_of(imaginary, builder, z) for imaginary in (True, False))
     return apply(builder, "arctan2", list(parts))
+
+
+def multiply_apart(a: Any, b: Any) -> Any:
+    """For our definitions of NumPy's functions: `a * b`, rounded before anything is added to it."""
+    return a * b
+
+
+@handles(multiply_apart)
+def _multiply_apart(builder: Builder, a: Value, b: Value) -> Value:
+    def product(*factors: Numeric) -> Numeric:
+        dtype = np.result_type(common_dtype(factors), 1.0).name
+        return Scalar.typed(rounded_product(*(converted(builder, x, dtype)[0] for x in factors)))
+
+    return map_elements(builder, product, [a, b])

@@ -8,6 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from autotune.frontends.core.arrays.overlaps import require_orderly_copy
 from autotune.frontends.core.arrays.shapes import checked_broadcast, upper_bound
 from autotune.frontends.core.builder import Builder
 from autotune.frontends.core.conversions import cast_for_store, converted
@@ -185,10 +186,16 @@ def array_or_number(array: Array) -> Value:
     return array if array.shape else array.element
 
 
-def assign(builder: Builder, target: Array, value: Value, same_kind: bool = False) -> None:
-    """Emit `target[...] = value`. In-place operators and `out=` use NumPy's `same_kind` casting."""
+def require_writable(builder: Builder, target: Array) -> None:
     if not target.in_memory:
         raise builder.refuse("this stores into a copy", "Subscript the array itself, in one step")
+    if target.is_read_only:
+        raise builder.refuse("NumPy makes this view read-only", "Store into the array itself")
+
+
+def assign(builder: Builder, target: Array, value: Value, same_kind: bool = False) -> None:
+    """Emit `target[...] = value`. In-place operators and `out=` use NumPy's `same_kind` casting."""
+    require_writable(builder, target)
     builder.record_store(target.base)
     if isinstance(value, Scalar | Complex):
         number = snapshot_number(builder, "value", value) if target.shape else value
@@ -205,6 +212,8 @@ def assign(builder: Builder, target: Array, value: Value, same_kind: bool = Fals
             "both sides of this assignment must go through the same mask",
             "Apply it to both right here, or use np.where",
         )
+    if source.in_memory and not same_kind:
+        require_orderly_copy(builder, target, source)
     if isinstance(value, Scalar) and target.dtype not in COMPLEX_PARTS and not same_kind:
         assert isinstance(number, Scalar)
         parts: tuple[Expr, ...] = (cast_for_store(builder, number, target.dtype),)

@@ -192,7 +192,8 @@ def _diagonal(builder: Builder, a: Value, offset: Value = _FIRST) -> Array:
     starts = max(-shift, 0), max(shift, 0)
     lengths = [op("sub", extent, start) for extent, start in zip(array.shape, starts, strict=True)]
     length = builder.simplify(op("max", op("min", *lengths), 0))
-    return array.reindexed([length], [op("add", axis_symbols(1)[0], start) for start in starts])
+    places = [op("add", axis_symbols(1)[0], start) for start in starts]
+    return replace(array.reindexed([length], places), is_read_only=True)
 
 
 @handles(np.reshape)

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from autotune.frontends.core.arrays.elementwise import multiply_apart
 from autotune.frontends.python.definitions import defines
 
 
@@ -18,6 +19,5 @@ def _diff(a: Any, *, axis: Any = -1) -> Any:
 
 @defines(np.allclose)
 def _allclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8) -> Any:
-    return bool(
-        np.all((np.abs(a * 1.0 - b) <= atol + rtol * np.abs(b * 1.0)) & np.isfinite(b) | (a == b))
-    )
+    allowed = atol + multiply_apart(rtol, np.abs(b * 1.0))
+    return bool(np.all((np.abs(a * 1.0 - b) <= allowed) & np.isfinite(b) | (a == b)))

@@ -23,6 +23,7 @@ def _diag(v: Any) -> Any:
 
 @defines(np.linalg.norm)
 def _norm(x: Any, *, axis: Any = None, keepdims: Any = False) -> Any:
+    assert axis is None or np.sum(x, axis).ndim >= x.ndim - 2
     return np.sqrt(np.sum(np.abs(x * 1.0) ** 2, axis, keepdims=keepdims))
 
 

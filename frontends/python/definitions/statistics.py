@@ -30,6 +30,7 @@ def _histogram(a: Any, bins: Any = 10, *, weights: Any = None) -> Any:
     if low == high:
         low, high = low - 0.5, high + 0.5
     edges = np.linspace(low, high, bins + 1)
+    assert np.all(edges[:-1] < edges[1:])
     counts = np.zeros(bins, np.int64 if weights is None else weights.dtype)
     for n in range(len(a)):
         place = min(int((a[n] - low) / (high - low) * bins), bins - 1)

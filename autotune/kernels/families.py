@@ -1,0 +1,91 @@
+"""Code that takes its sizes at run time, shared by all calls whose sizes are of one magnitude."""
+
+from __future__ import annotations
+
+import pickle
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+
+from autotune.ir.errors import IllegalScheduleError
+from autotune.ir.expr import Expr
+from autotune.ir.nodes import Program
+from autotune.ir.simplify import evaluate
+from autotune.kernels.source import Call
+from autotune.kernels.variants import artifact_for, default_schedule, for_any_size, release
+from autotune.targets.artifact import Artifact
+from autotune.targets.cache import cached, stored
+from autotune.targets.executable import Executable, compile_artifact
+from autotune.targets.machine import Target
+from autotune.transformations import Schedule
+
+# One family needs another binary only for sizes that break what the earlier ones assume.
+_MOST_MEMBERS = 8
+_LARGEST_TYPICAL = 1 << 22
+
+
+def typical(size: int) -> int:
+    """The size that stands for all from one power of 16 to the next."""
+    return 8 if size < 16 else min(4 << (size.bit_length() - 1) // 4 * 4, _LARGEST_TYPICAL)
+
+
+def generic_artifact(
+    program: Program, schedule: Schedule | None, target: Target
+) -> tuple[Schedule, Artifact] | None:
+    """None if the schedule holds only for certain sizes. Without one, it is the default."""
+    generic = for_any_size(program)
+    for sized in (program, generic)[: 1 if schedule else 2]:
+        chosen = schedule or default_schedule(sized, target)
+        with suppress(IllegalScheduleError):
+            return chosen, artifact_for(generic, chosen, target)
+    return None
+
+
+class Family:
+    """The binaries of one lifted program, under one schedule or under the default for some sizes.
+
+    Its members are listed in the cache, so that a later process needs no others, in whatever order
+    it meets the sizes.
+    """
+
+    def __init__(self, call: Call, target: Target, schedule: Schedule | None) -> None:
+        self._target, self._schedule = target, schedule
+        self._sizes = {} if schedule else {n: typical(size) for n, size in call.sizes.items()}
+        self._inputs = call.lifted.program, schedule or self._sizes, target, release()
+        # A user's step may be edited at any time.
+        self._is_cached = not schedule or all(step.is_built_in() for step in schedule.steps)
+        self._members: list[tuple[Schedule, Artifact]] = list(self._stored())
+        self._loaded: dict[int, Executable] = {}
+        self._refused: list[tuple[Expr, ...]] = []
+
+    def _stored(self) -> Iterator[tuple[Schedule, Artifact]]:
+        for number in range(_MOST_MEMBERS * self._is_cached):
+            if not (file := stored(".member", (self._inputs, number))):
+                return
+            yield pickle.loads(file.content)
+
+    def find(self, call: Call) -> tuple[Schedule, Executable] | None:
+        for number, (schedule, artifact) in enumerate(self._members):
+            if call.meets(artifact.assumptions):
+                if number not in self._loaded:
+                    self._loaded[number] = Executable(compile_artifact(artifact))
+                return schedule, self._loaded[number]
+        return None
+
+    def refuses(self, call: Call) -> bool:
+        """Whether the schedule is known to need the sizes of such a call."""
+        return any(map(call.meets, self._refused))
+
+    def extend(self, call: Call) -> tuple[Schedule, Executable] | None:
+        if len(self._members) >= _MOST_MEMBERS or self.refuses(call):
+            return None
+        program, sizes = call.program, call.arguments.sizes | self._sizes
+        if all(evaluate(assumption, sizes) for assumption in program.assumptions):
+            program = replace(program, sizes=tuple((name, sizes[name]) for name in call.sizes))
+        if not (member := generic_artifact(program, self._schedule, self._target)):
+            self._refused.append(program.assumptions)
+            return None
+        if self._is_cached:
+            cached(".member", (self._inputs, len(self._members)), lambda: pickle.dumps(member))
+        self._members.append(member)
+        return self.find(call)

@@ -1,0 +1,7 @@
+"""What generated code and its callers agree on."""
+
+ENTRY_POINT, TIMESTAMPS, KERNEL_TABLE = "autotune_run", "autotune_timestamps", "autotune_kernels"
+# Fault codes from this one up are beyond those of the program's checks, and end a call at once.
+OUT_OF_MEMORY = 1 << 29
+# A signal handler has raised an exception.
+STOPPED = OUT_OF_MEMORY + 1
