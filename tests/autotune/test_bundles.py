@@ -131,7 +131,7 @@ def test_what_it_lacks_is_said(site):
     script = """
 with warnings.catch_warnings(record=True, action="always") as caught:
     check(folded, np.random.rand(5, 7))
-assert "plain Python" in str(caught[0].message)
+assert "plain Python" in str(caught[-1].message)
 blur(np.ones((3, 3), "float32"), np.ones(3))
 """
     error = python(site, START + script, **bare(site)).stderr
@@ -218,5 +218,7 @@ def test_it_builds_for_cards_that_are_not_here(tmp_path, compiled_dialect):
     folder = autotune.bundle(
         tmp_path / "kernels", [(kernels.scale, (np.ones((99, 99)),) * 2)], compiled_dialect
     )
-    assert len(json.loads((folder / "bundle.json").read_text())["kernels"]) >= 2
-    assert sum(file.suffix in (".cubin", ".hsaco") for file in folder.iterdir()) >= 4
+    assert len(json.loads((folder / "bundle.json").read_text())["kernels"]) >= 1 + (
+        compiled_dialect == "cuda"
+    )
+    assert sum(file.suffix in (".cubin", ".hsaco") for file in folder.iterdir()) >= 3

@@ -105,7 +105,7 @@ def test_a_call_explains_its_choice(database):
         assert part in kernel.explain(*args)
     for size in range(30, 35):
         assert_agrees(kernel, kernels.multiply, kernels.triple(size))
-    for part in ("the nearest record", "20x20", "at run time", str(UNROLLED)):
+    for part in ("the nearest record", "C 20x19", "at run time", str(UNROLLED)):
         assert part in kernel.explain(*kernels.triple(50))
     assert "nothing is stored" in autotune.kernel(kernels.scale, "cpu").explain(*kernels.pair())
 

@@ -45,7 +45,7 @@ from autotune.targets.machine import Target, find_target, host
 from autotune.targets.processor import instruction_sets
 from autotune.transformations import Schedule
 
-_USUAL_ARCHITECTURES = {"cuda": ("sm_80", "sm_90"), "hip": ("gfx90a", "gfx942")}
+_USUAL_ARCHITECTURES = {"cuda": ("sm_80", "sm_90"), "hip": ("gfx90a",)}
 
 
 def bundle(
