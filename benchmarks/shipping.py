@@ -10,6 +10,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -19,6 +20,7 @@ from autotune.kernels.api import prepare
 from autotune.kernels.drop_in import drop_in
 from autotune.kernels.families import generic_artifact
 from autotune.kernels.running import run
+from autotune.kernels.shortcuts import MISSED, Shortcuts
 from autotune.targets.executable import Executable, compile_artifact
 from autotune.targets.machine import host
 from benchmarks.contest import as_c, c_library, interleaved
@@ -43,6 +45,13 @@ def new_shapes(folder, count):
     return first, again, len(list(folder.glob("cache/*.so"))) - before
 
 
+def repeated(executable, kernel, shortcuts, *args):
+    """Run some code as a kernel does for a shape that it knows."""
+    if shortcuts.run(args) is MISSED:
+        run(executable, call := prepare(kernel, args)[1])
+        shortcuts.learn(executable, call, None, args, kernel.definition.signature)
+
+
 def kept_speed(name, sizes, folder, options):
     """At other sizes, the speed of generic code and of the drop-in over that of code for that size."""
     kernel, args = kernel_and_arguments(name, "C", sizes)
@@ -63,7 +72,7 @@ def kept_speed(name, sizes, folder, options):
         _, args = kernel_and_arguments(name, "C", sizes | {"n": int(factor * sizes["n"]) | 1})
         contestants = {
             "sized": autotune.build(kernel, args, target="cpu", schedule=member[0]),
-            "generic": lambda *given: run(generic, prepare(kernel, given)[1]),
+            "generic": partial(repeated, generic, kernel, Shortcuts()),
             "drop-in": lambda *given: function(*map(as_c, given)),
         }
         seconds = interleaved(contestants, args, options.rounds)

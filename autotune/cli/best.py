@@ -13,6 +13,7 @@ from autotune.kernels.api import aim, lookup
 from autotune.kernels.c_source import CSource
 from autotune.kernels.drop_in import drop_in
 from autotune.kernels.drop_in import header as c_header
+from autotune.kernels.gpu_drop_in import GpuDropIn
 from autotune.targets.artifact import generate
 
 
@@ -20,7 +21,9 @@ from autotune.targets.artifact import generate
 def best(
     options: RunOptions,
     db: Db = None,
-    source: Annotated[bool, typer.Option("--source", help="Print the generated code.")] = False,
+    source: Annotated[
+        bool, typer.Option("--source", help="Print the code, as a file to build.")
+    ] = False,
     header: Annotated[
         bool, typer.Option("--header", help="Print the header that goes with --source.")
     ] = False,
@@ -43,12 +46,16 @@ def best(
         )
     record = replace(record, schedule=record.schedule.in_terms_of(call.program))
     code = ""
-    if header and not isinstance(function.definition, CSource):
-        raise UsageError("--header is for kernels in C")
-    if isinstance(function.definition, CSource) and header:
-        code = c_header(function.definition)
-    elif source and isinstance(function.definition, CSource) and not machine.gpu:
-        code = drop_in(function.definition, call, record.schedule, machine)
+    if machine.gpu and (source or header):
+        file = GpuDropIn(call, record.schedule, machine)
+        code = file.header() if header else file.source()
+    elif isinstance(function.definition, CSource) and not machine.gpu and (source or header):
+        definition = function.definition
+        code = (
+            c_header(definition) if header else drop_in(definition, call, record.schedule, machine)
+        )
+    elif header:
+        raise UsageError("on the CPU, --header is for kernels in C: see `autotune bundle`")
     elif source:
         code = generate(record.schedule.replay(call.program), machine).source
     if schedule:

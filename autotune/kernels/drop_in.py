@@ -20,7 +20,7 @@ from autotune.kernels import c_files
 from autotune.kernels.c_lengths import ENDLESS, Lengths
 from autotune.kernels.c_source import CSource
 from autotune.kernels.source import Call
-from autotune.kernels.variants import default_schedule
+from autotune.kernels.variants import fallbacks
 from autotune.targets.codegen.host import HostWriter, passed_containers, translation_unit
 from autotune.targets.lowering import lower
 from autotune.targets.machine import Target
@@ -107,13 +107,9 @@ def _versions(
 ) -> Iterator[HostWriter]:
     """A schedule is refused if it needs sizes that C lacks. The default may then serve all sizes."""
     numbers = tuple((name, size) for name, size in call.program.sizes if name in source.parameters)
-    default = default_schedule(call.program, target)
-    for label, sizes, choices in (
-        ("tuned", numbers, [schedule]),
-        ("general", (), [schedule, default]),
-    ):
+    for label, sizes in (("tuned", numbers), ("general", ())):
         program = replace(call.program, name=f"autotune_{source.name}_{label}", sizes=sizes)
-        for choice in choices:
+        for choice in fallbacks(schedule, call.program, target):
             with suppress(IllegalScheduleError):
                 yield _version(source, call, choice.replay(program), target)
                 break
@@ -129,6 +125,11 @@ def _version(source: CSource, call: Call, program: Program, target: Target) -> H
     if holds == FALSE:
         raise IllegalScheduleError("it touches cells that the caller may not have")
     program = specialise(program, {e: SIZE_LIMIT for e, n in lengths.items() if n == ENDLESS})
+    # The entry checks these, and they stand in for the bounds that the endless arrays no longer give.
+    limits = [
+        op("le", Sym(name), SIZE_LIMIT) for name in program.symbols if name in source.parameters
+    ]
+    program = replace(program, assumptions=(*program.assumptions, *limits))
     writer = HostWriter(lower(program, target))
     writer.main_function()
     declared = [

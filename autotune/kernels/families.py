@@ -12,7 +12,7 @@ from autotune.ir.expr import Expr
 from autotune.ir.nodes import Program
 from autotune.ir.simplify import evaluate
 from autotune.kernels.source import Call
-from autotune.kernels.variants import artifact_for, default_schedule, for_any_size, release
+from autotune.kernels.variants import artifact_for, fallbacks, for_any_size, release
 from autotune.targets.artifact import Artifact
 from autotune.targets.cache import cached, stored
 from autotune.targets.executable import Executable, compile_artifact
@@ -33,11 +33,9 @@ def generic_artifact(
     program: Program, schedule: Schedule | None, target: Target
 ) -> tuple[Schedule, Artifact] | None:
     """None if the schedule holds only for certain sizes. Without one, it is the default."""
-    generic = for_any_size(program)
-    for sized in (program, generic)[: 1 if schedule else 2]:
-        chosen = schedule or default_schedule(sized, target)
+    for chosen in [schedule] if schedule else fallbacks(None, program, target):
         with suppress(IllegalScheduleError):
-            return chosen, artifact_for(generic, chosen, target)
+            return chosen, artifact_for(for_any_size(program), chosen, target)
     return None
 
 

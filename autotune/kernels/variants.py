@@ -108,3 +108,10 @@ def compile_schedule(program: Program, schedule: Schedule, target: Target) -> Ex
 
 def for_any_size(program: Program) -> Program:
     return replace(program, sizes=())
+
+
+def fallbacks(schedule: Schedule | None, program: Program, target: Target) -> Iterator[Schedule]:
+    """What to try in turn for code that takes its sizes at run time. The last relies on none."""
+    yield from [schedule] if schedule else []
+    yield default_schedule(program, target)
+    yield default_schedule(for_any_size(program), target)

@@ -53,6 +53,8 @@ def names_on_host(body: Body) -> set[str]:
 
 
 class DeviceCallWriter:
+    protocol = _CALLS.read_text()
+
     def __init__(self, host: StatementWriter, device: DeviceWriter) -> None:
         self.host, self.device, self.program = host, device, host.program
         host.can_stop = True  # the device may fail at any time
@@ -85,19 +87,19 @@ class DeviceCallWriter:
         )
 
     def declarations(self) -> str:
-        rows = []
-        for kernel in self.kernels:
+        rows, lists = [], []
+        for number, kernel in enumerate(self.kernels):
             sizes = [_POINTER_BYTES] * len(kernel.buffers)
             sizes += [itemsize(dtype) for _, dtype in kernel.values]
             sizes += [_POINTER_BYTES] * kernel.can_fail
             block, listed = (", ".join(map(str, numbers)) for numbers in (kernel.block, sizes))
+            lists.append(f"static const unsigned bytes{number}[] = {{{listed or 0}}};")
             rows.append(
-                f'  {{"{kernel.name}", {{{block}}}, {kernel.can_fail:d}, {len(sizes)}, '
-                f"(const unsigned[]){{{listed}}}}},"
+                f'  {{"{kernel.name}", {{{block}}}, {kernel.can_fail:d}, {len(sizes)}, bytes{number}}},'
             )
         flag = f"enum {{ FAULT_FLAG = {len(self.buffers)} }};"
         table = [f"const struct kernel {KERNEL_TABLE}[] = {{", *rows, "  {0}", "};"]
-        return "\n".join([_CALLS.read_text(), flag, *table])
+        return "\n".join([self.protocol, flag, *lists, *table])
 
     def in_graphs(self, loop: Loop) -> None:
         host, self.has_graphs = self.host, True
@@ -137,9 +139,9 @@ class DeviceCallWriter:
 
     def _launch(self, kernel: DeviceFunction) -> None:
         arguments = [f"&gpu->buffers[{self._buffer(name)}]" for name in kernel.buffers]
-        arguments += [self._address_of(value, dtype) for value, dtype in kernel.values]
+        arguments += [self.address_of(value, dtype) for value, dtype in kernel.values]
         arguments += ["&gpu->buffers[FAULT_FLAG]"] * kernel.can_fail
-        pointers = f"(void *[]){{{', '.join(arguments) or '0'}}}"
+        pointers = self.array("void *", arguments or [0])
         self._call("launch", len(self.kernels), self._numbers(kernel.grid), pointers)
         self.kernels.append(kernel)
 
@@ -149,7 +151,7 @@ class DeviceCallWriter:
         dtype = self.program.containers[target.array].dtype
         views = itemsize(dtype), len(target.shape), *(self._view(v, role) for v in routine.operands)
         if routine.function == "memset":
-            self._call("fill", *views, self._address_of(routine.scalar, dtype))
+            self._call("fill", *views, self.address_of(routine.scalar, dtype))
         elif routine.function == "matmul":
             self._call("multiply", *views, bare(self.host.value(routine.scalar)))
         elif routine.operands[1].array != target.array:
@@ -190,12 +192,15 @@ class DeviceCallWriter:
         return bare(self.host.value(simplify(number, self.host.ranges)))
 
     def _numbers(self, numbers: Iterable[Expr]) -> str:
-        return f"(long long[]){{{', '.join(map(self._number, numbers))}}}"
+        return self.array("long long", map(self._number, numbers))
+
+    def array(self, c_type: str, items: Iterable[object]) -> str:
+        return f"({c_type}[]){{{', '.join(map(str, items))}}}"
 
     def _bytes(self, elements: Expr, container: Container) -> str:
         return self._number(op("mul", elements, itemsize(container.dtype)))
 
-    def _address_of(self, value: Expr, dtype: str) -> str:
+    def address_of(self, value: Expr, dtype: str) -> str:
         return f"&({C_TYPES[dtype]}){{{bare(self.host.value(value))}}}"
 
     def _call(self, function: str, *arguments: object) -> None:

@@ -43,7 +43,7 @@ _PRAGMAS = {Mode.UNROLLED: "GCC unroll {}", Mode.VECTOR: "omp simd simdlen({})"}
 _ALLOCATE = """#include <sys/mman.h>
 static inline void *allocate(size_t bytes) {
   const size_t huge = 2 << 20, unit = bytes < huge ? 64 : huge;
-  char *raw = malloc(bytes + unit + sizeof raw);
+  char *raw = (char *)malloc(bytes + unit + sizeof raw);
   if (!raw) return 0;
   char **start = (char **)(((size_t)raw + sizeof raw + unit - 1) / unit * unit);
 #ifdef MADV_HUGEPAGE
@@ -203,9 +203,7 @@ class HostWriter(StatementWriter):
         arguments = []
         for position, container in enumerate(passed_containers(self.program)):
             by_value = not container.shape and container.name not in self.indirect
-            arguments.append(
-                f"{f'*({C_TYPES[container.dtype]} *)' * by_value}addresses[{position}]"
-            )
+            arguments.append(f"{'*' * by_value}({C_TYPES[container.dtype]} *)addresses[{position}]")
         arguments += [f"sizes[{position}]" for position in range(len(self.program.symbols))]
         self.line("")
         parameters = "void **addresses, const long long *sizes"
@@ -229,7 +227,7 @@ class HostWriter(StatementWriter):
         )
         self.types["allocate"] = _ALLOCATE
         self.line(
-            f"{c_type} *restrict {name} = allocate(sizeof({c_type}) * {factor}({bare(size)}));"
+            f"{c_type} *restrict {name} = ({c_type} *)allocate(sizeof({c_type}) * {factor}({bare(size)}));"
         )
         self.line(f"if (!{name} && fault < OUT_OF_MEMORY) fault = OUT_OF_MEMORY;")
 

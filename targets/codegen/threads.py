@@ -34,7 +34,7 @@ def write_threads(writer: HostWriter, loop: Loop) -> None:
         fields = "".join(f"{member}; " for member in members)
         writer.line(f"struct {name} {{ {fields}_Alignas(64) long long taken; }};")
         with writer.braces(f"static int {name}_share(void *context, int share, int shares)"):
-            writer.line(f"struct {name} *given = context;")
+            writer.line(f"struct {name} *given = (struct {name} *)context;")
             unpacked = "".join(f"given->{m.split()[-1].lstrip('*')}, " for m in members)
             writer.line(f"return {name}({unpacked}share, shares, &given->taken);")
     writer.fence(writer.program.body)

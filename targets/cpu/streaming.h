@@ -15,8 +15,8 @@ typedef float autotune_lanes __attribute__((vector_size(16)));
 #define autotune_fence() __builtin_ia32_sfence()
 // Whole cache lines go past the cache, and the ragged ends through it.
 static inline void autotune_stream(void *target, const void *source, size_t bytes) {
-  char *to = target;
-  const char *from = source;
+  char *to = (char *)target;
+  const char *from = (const char *)source;
   const size_t head = -(size_t)to % 64 < bytes ? -(size_t)to % 64 : bytes;
   const size_t end = bytes - (bytes - head) % 64;
   if (head) __builtin_memcpy(to, from, head);

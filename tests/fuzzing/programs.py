@@ -1,4 +1,4 @@
-"""Random loop programs, and random schedules for them that no space would propose.
+"""Random programs in loops, arrays or C, and random schedules for them that no space would propose.
 
 A long run: python -m tests.fuzzing.programs FIRST_SEED LAST_SEED [TARGET]
 """
@@ -26,16 +26,18 @@ from autotune.testing import device_array
 from autotune.transformations import Normalization, Schedule, Transformation
 from autotune.transformations.bands import longest_band
 from autotune.transformations.schedule import applied
+from tests.fuzzing.other_programs import HEAD, ArrayWriter, as_c
 from tests.support import fetched, module_from
 
 SIZES = (0, 1, 2, 3, 5, 7, 7, 11, 11, 13, 17)
 FLOATS, INTEGERS = {"A": 2, "B": 2, "x": 1, "y": 1, "T": 2}, {"K": 2, "c": 1}
+STYLES = "loops", "arrays", "c"
 NUMBERS = (0, 1, 1, 2, 2, 3, 4, 4, 8, 16, 32)
 
 
 class Writer:
-    def __init__(self, seed):
-        self.rng = random.Random(seed)
+    def __init__(self, seed, wraps=True):
+        self.rng, self.wraps = random.Random(seed), wraps
         self.lines, self.scalars = [], 0
 
     def subscript(self, indices):
@@ -45,8 +47,8 @@ class Writer:
             + [
                 f"{i} + 1",
                 f"{i} + 1",
-                f"{i} - 1",
-                f"n - {i}",
+                f"{i} - 1" if self.wraps else f"{i} + 2",
+                f"n - {i}" if self.wraps else f"n + m - {i}",
                 f"{i} + {j}",
                 f"2 * {i}",
                 f"{i} // 2",
@@ -130,7 +132,7 @@ class Writer:
 
     def source(self):
         self.block([], [], 1)
-        head = "import numpy as np\ndef f(n, m, A, B, x, y, K, c, R, r, p):\n    T = np.zeros_like(A)\n"
+        head = f"{HEAD}    T = np.zeros_like(A)\n"
         return head + "\n".join(self.lines) + self.rng.choice(["\n", "\n    return T\n"])
 
 
@@ -215,14 +217,19 @@ def arbitrary_schedule(rng, program, target):
     return Schedule(steps)
 
 
-def check(seed, folder, target, count=3):
+def check(seed, folder, target, count=3, style="loops"):
     """Compare schedules of one program with Python. Gives how many there were."""
-    rng, source = random.Random(seed), Writer(seed).source()
+    writer = ArrayWriter(seed) if style == "arrays" else Writer(seed, wraps=style != "c")
+    rng, source = random.Random(seed), writer.source()
     function, args = module_from(folder / f"program{seed}.py", source).f, arguments(rng)
     expected = copy.deepcopy(args)
     with np.errstate(all="ignore"):
         expected += (function(*expected),)
     kernel = autotune.kernel(function, target=target)
+    if style == "c":
+        (path := folder / f"program{seed}.c").write_text(source := as_c(source, args))
+        kernel, width = autotune.load_c(path, target=target), len(args[2])
+        args, expected = (width, *args), (width, *expected[:-1], None)
 
     def fresh():
         """On a GPU, every other program has its arrays on the device."""
@@ -240,10 +247,10 @@ def check(seed, folder, target, count=3):
             for ours, theirs in zip(found, 2 * expected, strict=True):
                 if isinstance(theirs, np.ndarray):
                     # Some products are float32, and may be fused or summed in another order.
-                    slack = 1e-6 * np.abs(theirs).max() * (theirs.dtype.kind == "f")
+                    slack = 1e-6 * np.abs(theirs).max(initial=0.3) * (theirs.dtype.kind == "f")
                     np.testing.assert_allclose(ours, theirs, rtol=0, atol=slack)
         except Exception as error:
-            error.add_note(f"n, m = {args[:2]}\n{source}\n{schedule}")
+            error.add_note(f"sizes {args[: 3 if style == 'c' else 2]}\n{source}\n{schedule}")
             raise
     return len(schedules)
 
@@ -253,7 +260,7 @@ def main(first, last, target="cpu"):
     with tempfile.TemporaryDirectory() as folder:
         for seed in range(int(first), int(last)):
             try:
-                pairs += check(seed, Path(folder), target, count=5)
+                pairs += check(seed, Path(folder), target, 5, STYLES[seed % 3])
             except Exception:
                 failures += 1
                 print(f"seed {seed} fails:\n{traceback.format_exc(-3)}", flush=True)

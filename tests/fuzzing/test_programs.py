@@ -13,6 +13,12 @@ def test_on_the_cpu(seed, tmp_path):
 
 
 @pytest.mark.parametrize("seed", range(5))
+@pytest.mark.parametrize("style", ["arrays", "c"])
+def test_arrays_and_c(seed, style, tmp_path):
+    assert check(seed, tmp_path, "cpu" if seed else "cuda", 2, style) > 0
+
+
+@pytest.mark.parametrize("seed", range(5))
 def test_on_emulated_gpus(seed, dialect, tmp_path):
     assert check(100 * len(dialect) + seed, tmp_path, dialect, count=2) > 0
 
