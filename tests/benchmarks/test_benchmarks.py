@@ -17,10 +17,13 @@ from benchmarks import (
     gpu_calls,
     gpu_report,
     learning,
+    neighbours,
+    patience,
     scaling,
     search,
     tuner,
 )
+from benchmarks import database as database_benchmark
 from benchmarks.gpu_kernels import CASES
 from examples.study import study
 from tests.support import assert_agrees
@@ -78,6 +81,9 @@ def test_the_cpu_benchmark_runs(capsys):
         (search, "transpose --trials 6 --seeds 2", "The engine's cost for heat"),
         (learning, "transpose --recorded 2 --trials 2", "takes 1 when taught"),
         (tuner, "transpose --seconds 0.5 --rounds 1", "| transpose |"),
+        (patience, "transpose --size 20 --seconds 0.1 0.2 --rounds 1", "The short search reaches"),
+        (neighbours, "transpose --seconds 0", "| transpose |"),
+        (database_benchmark, "--studies 2 --trials 1", "| export --csv |"),
         (gpu_calls, "--rounds 1", "Each further launch"),
         (scaling, "--statements 1", "Ten times the statements"),
     ],
