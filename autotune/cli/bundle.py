@@ -31,4 +31,4 @@ def bundle(
     if json:
         print_json({"bundle": str(folder), "kernels": [kernel.__name__ for kernel, _ in kernels]})
     else:
-        print(f"Wrote {folder}. Set AUTOTUNE_BUNDLE to it.")
+        print(f"Wrote {output}. Set AUTOTUNE_BUNDLE to it.")

@@ -15,6 +15,18 @@ _NOT_CODE = re.compile(
     r"""/\*.*?\*/|//(?:\\\r?\n|[^\n])*|"(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])*'""", re.DOTALL
 )
 _DIRECTIVE = re.compile(r"^[ \t]*#[ \t]*(\w+)((?:\\\r?\n|[^\n])*)", re.MULTILINE)
+_ONLY_PRAGMAS = re.compile(r"#\s*if.*\n(?:\s*#\s*pragma(?:\\\r?\n|.)*\n)+\s*#\s*endif")
+# Macros are expanded in pragmas too.
+_PRAGMA_WORDS = (
+    "declare",
+    "max",
+    "notinbranch",
+    "num_threads",
+    "parallel",
+    "reduction",
+    "simd",
+    "simdlen",
+)
 _QUOTING = """#define AUTOTUNE_QUOTED(...) #__VA_ARGS__
 #define AUTOTUNE_EXPANDED(...) AUTOTUNE_QUOTED(__VA_ARGS__)"""
 
@@ -26,7 +38,11 @@ def text_of(path: Path) -> str:
 
 def _code_of(text: str) -> str:
     """The text with spaces in place of its comments and strings."""
-    return _NOT_CODE.sub(lambda found: re.sub(r"[^\n]", " ", found[0]), text)
+    return _NOT_CODE.sub(_blanked, text)
+
+
+def _blanked(found: re.Match[str]) -> str:
+    return re.sub(r"[^\n]", " ", found[0])
 
 
 def _after_brackets(code: str, start: int) -> int:
@@ -60,16 +76,22 @@ def _is_own(source: CSource) -> bool:
 
 
 def _macros(source: CSource) -> tuple[set[str], set[str]]:
-    """The macros that the user defines, and those that the user's conditions test."""
+    """The macros that the user defines, and the others on which the function may depend."""
     defined, tested = {re.split(r"[=(]", name)[0] for name in source.macros}, set()
+    spans = [(d.tokens[0].site, d.tokens[-1].site.line) for d in source.unit.declarations]
     for file in filter(Path.exists, source.unit.files):
-        for directive, rest in _DIRECTIVE.findall(_code_of(text_of(file))):
-            names = re.findall(r"\b[A-Za-z_]\w*", rest)
-            defined |= set(names[: directive == "define"])
-            tested |= set(names if directive in ("if", "ifdef", "ifndef", "elif") else ())
-    # These belong to the compiler and its library.
-    own = {name for name in defined | tested if name[0] != "_"} - {"defined", "NDEBUG"}
-    return defined & own, tested & own
+        code = _ONLY_PRAGMAS.sub(_blanked, _code_of(text_of(file)))
+        for found in _DIRECTIVE.finditer(code):
+            names, line = (
+                re.findall(r"\b[A-Za-z_]\w*", found[2]),
+                1 + code.count("\n", 0, found.start()),
+            )
+            defined |= set(names[: found[1] == "define"])
+            if found[1] in ("if", "ifdef", "ifndef", "elif"):
+                # The compiler's own macros differ from build to build, and mostly guard other code.
+                is_inside = any(Path(s.file) == file and s.line <= line <= end for s, end in spans)
+                tested |= {n for n in names if is_inside or (n[0] != "_" and n != "NDEBUG")}
+    return defined, tested - {"defined", "__has_include", "__has_attribute", "__has_builtin"}
 
 
 def default_macros(source: CSource) -> list[str]:
@@ -82,27 +104,29 @@ def default_macros(source: CSource) -> list[str]:
     return lines
 
 
-def same_macros(source: CSource, variable: str) -> list[str]:
-    """Lines for the file's end, that define whether its macros are those that it was lifted with."""
+def same_macros(source: CSource) -> tuple[list[str], list[str]]:
+    """Lines for the file's start and end. They define whether its macros are as it was lifted with."""
     listed = f"AUTOTUNE_EXPANDED({' ; '.join(sorted(set.union(*_macros(source))))})"
     with tempfile.TemporaryDirectory(prefix="autotune-") as folder:
         probe = Path(folder, "probe.c")
-        text = f"{text_of(Path(source.file))}\n\n{_QUOTING}\n{listed}\n"
+        marked = f"autotune_probe {listed}"
+        text = f"{_QUOTING}\n{marked}\n{text_of(Path(source.file))}\n\n{marked}\n"
         probe.write_text(text, "utf-8", "surrogateescape")
         output = expanded(c_compiler().command, probe, source.macros, source.folders)
-    # A macro that includes a system header's may leave a line marker after the string.
-    expected = [line for line in output.split("\n") if line.strip().startswith('"')][-1].strip()
-    return [
-        _QUOTING,
-        f"static const char autotune_macros[] = {listed};",
-        f"#define {variable} (!__builtin_strcmp(autotune_macros, {expected}))",
+    # A system header's macro leaves line markers around its expansion.
+    code = re.sub(r"(?m)^# \d.*", "", output)
+    first, last = re.findall(r'autotune_probe\s*("(?:\\.|[^"\\])*")', code)
+    same = f"!__builtin_strcmp(autotune_first, {first}) && !__builtin_strcmp(autotune_last, {last})"
+    return [_QUOTING, f"static const char autotune_first[] = {listed};"], [
+        f"static const char autotune_last[] = {listed};",
+        f"#define AUTOTUNE_APPLIES ({same})",
     ]
 
 
 def apart_from(source: CSource) -> list[str]:
     """Lines after which neither the user's macros nor the user's names affect any code."""
-    names = (name for name in source.unit.own_names if name != source.name)
+    names = (name for name in source.unit.own_names if name not in (source.name, *_PRAGMA_WORDS))
     return [
-        *(f"#undef {name}" for name in sorted(_macros(source)[0])),
+        *(f"#undef {name}" for name in sorted(_macros(source)[0]) if name[0] != "_"),
         *(f"#define {name} autotune_other_{name}" for name in [source.name, *names]),
     ]

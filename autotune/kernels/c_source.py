@@ -59,9 +59,11 @@ class CSource(Source):
         searched = [file.parent, *(Path(folder).expanduser().absolute() for folder in folders)]
         self.macros, self.folders = macros, searched
         # What tells this reading of the file from others.
-        self.request = repr((file.name, function, sorted(macros.items())))
+        self.request = repr(
+            (file.name, function, sorted(macros.items()), [f.name for f in searched[1:]])
+        )
         shipped = opened(bundle)
-        if not (unit := shipped and shipped.c_unit(self.request, file)):
+        if not (unit := shipped and shipped.c_unit(self.request, searched)):
             with within_depth(file.name):
                 declarations, files = preprocess(c_compiler().command, file, macros, searched)
                 unit = parse(declarations, function, file, files)

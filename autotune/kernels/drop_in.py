@@ -10,7 +10,7 @@ from itertools import combinations, takewhile
 from autotune.frontends.c.preprocessing import Declaration, needed_by
 from autotune.frontends.core.signature import extent_name
 from autotune.ir.dtypes import C_TYPES, INDEX, UNSIGNED
-from autotune.ir.errors import IllegalScheduleError
+from autotune.ir.errors import IllegalScheduleError, UsageError
 from autotune.ir.expr import FALSE, Expr, Sym, all_of, fold, op
 from autotune.ir.linear import SIZE_LIMIT
 from autotune.ir.nodes import Program
@@ -48,14 +48,16 @@ def drop_in(source: CSource, call: Call, schedule: Schedule, target: Target) -> 
     tries = [f"{w.name(w.program.name)}try({', '.join(names)})" for w in writers]
     options = writers[0].program.options if writers else call.program.options
     flags = c_flags(c_compiler(options.compiler), target.cpu, source.strict_fp, True, options)
+    first_macros, last_macros = c_files.same_macros(source)
     lines = [
         f"/* Build with -fopenmp {' '.join(flags)} */",
         *c_files.default_macros(source),
+        *first_macros,
         f"static int {entry}({declared});",
         "#line 1",
         c_files.with_first_statement(source, f"{{ {attempt} }}"),
         f"\n/* What follows was generated for `{source.name}`, and holds for these macros alone. */",
-        *c_files.same_macros(source, "AUTOTUNE_APPLIES"),
+        *last_macros,
         *c_files.apart_from(source),
         translation_unit(writers),
         f"static int {entry}({declared}) {{",
@@ -68,6 +70,10 @@ def drop_in(source: CSource, call: Call, schedule: Schedule, target: Target) -> 
 def header(source: CSource) -> str:
     """The function's prototype. C++ has no arrays of variable length, so it gets plain pointers."""
     function = source.unit.function
+    if "static" in function.words[: function.words.index("(")]:
+        raise UsageError(
+            f"`{source.name}` is static, so no other file can call it: remove that word"
+        )
     head = [
         word for word in function.words[: function.words.index("{")] if word not in _NOT_EXPORTED
     ]

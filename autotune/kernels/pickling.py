@@ -8,6 +8,10 @@ from collections.abc import Iterator
 from contextlib import suppress
 from functools import reduce
 from types import CodeType, FunctionType
+from typing import TypeAlias
+
+# Each function, with the name and the lines of its file or notebook cell.
+Sources: TypeAlias = list[tuple[FunctionType, str, list[str]]]
 
 
 def found_by_name(function: object) -> object:
@@ -17,19 +21,23 @@ def found_by_name(function: object) -> object:
     return reduce(lambda owner, name: getattr(owner, name, None), names, module)
 
 
-def packed(function: FunctionType) -> tuple[FunctionType, dict[str, list[str]]]:
-    """The function, and the lines of the files or notebook cells that it and its helpers are in."""
+def packed(function: FunctionType) -> tuple[FunctionType, Sources]:
+    """The function, and the sources of it and its helpers."""
     # A decorator has taken the function's name, under which `pickle` expects the function itself.
     if getattr(found_by_name(function), "python_function", None) is function:
         function.__qualname__ += ".python_function"
-    files = {f.__code__.co_filename: f for f in _with_helpers(function, set())}
-    return function, {name: linecache.getlines(name, f.__globals__) for name, f in files.items()}
+    files = [(each, each.__code__.co_filename) for each in _with_helpers(function, set())]
+    return function, [(f, name, linecache.getlines(name, f.__globals__)) for f, name in files]
 
 
-def remember_sources(sources: dict[str, list[str]]) -> None:
-    for name, lines in sources.items():
-        if lines and not linecache.getlines(name):
-            linecache.cache[name] = sum(map(len, lines)), None, lines, name
+def remember_sources(sources: Sources) -> None:
+    """A function that was sent by value may have lost its file's name, or lack that file here."""
+    for function, name, lines in sources:
+        if lines and not linecache.getlines(function.__code__.co_filename, function.__globals__):
+            if linecache.getlines(name) != lines:
+                name = f"{name} as sent ({hash(tuple(lines)):x})"
+                linecache.cache[name] = sum(map(len, lines)), None, lines, name
+            function.__code__ = function.__code__.replace(co_filename=name)
 
 
 def _with_helpers(function: FunctionType, seen: set[FunctionType]) -> Iterator[FunctionType]:

@@ -22,7 +22,7 @@ from autotune.ir.fingerprints import fingerprint, structure
 from autotune.ir.nodes import Container, Program, Storage
 from autotune.ir.simplify import evaluate
 from autotune.kernels.arguments import Arguments
-from autotune.kernels.pickling import packed, remember_sources
+from autotune.kernels.pickling import Sources, packed, remember_sources
 from autotune.targets.gpu.arrays import Place
 from autotune.targets.gpu.libraries import default_place
 from autotune.targets.machine import Target, find_target, target_name
@@ -154,7 +154,7 @@ class Outline(NamedTuple):
 
     @staticmethod
     def of(arguments: Arguments) -> Outline:
-        lengths = {name: array.size for name, array in arguments.originals.items()}
+        lengths = {name: arguments.arrays[name].size for name in arguments.originals}
         return Outline(dict(arguments.sizes), lengths)
 
 
@@ -250,6 +250,6 @@ class PythonSource(Source):
         return Call(lifted, arguments)
 
 
-def _restored(function: FunctionType, sources: dict[str, list[str]], strict_fp: bool) -> Source:
+def _restored(function: FunctionType, sources: Sources, strict_fp: bool) -> Source:
     remember_sources(sources)
     return PythonSource(function, strict_fp)

@@ -222,3 +222,20 @@ def test_it_builds_for_cards_that_are_not_here(tmp_path, compiled_dialect):
         compiled_dialect == "cuda"
     )
     assert sum(file.suffix in (".cubin", ".hsaco") for file in folder.iterdir()) >= 3
+
+
+def test_a_header_is_checked_wherever_it_is_found(tmp_path):
+    (tmp_path / "f.c").write_text('#include "gain.h"\nvoid f(double *x) { x[0] *= GAIN; }')
+    for place, gain in (("old", 2), ("moved", 2), ("new", 3)):
+        (tmp_path / place / "include").mkdir(parents=True)
+        (tmp_path / place / "include/gain.h").write_text(f"#define GAIN {gain}")
+
+    def load(place, **options):
+        return autotune.load_c(
+            tmp_path / "f.c", include_dirs=[tmp_path / place / "include"], **options
+        )
+
+    folder = autotune.bundle(tmp_path / "kernels", [(load("old"), (np.ones(1),))], "cpu")
+    assert "from the bundle" in load("moved", bundle=folder).explain(np.ones(1))
+    with pytest.raises(BundleError, match=r"new/include/gain\.h has changed"):
+        load("new", bundle=folder)

@@ -7,9 +7,9 @@ import sqlite3
 import warnings
 from contextlib import closing
 
+import cloudpickle
 import numpy as np
 import pytest
-from ray import cloudpickle
 
 import autotune
 from autotune.ir.errors import DatabaseError, UsageError
@@ -60,7 +60,7 @@ def test_every_kind_of_callable_pickles(tmp_path):
 def test_a_scripts_kernel_reaches_workers_that_never_saw_the_script(tmp_path):
     sender = """
     import multiprocessing, pathlib, numpy as np, autotune
-    from ray import cloudpickle
+    import cloudpickle
 
     def twice(v):
         return 2 * v

@@ -6,7 +6,6 @@ import optuna
 import pytest
 
 import autotune
-from autotune.kernels import kernel as kernel_module
 from autotune.measure.worker import Worker
 from autotune.measure.workload import Measurement, Status
 from autotune.transformations import GpuOffload, Schedule
@@ -60,17 +59,14 @@ def test_tune_resume_and_look_up(database):
     assert len(autotune.trials(database)) == 7
 
 
-def test_a_call_runs_the_stored_schedule_at_any_size(preferring_the_default, monkeypatch):
-    used = []
-    compile_schedule = kernel_module.compile_schedule
-    monkeypatch.setattr(
-        kernel_module, "compile_schedule", lambda *a: used.append(a[1]) or compile_schedule(*a)
-    )
+def test_a_call_runs_the_stored_schedule_at_any_size(preferring_the_default):
     compiled, small = autotune.kernel(kernels.multiply, target="cpu"), kernels.triple(3, 2, 5)
     assert_agrees(compiled, kernels.multiply, small)
+    before = compiled.explain(*small)
     best = tune(compiled, trials=1).best
     assert_agrees(compiled, kernels.multiply, small)
-    assert used[0] != used[1] == best.schedule
+    assert not before.endswith(str(best.schedule))
+    assert compiled.explain(*small).endswith(str(best.schedule))
     nearest = autotune.lookup(compiled, small)
     assert (best.exact, nearest.exact, nearest.sizes) == (True, False, best.sizes)
 

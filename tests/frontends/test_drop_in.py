@@ -141,7 +141,9 @@ void
 smooth(int nx, int ny, const double *in, double *out)  // smooth(...) {
 {
   assert(nx > 1 && "too small;");
+#ifdef _OPENMP
 #pragma omp parallel for
+#endif
   for (int i = 1; i < nx; i++)
     for (int j = 0; j < ny; j++) out[i * ny + j] = SCALE * half(in[i * ny + j] + in[(i - 1) * ny + j]) + SHIFT;
 }
@@ -195,3 +197,27 @@ def test_the_header_serves_c_and_cpp(tmp_path, language):
     subprocess.run(command, cwd=tmp_path, check=True)
     assert subprocess.run([tmp_path / "a.out"]).returncode == 4
     assert "autotune_try_corner" in text
+
+
+@pytest.mark.parametrize(
+    ("before", "body", "after", "flag"),
+    [
+        ("#ifndef K\n#define K 2\n#endif", "x[i] *= K;", "#undef K", "-DK=5"),
+        ("#ifndef _K\n#define _K 2\n#endif", "x[i] *= _K;", "", "-D_K=5"),
+        ("", "\n#ifdef _OPENMP\nx[i] = 1;\n#else\nx[i] = 2;\n#endif\n", "", "-O1"),
+        ("", "x[i] = 1;\n#ifndef NDEBUG\nx[i] = 2;\n#endif\n", "", "-O1"),
+        (
+            "static double max(double a, double b) { return a > b ? a : b; }",
+            "x[i] = max(x[i], 1);",
+            "",
+            "-O1",
+        ),
+    ],
+)
+def test_the_build_decides_what_the_file_means(tmp_path, before, body, after, flag):
+    source = f"{before}\nvoid f(int n, double *x) {{ for (int i = 0; i < n; i++) {{ {body} }} }}\n{after}\n"
+    kernel, args = autotune.load_c(path := saved(tmp_path, source), "f"), (99, random(99))
+    call = prepare(kernel, args)[1]
+    text = drop_in(kernel.definition, call, Schedule((Multithreading("i"),)), call.target("cpu"))
+    files = saved(tmp_path, text, "tuned.c"), path
+    assert_alike(*(by_the_compiler(file, kernel, "-fopenmp", flag) for file in files), args)

@@ -66,6 +66,15 @@ def test_closeness_at_the_very_limit():
         ("a **= b\nreturn a", (SPECIAL, 0.5)),
         ("a[:3] = a[::2]\nreturn a", (np.arange(6.0),)),
         ("a[2::2] = a[:3]\nreturn a", (np.arange(8.0),)),
+        ("a[3:] = a[::2]\nreturn a", (np.arange(6.0),)),
+        (
+            "s = np.where(a[0] > 0, 1.0, 2.0)\nfor v in a:\n    s = s + v\nreturn s",
+            (np.arange(4.0),),
+        ),
+        (
+            "s = np.where(a[0] > 0, 1.0, 2.0)\nif a[1] > 0:\n    s = a[1]\nreturn s",
+            (np.arange(4.0),),
+        ),
         ("a[::2] += a[:3]\nreturn a", (np.arange(6.0),)),
         ("a[::2] = a[:3].copy()\nreturn a", (np.arange(6.0),)),
         ("a[1] = a[:, 1]\nreturn a", (np.arange(9.0).reshape(3, 3),)),

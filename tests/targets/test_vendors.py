@@ -139,7 +139,7 @@ def test_auto_says_once_why_it_takes_the_cpu(system, files, reason):
     with pytest.warns(RuntimeWarning, match=reason) as said:
         for _ in range(2):
             assert_agrees(autotune.kernel(kernels.scale), kernels.scale, kernels.pair())
-    assert len(said) == 1
+    assert [warning.category for warning in said].count(RuntimeWarning) == 1
     with pytest.raises(SetupError, match=reason):
         machine.find_target("cuda").require_device()
 

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from autotune import ir
-from autotune.frontends.core.signature import Fixed, TupleType
+from autotune.frontends.core.signature import ArrayType, Fixed, SameAs, TupleType
 from autotune.ir.expr import Site
 from autotune.ir.nodes import Program
 from autotune.kernels.source import Call, Outline, Source
@@ -44,16 +44,17 @@ class Entry(NamedTuple):
 
     kernel: tuple[str, str]
     types: str
+    plain_types: str
     outline: Outline
     digest: str
     variants: list[Variant]
 
 
 class Contents(NamedTuple):
-    """`c_units` has the parsed C files by request, and `support` the runtimes' files by role."""
+    """`c_units` has the parsed C files after their requests and folders, and `support` the runtimes' files by role."""
 
     entries: list[Entry]
-    c_units: list[tuple[str, bytes]]
+    c_units: list[tuple[str, list[Path], bytes]]
     support: dict[str, str]
 
 
@@ -62,8 +63,12 @@ def identity(source: Source) -> tuple[str, str]:
     return os.path.basename(source.file), source.name
 
 
-def types_of(call: Call) -> str:
+def types_of(call: Call, by_dtype_and_rank: bool = False) -> str:
     def text(kind: Any) -> object:
+        if by_dtype_and_rank and isinstance(kind, SameAs):
+            return text(call.arguments.types.get(kind.parameter))
+        if by_dtype_and_rank and isinstance(kind, ArrayType):
+            return kind.dtype, kind.rank
         if isinstance(kind, TupleType):
             return list(map(text, kind.items))
         return getattr(kind.value, "__name__", kind.value) if isinstance(kind, Fixed) else kind

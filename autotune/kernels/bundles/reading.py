@@ -6,6 +6,7 @@ import hashlib
 import json
 import os
 import pickle
+from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias
@@ -114,7 +115,8 @@ class Bundle:
         return [entry for entry in self._contents.entries if (entry.kernel, entry.types) == wanted]
 
     def has_types(self, source: Source, call: Call) -> bool:
-        return bool(self._entries(source, call))
+        wanted = identity(source), types_of(call, by_dtype_and_rank=True)
+        return any((entry.kernel, entry.plain_types) == wanted for entry in self._contents.entries)
 
     def _require_fresh(self, source: Source, call: Call) -> None:
         """Other shapes can give another program too, so the bundle's own shapes are lifted again."""
@@ -137,25 +139,35 @@ class Bundle:
             self._loaded[id(variant)] = Executable(binary)
         return self._loaded[id(variant)]
 
-    def c_unit(self, request: str, file: Path) -> Unit | None:
-        """A C file as it was parsed, which saves the preprocessor. A header need not be shipped."""
+    def c_unit(self, request: str, folders: Sequence[Path]) -> Unit | None:
+        """A C file as it was parsed, which saves the preprocessor. A header need not be shipped.
+
+        `folders` are the file's own and those of its headers.
+        """
         from autotune.frontends.c.parsing import file_digest
 
         changed = None
-        for unit in (pickle.loads(data) for own, data in self._contents.c_units if own == request):
-            origin, *_ = unit.files
-            moved = {
-                file.parent / os.path.relpath(path, origin.parent): digest
-                for path, digest in unit.files.items()
-            }
-            changed = next(
-                (f for f, d in moved.items() if f.exists() and file_digest(f) != d), None
-            )
-            if not changed:
-                return unit  # type: ignore[no-any-return]
+        for own, former_folders, data in self._contents.c_units:
+            if own == request:
+                unit: Unit = pickle.loads(data)
+                now = (
+                    (_moved(path, former_folders, folders), digest)
+                    for path, digest in unit.files.items()
+                )
+                if not (changed := next((f for f, d in now if f and file_digest(f) != d), None)):
+                    return unit
         if changed:
             raise self._stale(str(changed))
         return None
+
+
+def _moved(file: Path, before: Sequence[Path], now: Sequence[Path]) -> Path | None:
+    """The file that the same `#include` would find in today's folders."""
+    origin = max(
+        (f for f in before if file.is_relative_to(f)), key=lambda f: len(f.parts), default=before[0]
+    )
+    found = (folder / os.path.relpath(file, origin) for folder in now[: before.index(origin) + 1])
+    return next(filter(Path.exists, found), None)
 
 
 def _suits(variant: Variant, call: Call, target: Target) -> bool:

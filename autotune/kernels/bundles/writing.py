@@ -176,7 +176,16 @@ class _Writer:
     def _enter(self, source: Source, call: Call, variants: list[Variant]) -> None:
         digest, outline = program_digest(call.lifted.program), Outline.of(call.arguments)
         entries = self.contents.entries
-        entries.append(Entry(identity(source), types_of(call), outline, digest, variants))
+        entries.append(
+            Entry(
+                identity(source),
+                types_of(call),
+                types_of(call, by_dtype_and_rank=True),
+                outline,
+                digest,
+                variants,
+            )
+        )
         # Code for certain sizes comes before generic code, and that before the plain loops.
         entries.sort(key=lambda e: min((v.checks_all, v.sizes is None) for v in e.variants))
 
@@ -212,7 +221,9 @@ class _Writer:
             self._enter(source, call, variants)
         self.add_plain(source, call, machines)
         if isinstance(source, CSource):
-            self.contents.c_units.append((source.request, pickle.dumps(source.unit)))
+            self.contents.c_units.append(
+                (source.request, source.folders, pickle.dumps(source.unit))
+            )
 
     def add_plain(self, source: Source, call: Call, machines: list[Target]) -> None:
         """The loops as written with all their checks, for the sizes that the other code assumes away."""

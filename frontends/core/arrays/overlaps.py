@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from autotune.frontends.core.builder import Builder
 from autotune.frontends.core.values import Array
-from autotune.ir.expr import ZERO, Sym, all_of, op
+from autotune.ir.expr import ZERO, Expr, Sym, all_of, op
 from autotune.ir.linear import coefficient, is_affine
 from autotune.ir.nodes import Loop
 
@@ -23,23 +23,20 @@ def require_orderly_copy(builder: Builder, target: Array, source: Array) -> None
     leads = [next(filter(None, steps), 0) for steps in (ours, theirs)]
     if ours == theirs or leads[0] * leads[1] <= 0:
         return
+    own, other = Sym("?0"), Sym("?other")
+    # Across rows, the direction depends on how the array lies in memory.
+    is_later: Expr = op("ne", own, other)
     if (
         leads[0] > 0
         and ours.index(leads[0]) == theirs.index(leads[1]) == 0
         and not any([*ours[1:], *theirs[1:]])
     ):
         starts = (array.at([ZERO]).parts[0].args[0] for array in (source, target))
-        if builder.decide(builder.simplify(op("lt", *starts))) is (leads[1] < leads[0]):
-            return
-    other = Sym("?other")
+        if (backwards := builder.decide(builder.simplify(op("lt", *starts)))) is not None:
+            is_later = op("lt", other, own) if backwards else op("lt", own, other)
     same = (op("eq", *pair) for pair in zip(written, source.at([other]).parts[0].args, strict=True))
     loops = (Loop(name, ZERO, target.shape[0], ()) for name in ("?0", other.name))
-    if (
-        builder.assumptions.decide(
-            all_of([op("ne", Sym("?0"), other), *same]), (*builder.path, *loops)
-        )
-        is not False
-    ):
+    if builder.assumptions.decide(all_of([is_later, *same]), (*builder.path, *loops)) is not False:
         raise builder.refuse(
             "the two sides overlap with different strides, and NumPy may then overwrite an element before it reads it",
             "Add `.copy()` to the right side",

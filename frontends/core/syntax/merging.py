@@ -158,11 +158,28 @@ class VariableMerging(Expressions):
                 return
             roll_back()
             self.variables = dict(entry)
+            if numbers := [n for n, v in rebound.items() if self._may_be_number(n, v)]:
+                for name in numbers:
+                    self.bind_name(name, as_array(self.builder, entry[name]).element)
+                return self.lift_and_merge(node, live, lift, instead)
             if rebound and instead(rebound):
                 return
             examples |= rebound
             expected = {name: types for name, types in grown.items() if name not in rebound}
             unchanged = {name: value for name, value in unchanged.items() if name not in rebound}
+
+    def _may_be_number(self, name: str, later: Value) -> bool:
+        """Whether a real array of rank 0 that nothing else refers to is rebound to a number."""
+        value, others = (
+            self.variables.get(name),
+            tuple(v for n, v in self.variables.items() if n != name),
+        )
+        return (
+            isinstance(later, Scalar)
+            and isinstance(value, Array)
+            and (value.rank, len(value.parts)) == (0, 1)
+            and containers_in(value).isdisjoint({*self.external_refs, *containers_in(others)})
+        )
 
     def _declare_merged_scalar(self, point: MergePoint, name: str, types: NumberTypes) -> None:
         before = self.variables.get(name)
