@@ -41,7 +41,10 @@ def poll_long_loops(program: Program, target: Target) -> Program:
         is_inner = any(isinstance(s, Loop | While) for s in path)
         return replace(loop, poll_interval=_SHORT_ITERATIONS) if is_known or not is_inner else loop
 
-    return program if uses_device(program) else map_with_paths(program, change)
+    is_short = operations(program, program.body) < _LONG_LOOP and not any(
+        map(_depends_on_data, program.body)
+    )
+    return program if is_short or uses_device(program) else map_with_paths(program, change)
 
 
 def _depends_on_data(statement: Statement) -> bool:
