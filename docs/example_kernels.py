@@ -90,6 +90,11 @@ def histogram(counts, bins):
         counts[bins[i]] += 1
 
 
+def softplus(y, x):
+    for i in range(len(x)):
+        y[i] = np.log(1 + np.exp(x[i]))
+
+
 def arguments(function):
     """A capital letter is a matrix of 64 by 64, and any other name a vector of 64."""
     names = function.__code__.co_varnames[: function.__code__.co_argcount]

@@ -29,6 +29,7 @@ from autotune.transformations.gpu.transfer_minimization import TransferMinimizat
 from autotune.transformations.gpu.widening import LoopWidening
 from autotune.transformations.host_options import CompilerOptions, StreamingStores, ThreadLimit
 from autotune.transformations.interchange import LoopInterchange
+from autotune.transformations.math_staging import MathStaging
 from autotune.transformations.multithreading import Multithreading
 from autotune.transformations.normalization import Normalization
 from autotune.transformations.packing import Packing
@@ -64,6 +65,7 @@ __all__ = [
     "LoopTiling",
     "LoopUnrolling",
     "LoopWidening",
+    "MathStaging",
     "MinimumOccupancy",
     "Multithreading",
     "NestedParallelization",

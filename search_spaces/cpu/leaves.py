@@ -16,10 +16,15 @@ from autotune.transformations import (
     LoopSinking,
     LoopTiling,
     LoopUnrolling,
+    MathStaging,
     Vectorization,
 )
 from autotune.transformations.made import Made
+from autotune.transformations.math_staging import library_calls
 from autotune.transformations.normal_form.loops import stride_cost
+
+# Several buffers of this length stay in L1, and its loops are still long.
+_STAGE_LENGTH, _LEAST_STAGED = 256, 64
 
 
 def leaves_of(loop: Loop) -> list[Loop]:
@@ -41,12 +46,29 @@ def leaf(draft: Draft, order: Sequence[str], cpu: CpuLimits) -> Made | None:
         default = 4 if pays and draft.trips(around) >= 16 else 1
         factor = draft.choose("jam", (1, 2, 4, 8), default, of=around)
         jammed = _jam(draft, around, inner, factor) if factor > 1 else None
+    if not jammed:
+        inner = _staged(draft, inner, cpu)
     if (
         not vectors(draft, inner, cpu, factor if jammed else 1)
         and (unroll := draft.choose("unroll", (1, 2, 4, 8), 1, of=inner)) > 1
     ):
         draft.attempt(LoopUnrolling(inner, unroll))
     return jammed
+
+
+def _staged(draft: Draft, name: str, cpu: CpuLimits) -> str:
+    """Offer loops of their own to the math calls. Return the loop that is left."""
+    calls = library_calls(draft.loop(name))
+    if not calls or draft.program.strict_fp or draft.trips(name) < _LEAST_STAGED:
+        return name
+    # A recurrence gains even from one, which then runs in vectors.
+    if draft.wants("math stages", len(calls) > 1 or draft.verdict(name).kind is Kind.FOR, of=name):
+        with draft.all_or_nothing():
+            inner = draft.add(LoopTiling((name,), (_STAGE_LENGTH,))).inner(name)
+            for stage, call in zip(draft.add(MathStaging(inner)).all(), calls, strict=False):
+                draft.add(Vectorization(stage, cpu.vector_bytes // itemsize(call.dtype)))
+            return inner
+    return name
 
 
 def _jam(draft: Draft, around: str, inner: str, factor: int) -> Made | None:
