@@ -67,7 +67,7 @@ def test_each_thread_has_its_own_large_temporary():
             for j in range(A.shape[1]):
                 A[i, j] = row[-1 - j]
 
-    assert "= allocate(" in scheduled(reverse_rows, (random(16, 3000),), Multithreading("i")).source
+    assert "*)allocate(" in scheduled(reverse_rows, (random(16, 3000),), Multithreading("i")).source
 
 
 def test_a_fault_on_any_thread_or_lane_is_reported():
