@@ -118,7 +118,7 @@ class Kernel:
         if known and call.meets(known.executable.artifact.assumptions):
             return call, target, known, False
         if len(self._by_size) > _MOST_REMEMBERED:
-            self._by_size = {k: c for k, c in self._by_size.items() if not c.is_generic}
+            self._by_size = {}
         choice = self._by_size[key] = self._chosen(call, target, bundle)
         return call, target, choice, True
 
