@@ -9,12 +9,14 @@ from __future__ import annotations
 
 import math
 import os
+import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from autotune.measure.workload import ThreadUse
+from autotune.targets.cpu.runtime import excess_seconds
 
 # Other processes may take this much of one of our cores before it counts.
 _TOLERATED_CORES = 0.4
@@ -84,17 +86,19 @@ class ThreadClocks:
     """Started before a run. Threads must sleep when they wait, or their spinning counts as work."""
 
     def __init__(self) -> None:
-        self._before = _thread_times()
+        self._before, self._excess = _thread_times(), excess_seconds()
 
     def alone(self, seconds: float) -> tuple[float, ThreadUse | None]:
         """What a run of so many `seconds` would have taken alone, and how it used its threads."""
-        worked, waited = [], 0.0
+        worked, waited = {}, 0.0
         for thread, (work, wait) in _thread_times().items():
             work_before, wait_before = self._before.get(thread, (0, 0))
-            worked.append(min(work - work_before, seconds))
+            worked[int(thread)] = min(work - work_before, seconds)
             waited += wait - wait_before
-        if not (busiest := max(worked, default=0)):
+        # Each threaded loop lasts as long as its longest share, whichever thread had that.
+        path = worked.get(threading.get_native_id(), 0) + excess_seconds() - self._excess
+        if not (path := max([path, *worked.values()])):
             return seconds, None
-        use = ThreadUse(sum(work > 0 for work in worked), sum(worked) / busiest)
-        # It takes at least its busiest thread's work, and at least what is left without any waiting.
-        return max(busiest, seconds - waited), use
+        use = ThreadUse(sum(work > 0 for work in worked.values()), sum(worked.values()) / path)
+        # It also takes at least what is left without any waiting.
+        return max(path, seconds - waited), use

@@ -23,7 +23,7 @@ class Status(StrEnum):
 
 @dataclass(frozen=True, order=True)
 class ThreadUse:
-    """How many threads `ran` at all, and the work of all over that of the busiest."""
+    """How many threads `ran` at all, and the work of all over that on the critical path."""
 
     ran: int
     busy: float

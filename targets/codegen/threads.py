@@ -92,8 +92,8 @@ def _iterations(writer: HostWriter, loop: Loop, serial: Loop) -> None:
     start, stop = (bare(writer.value(bound)) for bound in (loop.start, loop.stop))
     writer.line(f"const long long start = {start}, stop = {stop};")
     if loop.width:
-        take = f"start + __atomic_fetch_add(taken, {loop.width}, __ATOMIC_RELAXED)"
-        with writer.braces(f"for (long long {first}; ({first} = {take}) < stop;)"):
+        take = f"start + {loop.width} * autotune_chunk(taken, turn, share, shares)"
+        with writer.braces(f"for (long long {first}, turn = 0; ({first} = {take}) < stop; turn++)"):
             end = f"{first} + {loop.width}"
             writer.line(f"const long long {last} = {end} < stop ? {end} : stop;")
             writer.loop(serial)

@@ -6,6 +6,7 @@ typedef int autotune_work(void *context, int share, int shares);
 struct autotune_runtime {
   int threads;
   int (*share_out)(autotune_work *, void *context, int shares);
+  const int *is_accounting;
   const volatile int *is_signalled;
   int (*must_stop)(void);
   int (*run_stoppable)(int (*)(void **, const long long *), void **, const long long *);

@@ -28,21 +28,27 @@ static struct pool {
   pthread_cond_t begun, finished;
 } pool;
 // A share is open while it holds the number of the round.
-static struct { _Alignas(64) atomic_ullong round; } open_shares[MOST_THREADS];
+static struct { _Alignas(64) atomic_ullong round; double seconds; } open_shares[MOST_THREADS];
 static _Thread_local enum { OUTSIDER, CALLER, WORKER } role;
 
 // How long an idle thread stays awake.
 double autotune_spin_seconds;
 // While set, each share waits for its own thread and none spins, so that their clocks show the work.
 int autotune_is_accounting;
+// Meanwhile, by how much the longest share of each loop has exceeded the caller's, in all.
+double autotune_excess_seconds;
 
 static void check_signals(void);
 
-static double now(void) {
+static double seconds_on(clockid_t clock) {
   struct timespec time;
-  clock_gettime(CLOCK_MONOTONIC, &time);
+  clock_gettime(clock, &time);
   return time.tv_sec + 1e-9 * time.tv_nsec;
 }
+
+static double now(void) { return seconds_on(CLOCK_MONOTONIC); }
+
+static double worked(void) { return autotune_is_accounting ? seconds_on(CLOCK_THREAD_CPUTIME_ID) : 0; }
 
 static void relax(void) {
 #if defined(__x86_64__)
@@ -66,7 +72,9 @@ static int try_share(int share, unsigned long long round) {
       !atomic_compare_exchange_strong(&open_shares[share].round, &round, 0))
     return 0;
   if (role == WORKER && fegetround() != pool.rounding) fesetround(pool.rounding);
+  const double before = worked();
   const int found = pool.work(pool.context, share, pool.shares);
+  if (autotune_is_accounting) open_shares[share].seconds = worked() - before;
   for (int worst = 0; found > worst && !atomic_compare_exchange_weak(&pool.fault, &worst, found);) {}
   if (--pool.unfinished == 0 && pool.caller_sleeps) wake(&pool.finished);
   return 1;
@@ -133,6 +141,13 @@ static void wait_for_workers(double began) {
   }
 }
 
+static void count_excess(int shares) {
+  double longest = 0;
+  for (int share = 0; share < shares; share++)
+    longest = open_shares[share].seconds > longest ? open_shares[share].seconds : longest;
+  autotune_excess_seconds += longest - open_shares[0].seconds;
+}
+
 // While another call has the threads, this one does the same shares alone, with the same result.
 static int share_out(autotune_work *work, void *context, int shares) {
   int fault = 0;
@@ -157,6 +172,7 @@ static int share_out(autotune_work *work, void *context, int shares) {
   for (int share = 0; share < shares && pool.unfinished; share++)
     if (!autotune_is_accounting || share == 0 || share > pool.workers) try_share(share, round);
   if (pool.unfinished) wait_for_workers(began);
+  if (autotune_is_accounting) count_excess(shares);
   fault = pool.fault;
   role = OUTSIDER;
   atomic_store_explicit(&pool.is_stopping, 0, memory_order_relaxed);

@@ -67,3 +67,8 @@ def account_threads(is_on: bool) -> None:
     """While on, each thread does its own share and never spins, so its clock shows its work."""
     if _loaded:
         ctypes.c_int.in_dll(runtime(), "autotune_is_accounting").value = is_on
+
+
+def excess_seconds() -> float:
+    """How long callers would have waited for other threads on idle cores, while threads were accounted."""
+    return ctypes.c_double.in_dll(runtime(), "autotune_excess_seconds").value if _loaded else 0.0

@@ -85,7 +85,8 @@ void autotune_start(const struct python *functions, pthread_t thread, int thread
   python = *functions, main_thread = thread;
   reset_pool();
   pthread_atfork(0, 0, after_fork);
-  autotune_runtime = (struct autotune_runtime){threads, share_out, &is_signalled, must_stop, run_stoppable};
+  autotune_runtime = (struct autotune_runtime){
+      threads, share_out, &autotune_is_accounting, &is_signalled, must_stop, run_stoppable};
 }
 
 void autotune_connect(struct autotune_runtime *table) { *table = autotune_runtime; }

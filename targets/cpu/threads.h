@@ -3,7 +3,9 @@
 #if defined(AUTOTUNE_RUNTIME)
 #define autotune_threads() autotune_runtime.threads
 #define autotune_share_out autotune_runtime.share_out
+#define autotune_deals_in_turn() (*autotune_runtime.is_accounting)
 #else
+#define autotune_deals_in_turn() 0
 #ifdef _OPENMP
 #include <omp.h>
 #define autotune_threads() (omp_in_parallel() ? 1 : omp_get_max_threads())
@@ -22,6 +24,11 @@ static int autotune_share_out(autotune_work *work, void *context, int shares) {
 #endif
 static inline int autotune_shares(int most) {
   return most && most < autotune_threads() ? most : autotune_threads();
+}
+// The number of a share's next chunk. A thread that waits for a core must not lose its turns if the
+// work of each is being counted.
+static inline long long autotune_chunk(long long *taken, long long turn, int share, int shares) {
+  return autotune_deals_in_turn() ? turn * shares + share : __atomic_fetch_add(taken, 1, __ATOMIC_RELAXED);
 }
 static inline long long autotune_share_start(long long start, long long stop, int share, int shares) {
   const long long count = stop > start ? stop - start : 0, rest = count % shares;

@@ -11,6 +11,8 @@ import numpy as np
 import pytest
 
 import autotune
+from autotune.measure.crowding import ThreadClocks
+from autotune.targets.cpu.runtime import account_threads
 from autotune.targets.processor import cpu_quota
 from autotune.transformations import Multithreading, Normalization, Schedule
 from benchmarks.tuner import busy_processes
@@ -151,3 +153,24 @@ def test_the_quota_of_a_container(tmp_path, groups, files, cores):
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(f"{text}\n")
     assert cpu_quota(tmp_path) == cores
+
+
+def test_accounting_follows_the_longest_share_of_each_loop():
+    def take_turns(x, n):
+        for step in range(8):
+            for i in range(2):
+                for _ in range(n * ((step + i) % 2)):
+                    x[i, 0] = np.sin(x[i, 0])
+
+    args, steps = (random(2, 16), 100_000), (Multithreading("i", 1),)
+    built = autotune.build(take_turns, args, target="cpu", schedule=Schedule(steps))
+    account_threads(True)
+    try:
+        clocks = ThreadClocks()
+        built(*args)
+        _, use = clocks.alone(60)
+    finally:
+        account_threads(False)
+    # Both threads do half of the work, but never at the same time.
+    assert use.ran >= 2
+    assert use.busy < 1.5
