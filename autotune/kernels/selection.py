@@ -82,7 +82,9 @@ class Selector:
 def _choice(
     call: Call, schedule: Schedule, executable: Executable, is_generic: bool, reason: str
 ) -> Choice:
-    return Choice(executable, reason, is_generic, lambda: str(schedule.in_terms_of(call.program)))
+    # A choice is remembered, and the call would keep the user's arrays alive.
+    program = call.lifted.program
+    return Choice(executable, reason, is_generic, lambda: str(schedule.in_terms_of(program)))
 
 
 def provenance(record: Record, target: Target) -> str:

@@ -1,7 +1,9 @@
 """What a call accepts, and what it checks every time."""
 
+import gc
 import inspect
 import pickle
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 from unittest import mock
 
@@ -153,3 +155,14 @@ def test_a_repeated_call_is_checked_like_the_first():
     ]:
         with pytest.raises(autotune.AutotuneError, match=message):
             compiled(*args)
+
+
+def test_a_kernel_keeps_no_argument_alive():
+    compiled = autotune.kernel(kernels.scale, target="cpu")
+    for size in range(3, 9):
+        args = kernels.pair(size, size)
+        compiled(*args)
+        references = list(map(weakref.ref, args))
+        del args
+        gc.collect()
+        assert [reference() is None for reference in references] == [True, True]
