@@ -49,7 +49,7 @@ def best(
     if machine.gpu and (source or header):
         file = GpuDropIn(call, record.schedule, machine)
         code = file.header() if header else file.source()
-    elif isinstance(function.definition, CSource) and not machine.gpu and (source or header):
+    elif isinstance(function.definition, CSource) and (source or header):
         definition = function.definition
         code = (
             c_header(definition) if header else drop_in(definition, call, record.schedule, machine)

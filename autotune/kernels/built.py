@@ -11,9 +11,7 @@ from autotune.kernels.forks import without_forks
 from autotune.kernels.running import run
 from autotune.kernels.shortcuts import MISSED, Shortcuts
 from autotune.kernels.source import Call, Source
-from autotune.kernels.variants import (
-    compile_schedule,
-)
+from autotune.kernels.variants import compile_schedule
 from autotune.targets.executable import Executable
 from autotune.targets.gpu.arrays import Place
 from autotune.targets.gpu_compilers import Resources

@@ -49,8 +49,11 @@ def _with_helpers(function: FunctionType, seen: set[FunctionType]) -> Iterator[F
         with suppress(ValueError):  # the variable has no value yet
             values.append(cell.cell_contents)
     for helper in values:
-        is_own = isinstance(helper, FunctionType) and helper.__module__ == function.__module__
-        if is_own and isinstance(helper, FunctionType) and helper not in seen:
+        if (
+            isinstance(helper, FunctionType)
+            and helper.__module__ == function.__module__
+            and helper not in seen
+        ):
             yield from _with_helpers(helper, seen)
 
 

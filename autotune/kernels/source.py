@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
@@ -172,8 +171,9 @@ class Source(ABC):
         return vars(self) | {"_lifted": {}}
 
     def with_strictness(self, strict_fp: bool) -> Source:
-        other = copy.copy(self)
-        other.strict_fp, other._lifted = strict_fp, {}
+        # `copy.copy` would do all the work of pickling.
+        other = object.__new__(type(self))
+        vars(other).update(vars(self), strict_fp=strict_fp, _lifted={})
         return other
 
     def arguments(self, given: Mapping[str, Any]) -> Arguments:

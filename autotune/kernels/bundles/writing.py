@@ -79,15 +79,13 @@ def bundle(
         writer.add(made.definition, call, machines, record, machine)
         for other in _other_shapes(made.definition, args):
             writer.add_plain(
-                made.definition, other.with_objective(_objective(call), machine), machines
+                made.definition,
+                other.with_objective(call.key(machine).objective, machine),
+                machines,
             )
     writer.write(place)
     bundle_in.cache_clear()
     return place
-
-
-def _objective(call: Call) -> str:
-    return "device" if call.lifted.program.resident else "host"
 
 
 def _is_ours(file: Path) -> bool:
