@@ -28,7 +28,8 @@ from benchmarks.cpu_suite import cases, kernel_and_arguments
 from examples import softmax
 
 KERNELS = "matmul", "diffusion_2d", "blur", "shortest_paths", "smoothing", "normal_equations"
-FIRST_RESULT = "from examples.softmax import *; softmax(*inputs(33, 65))"
+# Not the example's own inputs, for which NumPy would import its random numbers.
+FIRST_RESULT = "from examples.softmax import *; softmax(*(np.ones((33, 65), 'f4') for _ in 'YX'))"
 
 
 def new_shapes(folder, count):

@@ -4,14 +4,12 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from enum import StrEnum
 from functools import cache, lru_cache, reduce
 
-import islpy as isl
-
-from autotune.ir.expr import Const, Expr, Load, Sym, node
-from autotune.ir.isl_context import IslMap, IslSet, exclusive
+from autotune.ir.expr import Const, Expr, Load, Sym
+from autotune.ir.immutable import node
+from autotune.ir.isl_context import IslMap, IslSet, exclusive, islpy
 from autotune.ir.nodes import Assign, Body, Loop, Program, Statement
 from autotune.ir.polyhedra import Formula, ordered_before, points
 from autotune.ir.printer import show
@@ -68,7 +66,7 @@ def whole(band: Sequence[Loop]) -> Part:
     return Part(tuple(band), band[-1].body, tuple(Sym(loop.name) for loop in band))
 
 
-@dataclass(frozen=True)
+@node
 class Conflict:
     """Two accesses to the same element. `pairs` maps the times of `first` to those of `second`."""
 
@@ -159,7 +157,7 @@ def turned_around(
     for conflict in dependences(parts, known):
         if not conflict.commutes:
             moved = conflict.pairs.apply_domain(retime()).apply_range(retime())
-            if not moved.intersect(isl.Map.lex_ge(moved.get_space().domain())).is_empty():
+            if not moved.intersect(islpy().Map.lex_ge(moved.get_space().domain())).is_empty():
                 return conflict
     return None
 
@@ -172,7 +170,7 @@ class Kind(StrEnum):
     FOR = "for"
 
 
-@dataclass(frozen=True)
+@node
 class Verdict:
     """What kind of loop it is. A reduction has `accumulators`, and a sequential loop a `reason`."""
 

@@ -3,36 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import field, replace
 from functools import reduce
-from typing import Any, TypeAlias, TypeVar, dataclass_transform
+from typing import TypeAlias
 
 from autotune.ir.dtypes import BOOL, INDEX, Number, convert
 from autotune.ir.errors import KernelFault, OutOfRangeError
+from autotune.ir.immutable import node
 from autotune.ir.operators import OPERATORS
 
-T = TypeVar("T")
-
 OUT_OF_RANGE = "index out of range"
-
-
-@dataclass_transform(frozen_default=True, field_specifiers=(field,))
-def node(cls: type[T]) -> type[T]:
-    """A frozen dataclass that remembers its hash, so that analyses are cheap to cache on it."""
-    made: Any = dataclass(frozen=True)(cls)
-    compute_hash = made.__hash__
-    names = [f.name for f in fields(made) if f.init]
-
-    def cached_hash(self: Any) -> int:
-        known: int | None = self.__dict__.get("_hash")
-        if known is None:
-            known = self.__dict__["_hash"] = compute_hash(self)
-        return known
-
-    made.__hash__ = cached_hash
-    # String hashes differ between processes, so pickle only the fields and not the cached hash.
-    made.__reduce__ = lambda self: (cls, tuple(getattr(self, name) for name in names))
-    return cls
 
 
 @node

@@ -14,9 +14,8 @@ import time
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache, lru_cache
+from importlib import import_module
 from typing import Any, TypeAlias
-
-import islpy as isl
 
 from autotune.ir.errors import IllegalScheduleError
 
@@ -33,27 +32,37 @@ os.register_at_fork(
     before=_LOCK.acquire, after_in_parent=_LOCK.release, after_in_child=_LOCK.release
 )
 
-# We use our own context so that these options do not affect a user's islpy code.
-_CONTEXT = isl.Context()
-_CONTEXT.set_schedule_maximize_band_depth(1)
-_CONTEXT.set_schedule_whole_component(1)
-_CONTEXT.set_schedule_treat_coalescing(1)
-_CONTEXT.set_schedule_max_coefficient(8)
-_CONTEXT.set_schedule_max_constant_term(16)
+
+@cache
+def islpy() -> Any:
+    """Imported on first use, since a process that runs a bundle may never need it."""
+    return import_module("islpy")
+
+
+@cache
+def _context() -> Any:
+    """Our own, so that these options do not affect a user's islpy code."""
+    context = islpy().Context()
+    context.set_schedule_maximize_band_depth(1)
+    context.set_schedule_whole_component(1)
+    context.set_schedule_treat_coalescing(1)
+    context.set_schedule_max_coefficient(8)
+    context.set_schedule_max_constant_term(16)
+    return context
 
 
 @lru_cache(maxsize=16384)
 def parse_set(text: str) -> IslSet:
-    return isl.Set(text, context=_CONTEXT)
+    return islpy().Set(text, context=_context())
 
 
 @lru_cache(maxsize=16384)
 def parse_map(text: str) -> IslMap:
-    return isl.Map(text, context=_CONTEXT)
+    return islpy().Map(text, context=_context())
 
 
 def parse_union_map(text: str = "{ }") -> IslMap:
-    return isl.UnionMap(text, context=_CONTEXT)
+    return islpy().UnionMap(text, context=_context())
 
 
 @contextmanager
@@ -67,18 +76,18 @@ def exclusive() -> Iterator[None]:
 def limited(operations: int, seconds: float | None = None) -> Iterator[None]:
     """Like `exclusive`, and raise `IllegalScheduleError` if isl needs more operations or time."""
     with _LOCK, nullcontext() if seconds is None else _time_limit(seconds):
-        outer = _CONTEXT.get_max_operations()
-        _CONTEXT.set_max_operations(operations)
-        _CONTEXT.reset_operations()
+        outer = _context().get_max_operations()
+        _context().set_max_operations(operations)
+        _context().reset_operations()
         try:
             yield
-        except isl.Error as error:
+        except islpy().Error as error:
             if "maximal number of operations" not in str(error):
                 raise
             raise IllegalScheduleError("the subscripts are too intricate to analyse") from None
         finally:
-            _CONTEXT.set_max_operations(outer)
-            _CONTEXT.reset_operations()
+            _context().set_max_operations(outer)
+            _context().reset_operations()
 
 
 def proof_limits(statements: int) -> AbstractContextManager[None]:
@@ -105,9 +114,9 @@ def _abort_event() -> _TimerEvent:
     islpy does not give out the `isl_ctx *`, so it is read from the end of the object that wraps it.
     That is why pyproject.toml caps islpy's version.
     """
-    end = id(_CONTEXT) + type(_CONTEXT).__basicsize__
+    end = id(_context()) + type(_context()).__basicsize__
     pointer = ctypes.c_void_p.from_address(end - ctypes.sizeof(ctypes.c_void_p))
-    abort = ctypes.cast(ctypes.CDLL(isl._isl.__file__).isl_ctx_abort, ctypes.c_void_p)
+    abort = ctypes.cast(ctypes.CDLL(islpy()._isl.__file__).isl_ctx_abort, ctypes.c_void_p)
     return _TimerEvent(pointer, 0, _SIGEV_THREAD, abort)
 
 
@@ -126,8 +135,8 @@ def _time_limit(seconds: float) -> Iterator[None]:
     try:
         _TIMERS.timer_settime(timer, 0, once, None)
         yield
-    except isl.Error:
-        if not _CONTEXT.aborted():
+    except islpy().Error:
+        if not _context().aborted():
             raise
         raise IllegalScheduleError(
             f"the loops are too intricate to analyse within the limit of {seconds:.0f} s"
@@ -137,4 +146,4 @@ def _time_limit(seconds: float) -> Iterator[None]:
         if time.thread_time() - began >= seconds:
             # The timer has fired, but its thread may not have called isl yet.
             time.sleep(0.1)
-            _CONTEXT.resume()
+            _context().resume()

@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from autotune.ir.errors import UsageError, unknown
+from autotune.ir.immutable import node
 
 # The widest load or store of a GPU thread. Every device buffer is aligned to this.
 WIDEST_BYTES = 16
 COMPILERS = ("gcc", "clang")
 
 
-@dataclass(frozen=True)
+@node
 class CpuLimits:
     cores: int
     vector_bytes: int
@@ -24,7 +23,7 @@ class CpuLimits:
     instruction_set: str = ""
 
 
-@dataclass(frozen=True)
+@node
 class GpuLimits:
     arch: str
     multiprocessors: int

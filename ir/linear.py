@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import TypeAlias
 
 from autotune.ir.dtypes import FLOATS, INDEX, integer_range
 from autotune.ir.expr import Check, Const, Expr, Op, Sym, op, symbols
+from autotune.ir.immutable import node
 
 Interval: TypeAlias = tuple[int, int]
 Ranges: TypeAlias = Mapping[str, Interval]
@@ -17,7 +17,7 @@ Ranges: TypeAlias = Mapping[str, Interval]
 SIZE_LIMIT = 2**40
 
 
-@dataclass(frozen=True)
+@node
 class Linear:
     """`constant + sum(coefficient * atom)`; an atom is any expression that is not itself a sum."""
 

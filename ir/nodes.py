@@ -7,7 +7,8 @@ from enum import StrEnum
 from functools import cached_property
 from typing import TypeAlias
 
-from autotune.ir.expr import ONE, Expr, Load, fold, node
+from autotune.ir.expr import ONE, Expr, Load, fold
+from autotune.ir.immutable import node
 from autotune.ir.simplify import simplify
 
 AXES = ("x", "y", "z")

@@ -10,15 +10,15 @@ from __future__ import annotations
 import math
 import operator as python
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from typing import Any
 
 from autotune.ir.dtypes import ELEMENT_TYPES, FLOATS, Number, convert, integer_range
+from autotune.ir.immutable import node
 
 ANY = "biuf"
 
 
-@dataclass(frozen=True)
+@node
 class Operator:
     arity: int
     # The template for each group of dtype kinds. A kind that has none is not a legal result.

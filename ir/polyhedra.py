@@ -6,11 +6,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
 from typing import Any
 
-import islpy as isl
-
 from autotune.ir.dtypes import INDEX
 from autotune.ir.expr import Check, Const, Expr, Op, Sym, op, symbols
-from autotune.ir.isl_context import IslMap, IslSet, parse_map, parse_set
+from autotune.ir.isl_context import IslMap, IslSet, islpy, parse_map, parse_set
 from autotune.ir.linear import Linear, inequalities, is_affine, linear
 from autotune.ir.nodes import If, Loop, Statement, While
 
@@ -181,6 +179,7 @@ def points(
 
 def at_sizes(isl_object: Any, sizes: Mapping[str, int]) -> Any:
     """A set or map with the sizes in place of its parameters."""
+    isl = islpy()
     for name, size in sizes.items():
         if (position := isl_object.find_dim_by_name(isl.dim_type.param, isl_name(name))) >= 0:
             isl_object = isl_object.fix_val(isl.dim_type.param, position, size)
@@ -202,6 +201,7 @@ def parameter_inequalities(convex: Any) -> list[Linear]:
 
 
 def without_parameters(convex: Any, names: Iterable[str]) -> Any:
+    isl = islpy()
     for name in names:
         position = convex.find_dim_by_name(isl.dim_type.param, isl_name(name))
         if position >= 0:
@@ -211,4 +211,4 @@ def without_parameters(convex: Any, names: Iterable[str]) -> Any:
 
 def ordered_before(relation: IslMap) -> IslMap:
     """The pairs of a relation whose source comes lexicographically before their target."""
-    return relation.intersect(isl.Map.lex_lt(relation.get_space().domain()))
+    return relation.intersect(islpy().Map.lex_lt(relation.get_space().domain()))

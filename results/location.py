@@ -7,8 +7,6 @@ import time
 from pathlib import Path
 from typing import TypeAlias
 
-import platformdirs
-
 from autotune.ir.errors import UsageError
 
 Location: TypeAlias = str | os.PathLike[str] | None
@@ -17,6 +15,8 @@ _SERVER_SECONDS = 5
 
 def locate_database(db: Location) -> Path | str:
     """A file, or a SQLAlchemy URL."""
+    import platformdirs  # a process that runs a bundle has no database
+
     if not isinstance(db, str | os.PathLike | None):
         raise UsageError(f"`db` must be a file path or a SQLAlchemy URL, not {type(db).__name__}")
     chosen = (

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import hashlib
-from dataclasses import dataclass
 
 from autotune.ir.expr import Check, Expr
+from autotune.ir.immutable import node
 from autotune.ir.kernels import launch_of
 from autotune.ir.nodes import Assign, Container, HostOptions, Program
 from autotune.ir.tree import walk_paths, written_names
@@ -13,7 +13,7 @@ from autotune.targets.machine import Target
 from autotune.targets.plan import DevicePlan
 
 
-@dataclass(frozen=True)
+@node
 class Artifact:
     """Generated code. A failed check is reported by its position in `checks`, counted from 1.
 

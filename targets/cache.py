@@ -14,8 +14,6 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-import platformdirs
-
 from autotune.ir.errors import SetupError, StorageError
 
 _DEFAULT_MEBIBYTES = 1024
@@ -39,6 +37,8 @@ def storing(place: str, variable: str) -> Iterator[None]:
 
 def cache_folder() -> Path:
     """Cached files are loaded as code, so the folder must be writable by the user alone."""
+    import platformdirs  # a process that runs a bundle has no cache
+
     folder = Path(
         os.environ.get("AUTOTUNE_CACHE") or platformdirs.user_cache_dir("autotune")
     ).absolute()

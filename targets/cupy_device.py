@@ -5,12 +5,13 @@ from __future__ import annotations
 import importlib.util
 import sys
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 from autotune.ir.errors import SetupError, UsageError
+from autotune.ir.immutable import node
 from autotune.ir.limits import ARCHITECTURES, GpuLimits, architecture, plain_architecture
 from autotune.targets.gpu_compilers import require_compiler
 
@@ -22,7 +23,7 @@ _FIRST_CUDA_13_DRIVER = 580
 _NO_DRIVER = "this machine has no GPU driver"
 
 
-@dataclass(frozen=True)
+@node
 class Card:
     name: str
     dialect: str

@@ -4,16 +4,16 @@ from __future__ import annotations
 
 import os
 import re
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from autotune.ir.errors import BuildError, SetupError
+from autotune.ir.immutable import node
 from autotune.targets.cache import CachedFile, cached
 from autotune.targets.toolchain import Compiler
 
 
-@dataclass(frozen=True)
+@node
 class Resources:
     """The most that any GPU kernel of a module uses, as the compiler reports it."""
 

@@ -6,11 +6,12 @@ import os
 import platform
 import re
 import warnings
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
 from autotune.ir.errors import SetupError, UsageError, unknown
+from autotune.ir.immutable import node
 from autotune.ir.limits import CpuLimits, GpuLimits, architecture, plain_architecture
 from autotune.targets import cupy_device
 from autotune.targets.processor import cpu_facts, usable_cores
@@ -19,7 +20,7 @@ from autotune.targets.toolchain import other_compilers
 TARGETS = ("auto", "cpu", "cuda", "hip")
 
 
-@dataclass(frozen=True)
+@node
 class Target:
     """`device` is the model that timings are stored under. It is empty if the GPU is absent."""
 

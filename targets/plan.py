@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
+from autotune.ir.immutable import node
 from autotune.ir.nodes import Container
 
 
-@dataclass(frozen=True)
+@node
 class DevicePlan:
     """Host code refers to the GPU `kernels` and the `buffers` by their positions.
 
@@ -25,7 +24,7 @@ class DevicePlan:
     runs_ahead: bool
 
 
-@dataclass(frozen=True)
+@node
 class CopyRecord:
     """One copy between host and device that a call made."""
 

@@ -15,10 +15,10 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass
 from pathlib import Path
 
 from autotune.ir.errors import BuildError, OutOfTime, SetupError, StorageError
+from autotune.ir.immutable import node
 from autotune.ir.limits import COMPILERS, CpuLimits
 from autotune.ir.nodes import HostOptions
 from autotune.targets.cache import CachedFile, cached, storing
@@ -40,7 +40,7 @@ def compiling_within(seconds: float) -> Iterator[None]:
         _wanted_by.reset(token)
 
 
-@dataclass(frozen=True)
+@node
 class Compiler:
     command: tuple[str, ...]
     # Changes when the compiler is upgraded, and is found without running the compiler.

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from autotune.ir.expr import Expr
+from autotune.ir.immutable import node
 from autotune.ir.nodes import Program
 
 
@@ -64,7 +65,7 @@ def returned_items(shape: ReturnShape) -> list[Returned]:
     return [item for part in shape for item in returned_items(part)]
 
 
-@dataclass(frozen=True)
+@node
 class Watch:
     """An outside value, such as a global, that must stay the same for a program to be valid."""
 

@@ -10,11 +10,12 @@ import numpy as np
 
 from autotune.ir.dtypes import BOOL, COMPLEX_PARTS, FLOATS, INDEX, Number, convert, integer_range
 from autotune.ir.expr import ONE, ZERO, Const, Expr, Load, Sym, loads
+from autotune.ir.immutable import node
 from autotune.ir.nodes import Container
 from autotune.ir.simplify import substitute
 
 
-@dataclass(frozen=True)
+@node
 class NumberType:
     """A type that a number may have at run time, and its value if that is a known `literal`.
 
@@ -62,7 +63,7 @@ def widened(types: NumberTypes) -> NumberTypes:
     return frozenset(NumberType(t.dtype, t.weak) for t in types)
 
 
-@dataclass(frozen=True)
+@node
 class Scalar:
     """A real number. After `s = 0; s += A[i]` it has several `types`, and `expr` can hold any.
 
@@ -88,7 +89,7 @@ class Scalar:
         return all(t.weak for t in self.types)
 
 
-@dataclass(frozen=True)
+@node
 class Complex:
     real: Expr
     imag: Expr
@@ -117,7 +118,7 @@ def axis_symbols(rank: int) -> list[Expr]:
     return [Sym(f"?{axis}") for axis in range(rank)]
 
 
-@dataclass(frozen=True)
+@node
 class Array:
     """An array as the formula for one element, in terms of `axis_symbols`.
 
@@ -187,14 +188,14 @@ class Array:
         return self.reindexed((), subscripts)
 
 
-@dataclass(frozen=True)
+@node
 class Static:
     """A Python object known while lifting: a module, a function, a dtype, None."""
 
     value: Any
 
 
-@dataclass(frozen=True)
+@node
 class SymbolicSequence:
     """What a `for` loop runs over: `item(n)` for each n from `start` up to `stop`."""
 
@@ -213,14 +214,14 @@ class SymbolicIterator:
     identity: object = field(default_factory=object)
 
 
-@dataclass(frozen=True)
+@node
 class Slice:
     start: Value
     stop: Value
     step: Value
 
 
-@dataclass(frozen=True)
+@node
 class Method:
     """A bound method: a function together with its first argument."""
 

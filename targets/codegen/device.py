@@ -5,10 +5,11 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from autotune.ir.dtypes import FLOATS, itemsize, wrapping_type
 from autotune.ir.expr import ONE, ZERO, Check, Const, Expr, Load, Op, Sym, fold, op
+from autotune.ir.immutable import node
 from autotune.ir.kernels import block_shape, mapped, synchronises
 from autotune.ir.limits import WIDEST_BYTES, GpuLimits
 from autotune.ir.linear import Ranges
@@ -33,7 +34,7 @@ from autotune.targets.codegen.statements import StatementWriter
 _MOST_UNROLLED_TURNS = 16
 
 
-@dataclass(frozen=True)
+@node
 class Dialect:
     preamble: str
     shuffle: str
@@ -49,7 +50,7 @@ DIALECTS = {
 }
 
 
-@dataclass(frozen=True)
+@node
 class DeviceFunction:
     """A `__global__` function, with what the host must pass to it."""
 

@@ -12,7 +12,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from autotune.ir.errors import DeviceError, UsageError
-from autotune.targets.codegen.device import DIALECTS
+from autotune.ir.limits import ARCHITECTURES
 from autotune.targets.emulator.compiler import compile_driver
 from autotune.targets.gpu.arrays import Library, Place, on_host
 from autotune.targets.gpu.device import Device, driver_table
@@ -183,7 +183,7 @@ class EmulatedLibrary(Library):
         return EmulatedArray(self, _Allocation(nbytes, ordinal), shape, strides, dtype)
 
 
-_LIBRARIES = {dialect: EmulatedLibrary(dialect) for dialect in DIALECTS}
+_LIBRARIES = {dialect: EmulatedLibrary(dialect) for dialect in ARCHITECTURES}
 
 
 def emulated_library(dialect: str) -> EmulatedLibrary:
