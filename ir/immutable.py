@@ -9,7 +9,7 @@ T = TypeVar("T")
 
 _METHODS = """
 def __init__(self, {parameters}):
-    values = self.__dict__
+    _own = self.__dict__
     {stores}
 
 def __eq__(self, other):
@@ -31,7 +31,7 @@ def node(cls: type[T]) -> type[T]:
     made: Any = dataclass(init=False, repr=False, eq=False)(cls)
     given = [f for f in fields(made) if f.init]
     compared = [f.name for f in fields(made) if f.compare]
-    stores = [f"values['{f.name}'] = {f.name}" for f in given]
+    stores = [f"_own['{f.name}'] = {f.name}" for f in given]
     source = _METHODS.format(
         parameters=", ".join(f.name + f"={f.name}" * (f.default is not MISSING) for f in given),
         stores="; ".join(stores + ["self.__post_init__()"] * hasattr(made, "__post_init__")),
