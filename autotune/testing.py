@@ -23,6 +23,6 @@ def device_array(a: Any, target: str = "cuda", device: int = 0) -> EmulatedArray
         raise UsageError(unknown("target of a device array", target, DIALECTS))
     require_count("device", device)
     array = a.get() if isinstance(a, EmulatedArray) else np.asarray(a)
-    if array.dtype.kind not in "biufc":
+    if array.dtype.kind not in "biufc" and array.dtype.name != "bfloat16":
         raise UsageError(f"a device array holds numbers, not {array.dtype}")
     return uploaded(array, target.lower(), int(device))

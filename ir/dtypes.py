@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
 from functools import cache
-from typing import TypeAlias
+from importlib import import_module
+from typing import Any, TypeAlias
 
 import numpy as np
+
+from autotune.ir.immutable import node
 
 Number: TypeAlias = bool | int | float
 
 
-@dataclass(frozen=True)
+@node
 class ElementType:
     """`kind` is NumPy's letter: b for bool, i for signed, u for unsigned and f for float."""
 
@@ -21,9 +22,6 @@ class ElementType:
     c_type: str
     # The suffix of the type's C literals and math functions, as in `1.5f` and `sqrtf`.
     suffix: str = ""
-    # If "cuda" or "hip" lacks `c_type`: the type to use there instead, and the header that
-    # declares it.
-    on_gpus: Mapping[str, tuple[str, str]] = field(default_factory=dict)
 
 
 ELEMENT_TYPES = {
@@ -36,6 +34,9 @@ ELEMENT_TYPES = {
     "uint16": ElementType("u", 2, "unsigned short"),
     "uint32": ElementType("u", 4, "unsigned int"),
     "uint64": ElementType("u", 8, "unsigned long long"),
+    # C holds the bits of these two, and computes with them as floats.
+    "float16": ElementType("f", 2, "unsigned short", "f"),
+    "bfloat16": ElementType("f", 2, "unsigned short", "f"),
     "float32": ElementType("f", 4, "float", "f"),
     "float64": ElementType("f", 8, "double"),
 }
@@ -44,11 +45,23 @@ BOOL = "bool"
 INDEX = "int64"
 DTYPES = tuple(ELEMENT_TYPES)
 FLOATS, SIGNED, UNSIGNED = (tuple(d for d in DTYPES if ELEMENT_TYPES[d].kind == k) for k in "fiu")
+HALVES = tuple(d for d in FLOATS if ELEMENT_TYPES[d].itemsize == 2)
 INTEGERS = SIGNED + UNSIGNED
 C_TYPES = {dtype: row.c_type for dtype, row in ELEMENT_TYPES.items()}
 # The IR has no complex numbers: front ends make each a pair of these floats.
 COMPLEX_PARTS = {"complex64": "float32", "complex128": "float64"}
 ARGUMENT_DTYPES = (*DTYPES, *COMPLEX_PARTS)
+
+
+@cache
+def numpy_dtype(dtype: str) -> np.dtype[Any]:
+    """NumPy knows bfloat16 only once ml_dtypes is imported, which other dtypes need not wait for."""
+    return np.dtype(import_module("ml_dtypes").bfloat16 if dtype == "bfloat16" else dtype)
+
+
+def epsilon(dtype: str) -> float:
+    """The gap between 1 and the next float."""
+    return 2.0**-7 if dtype == "bfloat16" else float(np.finfo(dtype).eps)
 
 
 def itemsize(dtype: str) -> int:
@@ -74,6 +87,6 @@ def convert(value: Number, dtype: str) -> Number:
         return bool(value)
     if dtype in FLOATS:
         with np.errstate(over="ignore"):
-            return float(np.dtype(dtype).type(value))
+            return float(numpy_dtype(dtype).type(value))
     low, high = integer_range(dtype)
     return (int(value) - low) % (high - low + 1) + low

@@ -44,7 +44,7 @@ def fingerprint(program: Program, sorts_terms: bool = True) -> str:
     `sorts_terms=False` gives the digest that earlier releases stored, which skipped this sorting.
     """
     encoder = _Encoder(program, sorts_terms)
-    title = "strict" if program.strict_fp else "kernel"
+    title = "strict" if program.strict_fp else "tf32" if program.allow_tf32 else "kernel"
     lines = [f"def {title}({', '.join(map(encoder.container, program.arguments))}):"]
     lines += encoder.block(program.body, program.locals)
     if program.results:

@@ -305,6 +305,7 @@ class Program:
     sizes: tuple[tuple[str, int], ...] = ()
     strict_fp: bool = False
     options: HostOptions = HostOptions()
+    allow_tf32: bool = False
 
     @cached_property
     def containers(self) -> dict[str, Container]:

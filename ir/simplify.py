@@ -6,7 +6,7 @@ import math
 from collections.abc import Mapping
 from functools import lru_cache
 
-from autotune.ir.dtypes import BOOL, FLOATS, INDEX, Number, integer_range
+from autotune.ir.dtypes import BOOL, FLOATS, INDEX, Number, integer_range, itemsize
 from autotune.ir.expr import (
     FALSE,
     TRUE,
@@ -114,7 +114,7 @@ def _fold(expr: Op, values: list[Number]) -> Number | None:
 def _holds(wide: str, dtype: str) -> bool:
     """Whether converting `dtype` to `wide` is lossless, and stays within integers or floats."""
     if wide in FLOATS or dtype in FLOATS:
-        return (wide, dtype) == ("float64", "float32")
+        return wide in FLOATS and dtype in FLOATS and itemsize(wide) > itemsize(dtype)
     return all(_fits(end, wide) for end in integer_range(dtype))
 
 

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from autotune.ir.dtypes import numpy_dtype
 from autotune.ir.errors import KernelFault
 from autotune.measure.comparison import DIRECTED_ROUNDING, Expectation, nudged, poison, rounding
 from autotune.measure.copies import Copies
@@ -45,7 +46,7 @@ class Bench:
         self.workload, self.place, self.announce = workload, place, announce
         self.baseline = Executable(workload.baseline)
         results = {
-            c.name: np.empty(shape_of(c, workload.sizes), c.dtype)
+            c.name: np.empty(shape_of(c, workload.sizes), numpy_dtype(c.dtype))
             for c in self.baseline.artifact.results
         }
         self.start = dict(workload.arrays) | results
@@ -117,8 +118,9 @@ class Bench:
 
     def expect(self, reference: Reference) -> None:
         self.baseline_seconds = reference.seconds
+        depth, coarse = self.workload.depth, self.workload.coarse_epsilon
         self.expectations = [
-            Expectation(name, expected, self.workload.depth, expected != self.start[name])
+            Expectation(name, expected, depth, expected != self.start[name], coarse)
             for name, expected in reference.outputs.items()
         ]
 

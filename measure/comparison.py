@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from autotune.ir.dtypes import FLOATS, HALVES, epsilon
 from autotune.ir.errors import DeviceError
 from autotune.targets.gpu.arrays import DeviceArray, on_host
 from autotune.targets.gpu.comparing import agree
@@ -20,6 +21,9 @@ from autotune.targets.gpu.comparing import agree
 DIRECTED_ROUNDING = (0x400, 0x800) if platform.machine() == "x86_64" else (0x800000, 0x400000)
 # A smaller array reaches the host in about the time that comparing it on the device takes.
 LEAST_DEVICE_BYTES = 1 << 20
+# A sum in another order may round to the neighbouring half, and so may what is computed from it.
+_COARSE_ROUNDINGS = 4
+_LEAST_FLOAT16 = 2.0**-24
 
 
 @contextmanager
@@ -34,14 +38,19 @@ def rounding(mode: int) -> Iterator[None]:
 
 def poison(array: Any) -> None:
     """Fill with a value that no kernel computes by accident. NaN could be a legitimate result."""
-    array.fill(
-        -7.7e33 if array.dtype.kind == "f" else np.array(0x5A5A5A5A5A5A5A5B).astype(array.dtype)
-    )
+    if array.dtype.name in FLOATS:
+        array.fill(-61_216 if array.dtype == np.float16 else -7.7e33)
+    else:
+        array.fill(np.array(0x5A5A5A5A5A5A5A5B).astype(array.dtype))
+
+
+def _widened(array: Any) -> Any:
+    return array.astype(np.float32) if array.dtype.name in HALVES else array
 
 
 def nudged(array: Any) -> Any:
     """Move each float one ulp up or down at random. Zeros stay, since they may encode sparsity."""
-    if array.dtype.kind != "f":
+    if array.dtype.name not in FLOATS:
         return array
     ups = np.random.default_rng(0).integers(0, 2, array.shape, bool)
     with np.errstate(all="ignore"):
@@ -52,22 +61,34 @@ def nudged(array: Any) -> Any:
 class Expectation:
     """The expected content of one array, and the tolerance for each element."""
 
-    def __init__(self, name: str, expected: Any, depth: int, computed: Any = True) -> None:
-        """`computed` masks the elements that the kernel changed. Only they set the scale."""
+    def __init__(
+        self,
+        name: str,
+        expected: Any,
+        depth: int,
+        computed: Any = True,
+        coarse_epsilon: float = 0.0,
+    ) -> None:
+        """`computed` masks the elements that the kernel changed. Only they set the scale.
+
+        Halves are compared as float32, in which their sums are gathered.
+        """
         self.name = name
-        self.expected = expected
+        self.dtype, self.expected = expected.dtype, _widened(expected)
         self.computed = computed
         self.roundings = 8 + 2 * math.sqrt(depth)
         self.tolerance: Any = None
         # The tolerance that was last sent to the device, and the copies there.
         self._uploaded: tuple[Any, DeviceArray, DeviceArray | None] | None = None
-        if expected.dtype.kind == "f" and depth:
-            limits = np.finfo(expected.dtype)
-            self.tolerance = self._scale() * limits.eps * self.roundings + limits.tiny
+        if self.dtype.name in FLOATS and depth:
+            limits = np.finfo(self.expected.dtype)
+            relative = float(limits.eps) * self.roundings + _COARSE_ROUNDINGS * coarse_epsilon
+            least = _LEAST_FLOAT16 if self.dtype == np.float16 else limits.tiny
+            self.tolerance = self._scale() * relative + least
 
     @property
     def _half_the_digits(self) -> float:
-        return math.sqrt(np.finfo(self.expected.dtype).eps)
+        return math.sqrt(epsilon(self.dtype.name))
 
     def _scale(self) -> Any:
         size = np.where(np.isfinite(self.expected), np.abs(self.expected), 0)
@@ -82,7 +103,7 @@ class Expectation:
         if self.tolerance is not None:
             scale, most = self._scale(), self._half_the_digits
             with np.errstate(all="ignore"):
-                drift = np.abs(nudged - self.expected) / scale
+                drift = np.abs(_widened(nudged) - self.expected) / scale
             worst = np.max(drift, where=drift < most, initial=0)
             self.tolerance = self.tolerance + scale * min(worst * self.roundings, most)
 
@@ -93,7 +114,7 @@ class Expectation:
         """
         if self.tolerance is not None:
             with np.errstate(all="ignore"):
-                drift = np.abs(rounded - self.expected)
+                drift = np.abs(_widened(rounded) - self.expected)
             drift = np.where(np.isfinite(drift), drift, 0)
             # Some elements move far less than similar ones by chance, so add the typical drift too.
             like = np.maximum(self._typical(drift), self._noise(drift))
@@ -116,7 +137,7 @@ class Expectation:
     def _holds_on_device(self, found: DeviceArray) -> bool:
         if not self._uploaded or self._uploaded[0] is not self.tolerance:
             upload, tolerance = found.place.upload, self.tolerance
-            there = None if tolerance is None else upload(tolerance.astype(found.dtype))
+            there = None if tolerance is None else upload(tolerance.astype(self.expected.dtype))
             self._uploaded = tolerance, upload(self.expected), there
         return agree(found, *self._uploaded[1:])
 
@@ -127,7 +148,7 @@ class Expectation:
         with suppress(MemoryError, DeviceError):
             if is_large and self._holds_on_device(found):
                 return ""
-        found = on_host(found)
+        found = _widened(on_host(found))
         if np.array_equal(found, self.expected):
             return ""
         with np.errstate(all="ignore"):

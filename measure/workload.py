@@ -62,6 +62,8 @@ class Workload:
     baseline: Binary
     # The arrays that are to live on the device.
     resident: frozenset[str]
+    # The epsilon of a half or of TF32, if the kernel rounds to one on its way.
+    coarse_epsilon: float = 0.0
 
 
 @dataclass(frozen=True)

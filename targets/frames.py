@@ -15,6 +15,7 @@ from typing import Any
 
 import numpy as np
 
+from autotune.ir.dtypes import itemsize, numpy_dtype
 from autotune.ir.errors import KernelFault
 from autotune.ir.nodes import Container, Storage
 from autotune.ir.simplify import evaluate
@@ -53,8 +54,12 @@ def _host_address(array: Any, is_written: bool) -> int:
     """A faster `array.ctypes.data`. Returns 0 for a written array that is read-only or empty."""
     try:
         return ctypes.addressof(_first_byte(array))
-    except (TypeError, ValueError):  # The array is read-only or empty.
-        return 0 if is_written else int(array.ctypes.data)
+    except (TypeError, ValueError):  # The array is read-only, empty, or of bfloat16.
+        return (
+            0
+            if is_written and not (array.flags.writeable and array.size)
+            else int(array.ctypes.data)
+        )
 
 
 class FrameWriter:
@@ -113,9 +118,9 @@ class FrameWriter:
             return f"{array}.{on.library.address}"
         return f"{self.constant(_host_address)}({array}, {is_written})"
 
-    def empty(self, shape: Shape, dtype: Any, on: Place | None) -> str:
+    def empty(self, shape: Shape, dtype: np.dtype[Any], on: Place | None) -> str:
         """Generate an array allocation, and return the name of its variable."""
-        layout = f"{self.constant(shape)}, {self.constant(np.dtype(dtype))}"
+        layout = f"{self.constant(shape)}, {self.constant(dtype)}"
         if on:
             return self.assign(f"{self.constant(on.library.empty)}({layout}, {on.ordinal:d})")
         return self.assign(f"{self.constant(np.empty)}({layout})")
@@ -126,14 +131,16 @@ class FrameWriter:
 
     def temporary(self, shape: Shape, dtype: str, on: Place | None) -> str:
         """Generate an allocation that the caller never sees, and return code for its address."""
-        c, nbytes = self.constant, math.prod(shape) * np.dtype(dtype).itemsize
+        c, nbytes = self.constant, math.prod(shape) * itemsize(dtype)
         self.nbytes += nbytes
         if self.needs_padding(shape):
-            zeros = self.assign(f"{c(np.zeros)}({c([max(n, 1) for n in shape])}, {c(dtype)})")
+            zeros = self.assign(
+                f"{c(np.zeros)}({c([max(n, 1) for n in shape])}, {c(numpy_dtype(dtype))})"
+            )
             array = self.assign(f"{c(on.upload)}({zeros}).owner") if on else zeros
             return self.address_of(array, on)
         if not on:
-            return self.address_of(self.empty(shape, dtype, None), None)
+            return self.address_of(self.empty(shape, numpy_dtype(dtype), None), None)
         if shape or not self.pools_scalars:
             return self._reserve(nbytes, on)
         if not self._pooled:
@@ -163,7 +170,7 @@ def frame_builder(
             return None
         if writer.needs_padding(shape):
             return writer.temporary(shape, container.dtype, on)
-        writer.nbytes += math.prod(shape) * np.dtype(container.dtype).itemsize
+        writer.nbytes += math.prod(shape) * itemsize(container.dtype)
         return f"arrays[{c(container.name)}].{'address' if on else 'ctypes.data'}"
 
     addresses = writer.addresses(given)

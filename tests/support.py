@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 
 import autotune
+from autotune.ir.dtypes import FLOATS, HALVES, epsilon
 from autotune.ir.errors import IllegalScheduleError
 from autotune.ir.printer import show
 from autotune.kernels.api import prepare
@@ -21,7 +22,7 @@ from autotune.transformations import Normalization, Schedule
 
 def random(*shape, dtype="float64", seed=0):
     rng = np.random.default_rng([seed, *shape])
-    if np.dtype(dtype).kind == "f":
+    if np.dtype(dtype).name in FLOATS:
         return rng.random(shape).astype(dtype) + 0.5
     return rng.integers(0, 2 if dtype == "bool" else 100, shape).astype(dtype)
 
@@ -34,7 +35,11 @@ def assert_same(found, expected):
     elif isinstance(expected, np.ndarray | np.generic | float | int | complex):
         found, expected = np.asarray(found), np.asarray(expected)
         assert (found.dtype, found.shape) == (expected.dtype, expected.shape)
-        if expected.dtype.kind in "fc":
+        if expected.dtype.name in HALVES:
+            tolerance = 4 * epsilon(expected.dtype.name)
+            found, expected = found.astype(float), expected.astype(float)
+            np.testing.assert_allclose(found, expected, rtol=tolerance, atol=tolerance)
+        elif expected.dtype.kind in "fc":
             tolerance = 500 * np.finfo(expected.dtype).eps
             np.testing.assert_allclose(found, expected, rtol=tolerance, atol=tolerance / 10)
         else:

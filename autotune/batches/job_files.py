@@ -29,7 +29,7 @@ _SETTINGS = (
     "only",
     "experiment",
 )
-_KEYS = ("kernel", "sizes", "inputs", "defines", "include_dirs", "target", *_SETTINGS)
+_KEYS = ("kernel", "sizes", "inputs", "defines", "include_dirs", "allow_tf32", "target", *_SETTINGS)
 _MOST_PROBLEMS = 20
 
 
@@ -147,6 +147,9 @@ class _Reader:
             defines = [f"{n}={int(v) if isinstance(v, bool) else v}" for n, v in defines.items()]
         folders = _listed(table.get("include_dirs", []), str, "`include_dirs` must be a folder")
 
+        if not isinstance(allow_tf32 := table.get("allow_tf32", False), bool):
+            raise UsageError(f"`allow_tf32` must be true or false, not {allow_tf32!r:.40}")
+
         def beside(name: str) -> str:
             return str(self.path.parent / os.path.expanduser(name))
 
@@ -155,5 +158,6 @@ class _Reader:
             beside(table["inputs"]) if "inputs" in table else None,
             tuple(_listed(defines, str, "`defines` must be NAME=VALUE")),
             tuple(map(beside, folders)),
+            allow_tf32,
         )
         return self.files.setdefault(file, file)

@@ -24,7 +24,7 @@ Json = Annotated[bool, Option("--json", help="Print one JSON value.")]
 Ray = Annotated[str | None, Option(metavar="local|ADDRESS", help="Compile and time through Ray.")]
 
 # These fields are the arguments of `load_kernel`, in order. All the others go to the API.
-_FOR_LOADING = ("kernel", "size", "inputs", "define", "include")
+_FOR_LOADING = ("kernel", "size", "inputs", "define", "include", "allow_tf32")
 
 
 @dataclass(frozen=True)
@@ -57,6 +57,9 @@ class KernelOptions:
             "`host` counts the transfers too. The default follows the inputs.",
         ),
     ] = None
+    allow_tf32: Annotated[
+        bool, Option("--allow-tf32", help="Let tensor cores round a float32 product's operands.")
+    ] = False
 
     def load(self) -> tuple[Kernel, tuple[Any, ...]]:
         """Load the kernel and make its arguments."""

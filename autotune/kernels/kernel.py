@@ -42,10 +42,13 @@ class Kernel:
         db: Location = None,
         strict_fp: bool = False,
         bundle: BundleLocation = None,
+        allow_tf32: bool = False,
     ) -> None:
         self.definition = (
             function if isinstance(function, Source) else PythonSource(function, strict_fp)
         )
+        if allow_tf32:
+            self.definition = self.definition.with_strictness(self.definition.strict_fp, True)
         if isinstance(self.definition, PythonSource):
             self.python_function: Function = self.definition.function
             functools.update_wrapper(self, self.python_function)
@@ -150,10 +153,16 @@ def kernel(
     db: Location = ...,
     strict_fp: bool = ...,
     bundle: BundleLocation = ...,
+    allow_tf32: bool = ...,
 ) -> Kernel: ...
 @overload
 def kernel(
-    *, target: str = ..., db: Location = ..., strict_fp: bool = ..., bundle: BundleLocation = ...
+    *,
+    target: str = ...,
+    db: Location = ...,
+    strict_fp: bool = ...,
+    bundle: BundleLocation = ...,
+    allow_tf32: bool = ...,
 ) -> Callable[[Function], Kernel]: ...
 def kernel(
     fn: Function | None = None,
@@ -161,12 +170,15 @@ def kernel(
     db: Location = None,
     strict_fp: bool = False,
     bundle: BundleLocation = None,
+    allow_tf32: bool = False,
 ) -> Kernel | Callable[[Function], Kernel]:
     """Make a function run as compiled code, under the best schedule that is known for it."""
     if fn is None:
-        return functools.partial(kernel, target=target, db=db, strict_fp=strict_fp, bundle=bundle)
+        return functools.partial(
+            kernel, target=target, db=db, strict_fp=strict_fp, bundle=bundle, allow_tf32=allow_tf32
+        )
     source = fn.definition.with_strictness(strict_fp) if isinstance(fn, Kernel) else fn
-    return Kernel(source, target, db, strict_fp, bundle)
+    return Kernel(source, target, db, strict_fp, bundle, allow_tf32)
 
 
 def load_c(
@@ -179,9 +191,10 @@ def load_c(
     db: Location = None,
     strict_fp: bool = False,
     bundle: BundleLocation = None,
+    allow_tf32: bool = False,
 ) -> Kernel:
     """A kernel from a C function. It takes NumPy arrays and numbers, in C's order."""
     from autotune.kernels.c_source import CSource  # the parser is slow to import
 
     source = CSource(path, function, defines, include_dirs, strict_fp, bundle)
-    return Kernel(source, target, db, strict_fp, bundle)
+    return Kernel(source, target, db, strict_fp, bundle, allow_tf32)

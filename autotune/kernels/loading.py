@@ -34,9 +34,18 @@ class KernelFile:
     inputs: str | None = None
     defines: Sequence[str] = ()
     include_dirs: Sequence[str] = ()
+    allow_tf32: bool = False
 
     @cached_property
     def kernel(self) -> Kernel:
+        found = self._as_written()
+        if not self.allow_tf32:
+            return found
+        return Kernel(
+            found.definition, found.target, found.db, bundle=found.bundle, allow_tf32=True
+        )
+
+    def _as_written(self) -> Kernel:
         if "\0" in f"{self.spec}{self.inputs}{''.join(self.include_dirs)}{''.join(self.defines)}":
             raise UsageError("a path or a macro holds a null character")
         path, name = _split(self.spec)
@@ -105,8 +114,9 @@ def load_kernel(
     inputs: str | None,
     defines: Sequence[str] | None = None,
     include_dirs: Sequence[str] | None = None,
+    allow_tf32: bool = False,
 ) -> tuple[Kernel, tuple[Any, ...]]:
-    file = KernelFile(spec, inputs, defines or (), include_dirs or ())
+    file = KernelFile(spec, inputs, defines or (), include_dirs or (), allow_tf32)
     return file.kernel, file.arguments(_parsed(sizes or ()))
 
 

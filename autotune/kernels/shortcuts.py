@@ -16,6 +16,7 @@ from typing import Any
 import numpy as np
 
 from autotune.frontends.core.signature import Fixed, Lifted, Returned, SameAs, TupleType
+from autotune.ir.dtypes import HALVES
 from autotune.ir.limits import WIDEST_BYTES
 from autotune.ir.nodes import Container
 from autotune.kernels.running import results_of, returned
@@ -119,6 +120,8 @@ class _Writer(FrameWriter):
             self.spans.append((address, array.nbytes, is_written))
             return address
         if name in self.parameters:
+            if container.dtype in HALVES:
+                return self.address_of(self.assign(f"{c(np.array)}({self.parameters[name]})"), None)
             c_type = np.ctypeslib.as_ctypes_type(container.dtype)
             scalar = self.assign(f"{c(c_type)}({self.parameters[name]})")
             return f"{c(ctypes.addressof)}({scalar})"

@@ -18,6 +18,7 @@ from autotune.ir.bounds import resolve, size_symbols
 from autotune.ir.errors import UnsupportedError, UsageError, unknown
 from autotune.ir.expr import Expr
 from autotune.ir.fingerprints import fingerprint, structure
+from autotune.ir.half_precision import with_wide_accumulators
 from autotune.ir.nodes import Container, Program, Storage
 from autotune.ir.simplify import evaluate
 from autotune.kernels.arguments import Arguments
@@ -132,7 +133,7 @@ def _size_symbols(program: Program) -> list[str]:
 
 @lru_cache(maxsize=256)
 def _resolved(program: Program, sizes: tuple[tuple[str, int], ...]) -> Program:
-    return resolve(program, dict(sizes))
+    return with_wide_accumulators(resolve(program, dict(sizes)))
 
 
 @contextmanager
@@ -160,6 +161,8 @@ class Outline(NamedTuple):
 class Source(ABC):
     """A function, lifted to IR once for each set of argument types and assumptions on shapes."""
 
+    allow_tf32 = False
+
     def __init__(self, name: str, file: str, signature: inspect.Signature, strict_fp: bool) -> None:
         self.name = name
         self.file = file
@@ -170,10 +173,12 @@ class Source(ABC):
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_lifted": {}}
 
-    def with_strictness(self, strict_fp: bool) -> Source:
+    def with_strictness(self, strict_fp: bool, allow_tf32: bool = False) -> Source:
+        if strict_fp and allow_tf32:
+            raise UsageError("`strict_fp` keeps every rounding, so it cannot go with `allow_tf32`")
         # `copy.copy` would do all the work of pickling.
         other = object.__new__(type(self))
-        vars(other).update(vars(self), strict_fp=strict_fp, _lifted={})
+        vars(other).update(vars(self), strict_fp=strict_fp, allow_tf32=allow_tf32, _lifted={})
         return other
 
     def arguments(self, given: Mapping[str, Any]) -> Arguments:
@@ -181,6 +186,10 @@ class Source(ABC):
 
     @abstractmethod
     def lift(self, types: Mapping[str, ArgumentType], outline: Outline) -> Lifted: ...
+
+    def lifted(self, types: Mapping[str, ArgumentType], outline: Outline) -> Lifted:
+        lifted = self.lift(types, outline)
+        return replace(lifted, program=replace(lifted.program, allow_tf32=self.allow_tf32))
 
     @abstractmethod
     def call(self, lifted: Lifted, arguments: Arguments) -> Call | None:
@@ -201,7 +210,7 @@ class Source(ABC):
                 return call
             arguments = self.arguments(bound.arguments)
         with within_depth(self.name):
-            lifted = self.lift(arguments.types, Outline.of(arguments))
+            lifted = self.lifted(arguments.types, Outline.of(arguments))
         known[:] = [lifted, *known[:_MOST_LIFTED]]
         if not (call := self.call(lifted, arguments)):
             raise UnsupportedError(
@@ -231,7 +240,7 @@ class PythonSource(Source):
             body_of(function)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _restored, (*packed(self.function), self.strict_fp)
+        return _restored, (*packed(self.function), self.strict_fp), {"allow_tf32": self.allow_tf32}
 
     def bind(self, args: Sequence[Any], keywords: Mapping[str, Any] | None = None) -> Call:
         if not self._defaults.holds():

@@ -7,6 +7,7 @@ import numpy as np
 from autotune.ir.errors import AutotuneError, BuildError, IllegalScheduleError
 from autotune.ir.expr import MATH_FUNCTIONS, Op
 from autotune.ir.footprints import reads_old_content
+from autotune.ir.half_precision import coarsest_rounding
 from autotune.ir.tree import all_expressions, written_names
 from autotune.ir.work import rounding_depth
 from autotune.kernels.memory import require_memory
@@ -64,6 +65,7 @@ def make_workload(call: Call, baseline: Binary) -> Workload:
         depth,
         baseline,
         program.resident,
+        coarsest_rounding(program),
     )
 
 

@@ -72,7 +72,7 @@ class DeviceWriter(StatementWriter):
         self, program: Program, faults: Mapping[Check, int], dialect: str, limits: GpuLimits
     ) -> None:
         super().__init__(program, faults)
-        self.language, self.dialect = dialect, DIALECTS[dialect]
+        self.dialect = DIALECTS[dialect]
         self.limits = limits
         self.shape: tuple[int, ...] = ()
         # For each axis whose grid is as large as its one loop: the text of the block's index.

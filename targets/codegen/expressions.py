@@ -13,17 +13,21 @@ import numpy as np
 from autotune.ir.dtypes import (
     ELEMENT_TYPES,
     FLOATS,
+    HALVES,
     INDEX,
     SIGNED,
     integer_range,
     itemsize,
+    numpy_dtype,
     wrapping_type,
 )
-from autotune.ir.expr import Check, Const, Expr, Load, Op, Sym
+from autotune.ir.expr import Check, Const, Expr, Load, Op, Sym, cast
+from autotune.ir.half_precision import in_float32
 from autotune.ir.linear import Interval, interval, is_affine, unwrapped_interval
 from autotune.ir.nodes import Program
 from autotune.ir.operators import CHECKS, OPERATORS
 from autotune.ir.tree import size_ranges
+from autotune.targets.codegen.halves import CONVERSIONS
 
 _PARAMETERS = {1: ("a",), 2: ("a", "b"), 3: ("x", "low", "high")}
 _REPORT = "int found = bad ? code : 0; *fault = found > *fault ? found : *fault;"
@@ -52,7 +56,6 @@ def _for_dtype(template: str, dtype: str, c_type: str) -> str:
 
 
 class ExpressionWriter:
-    language = "c"
     # Whether index arithmetic that is sure to fit runs in 32 bits.
     narrows = False
     infinity = "INFINITY"
@@ -81,12 +84,7 @@ class ExpressionWriter:
         return self._names[name]
 
     def c_type(self, dtype: str) -> str:
-        row = ELEMENT_TYPES[dtype]
-        if self.language not in row.on_gpus:
-            return row.c_type
-        name, header = row.on_gpus[self.language]
-        self.types[header] = f"#include <{header}>"
-        return name
+        return ELEMENT_TYPES[dtype].c_type
 
     def is_narrow(self, expr: Expr) -> bool:
         if not self.narrows or not is_affine(expr):
@@ -108,6 +106,12 @@ class ExpressionWriter:
 
     def _text(self, expr: Expr, narrow: bool) -> str:
         match expr:
+            case Op("cast", (value,)) if expr.dtype in HALVES:
+                return self._as_half(value, expr.dtype)
+            case Op("cast", (value,), "float32") if value.dtype in HALVES:
+                return self._as_float(value)
+            case Op() if (wide := in_float32(expr)) is not expr:
+                return self.value(wide)
             case Const():
                 return self._constant(expr, narrow)
             case Sym(name):
@@ -122,6 +126,21 @@ class ExpressionWriter:
             expr, operands, "int32" if narrow and expr.dtype == INDEX else expr.dtype
         )
 
+    def _as_float(self, half: Expr) -> str:
+        if isinstance(half, Const):
+            return self.value(Const(half.value, "float32"))
+        return self._converted(f"from_{half.dtype}", self.value(half))
+
+    def _as_half(self, value: Expr, dtype: str) -> str:
+        if value.dtype == "float32" or itemsize(value.dtype) < 4:
+            return self._converted(f"to_{dtype}", self.value(cast(value, "float32")))
+        odd = self._converted("round_to_odd", self.value(cast(value, "float64")))
+        return self._converted(f"to_{dtype}", odd)
+
+    def _converted(self, function: str, text: str) -> str:
+        self.helpers[function] = CONVERSIONS[function]
+        return f"{function}({bare(text)})"
+
     def element(self, load: Load) -> str:
         base = self.name(load.array)
         if not load.args:
@@ -135,6 +154,8 @@ class ExpressionWriter:
 
     def _constant(self, constant: Const, narrow: bool) -> str:
         value, dtype = constant.value, constant.dtype
+        if dtype in HALVES:
+            return f"0x{np.array(value, numpy_dtype(dtype)).view(np.uint16):04x}"
         if dtype not in FLOATS:
             if dtype == "uint64" or abs(value) >= 2**31:
                 return f"({self.c_type(dtype)}){int(value) % 2**64}ULL"
@@ -143,8 +164,6 @@ class ExpressionWriter:
         elif math.isfinite(value):
             suffix = ELEMENT_TYPES[dtype].suffix
             text = f"{np.float32(abs(value))!s}{suffix}" if suffix else repr(abs(float(value)))
-            # C has no literals for floats narrower than its own.
-            text = f"({self.c_type(dtype)})" * (itemsize(dtype) < 4) + text
         else:
             text = (
                 f"({self.c_type(dtype)}){self.not_a_number if math.isnan(value) else self.infinity}"

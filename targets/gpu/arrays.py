@@ -110,7 +110,7 @@ class DeviceArray:
             "data": (self.address or 1, True),
             "shape": self.shape,
             "strides": self.strides,
-            "typestr": self.dtype.str,
+            "typestr": f"|V{self.itemsize}",
         }
         return np.asarray(SimpleNamespace(__array_interface__=interface))
 

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from autotune.ir.dtypes import ARGUMENT_DTYPES
+from autotune.ir.dtypes import ARGUMENT_DTYPES, numpy_dtype
 from autotune.ir.errors import DeviceError, SetupError, UsageError
 from autotune.targets.cupy_device import cupy_module, why_unusable
 from autotune.targets.emulator.arrays import EmulatedArray, emulated_library
@@ -130,7 +130,8 @@ class TorchLibrary(CupyLibrary):
                 "and so share no streams: import PyTorch first, in a build for ROCm 7"
             )
         self.torch: Any = sys.modules["torch"]
-        self.dtypes = {np.dtype(name): getattr(self.torch, name, None) for name in ARGUMENT_DTYPES}
+        self.names = {getattr(self.torch, name, None): name for name in ARGUMENT_DTYPES}
+        self.dtypes = cache(lambda dtype: getattr(self.torch, dtype.name))
 
     def stream(self, ordinal: int) -> int:
         # Triton and Inductor use this private call too. The public `current_stream` takes
@@ -139,7 +140,7 @@ class TorchLibrary(CupyLibrary):
 
     def empty(self, shape: tuple[int, ...], dtype: np.dtype[Any], ordinal: int) -> Any:
         try:
-            return self.torch.empty(shape, dtype=self.dtypes[dtype], device=f"cuda:{ordinal}")
+            return self.torch.empty(shape, dtype=self.dtypes(dtype), device=f"cuda:{ordinal}")
         except RuntimeError as error:
             raise _refusal(error) from error
 
@@ -156,10 +157,10 @@ class TorchLibrary(CupyLibrary):
         return ""
 
     def view(self, array: Any) -> DeviceArray:
-        dtype = next((ours for ours, theirs in self.dtypes.items() if theirs == array.dtype), None)
-        if (obstacle := self._obstacle(array)) or dtype is None:
+        if (obstacle := self._obstacle(array)) or array.dtype not in self.names:
             reason = obstacle or f"it is {array.dtype}: use one of {', '.join(ARGUMENT_DTYPES)}"
             raise UsageError(f"cannot use this tensor, since {reason}")
+        dtype = numpy_dtype(self.names[array.dtype])
         strides = tuple(stride * dtype.itemsize for stride in array.stride())
         place = Place(self, array.get_device())
         return DeviceArray(array.data_ptr(), tuple(array.shape), strides, dtype, place, array)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from autotune.ir.dtypes import FLOATS, itemsize
+from autotune.ir.dtypes import FLOATS, HALVES, itemsize
 from autotune.ir.expr import Const, Expr, Load, Op, can_fail, rewrite, symbols
 from autotune.ir.kernels import launch_of
 from autotune.ir.linear import coefficient
@@ -85,7 +85,7 @@ def _register_lanes(loop: Loop, register_bytes: int) -> int:
     """The lanes of a register if the loop is whole registers of plain arithmetic, else 0."""
     stores = [s for s in loop.body if isinstance(s, Assign)]
     dtypes = {store.target.dtype for store in stores}
-    if len(stores) < len(loop.body) or len(dtypes) != 1 or not dtypes <= set(FLOATS):
+    if len(stores) < len(loop.body) or len(dtypes) != 1 or not dtypes <= set(FLOATS) - set(HALVES):
         return 0
     if not isinstance(loop.start, Const) or not isinstance(loop.stop, Const) or loop.locals:
         return 0

@@ -78,7 +78,7 @@ def test_overlap_is_checked_at_every_call():
         ),
         (([[1.0]], np.ones((1, 1))), "`B` is a list"),
         ((np.ones((1, 1)), np.ma.ones((1, 1))), "`A` is a MaskedArray"),
-        ((np.ones((1, 1), np.float16), np.ones((1, 1))), "dtype float16"),
+        ((np.ones((1, 1), "M8[s]"), np.ones((1, 1))), "dtype datetime64"),
         ((np.ones((1, 1)),), "missing a required argument: 'A'"),
     ],
 )

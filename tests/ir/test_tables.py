@@ -1,8 +1,6 @@
 """The tables of operators and dtypes."""
 
 import itertools
-import subprocess
-import sys
 from contextlib import suppress
 from dataclasses import replace
 
@@ -75,41 +73,3 @@ def test_every_function_of_math_h_lifts_to_operators_of_the_table(strict, tmp_pa
         f"#include <math.h>\ndouble f(double x) {{ return {' + '.join(calls)}; }}"
     )
     verify(program_of(autotune.load_c(tmp_path / "all.c", strict_fp=strict), (0.5,)))
-
-
-WITH_ONE_MORE_ROW = """
-from importlib.machinery import SourceFileLoader
-
-ROW = '"float16": ElementType("f", 2, "_Float16", "f", {"cuda": ("__half", "cuda_fp16.h")}),'
-plain = SourceFileLoader.get_code
-
-def get_code(loader, name):
-    if name != "autotune.ir.dtypes":
-        return plain(loader, name)
-    text = loader.get_source(name).replace("ELEMENT_TYPES = {", "ELEMENT_TYPES = {" + ROW)
-    return compile(text, loader.path, "exec")
-
-SourceFileLoader.get_code = get_code
-
-import numpy as np
-import autotune
-from autotune.kernels.api import aim
-from autotune.kernels.variants import artifact_for, default_schedule
-
-def f(x, y):
-    for i in range(len(x)):
-        y[i] = np.sqrt(x[i]) + x[i] * 0.5
-
-x, y = np.arange(40, dtype=np.float16) ** 2, np.zeros(40, np.float16)
-autotune.kernel(f, target="cpu")(x, y)
-assert (y == np.sqrt(x) + x * 0.5).all()
-_, call, target = aim(f, (x, y), "cuda")
-source = artifact_for(call.program, default_schedule(call.program, target), target).source
-assert "#include <cuda_fp16.h>" in source and "const __half *" in source
-"""
-
-
-def test_one_row_adds_a_dtype(tmp_path, monkeypatch):
-    (tmp_path / "half.py").write_text(WITH_ONE_MORE_ROW)
-    monkeypatch.setenv("AUTOTUNE_CACHE", str(tmp_path / "cache"))
-    subprocess.run([sys.executable, tmp_path / "half.py"], check=True)

@@ -4,7 +4,6 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from autotune.ir.dependences import context, dependences, whole
-from autotune.ir.dtypes import FLOATS
 from autotune.ir.errors import IllegalScheduleError
 from autotune.ir.expr import ONE, ZERO, Expr, Load, Op, can_fail, const, fold, loads, op, symbols
 from autotune.ir.linear import coefficient, is_affine
@@ -72,7 +71,9 @@ def recognise(program: Program, loop: Loop, path: Path) -> Routine:
     operands = [f for f in factors if isinstance(f, Load) and not is_fixed(f)]
     scales = [f for f in factors if is_fixed(f)]
     is_product = len(operands) == 2 == len(factors) - len(scales)
-    require(store.combine == "add" and target.dtype in FLOATS and is_product, problem)
+    require(
+        store.combine == "add" and target.dtype in ("float32", "float64") and is_product, problem
+    )
     left, right = operands
 
     def loops_in(*pattern: bool) -> list[Loop]:

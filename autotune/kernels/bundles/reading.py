@@ -123,7 +123,7 @@ class Bundle:
 
         def is_fresh(entry: Entry) -> bool:
             try:
-                lifted = source.lift(call.arguments.types, entry.outline)
+                lifted = source.lifted(call.arguments.types, entry.outline)
             except (UsageError, LookupError):
                 return False
             return program_digest(lifted.program) == entry.digest

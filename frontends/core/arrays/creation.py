@@ -32,7 +32,7 @@ from autotune.frontends.core.conversions import (
 )
 from autotune.frontends.core.table import handles
 from autotune.frontends.core.values import NONE, Array, Scalar, Static, Value, axis_symbols
-from autotune.ir.dtypes import FLOATS, INDEX, INTEGERS, integer_range
+from autotune.ir.dtypes import BOOL, FLOATS, HALVES, INDEX, INTEGERS, integer_range
 from autotune.ir.expr import ZERO, Const, Expr, cast, const, op
 from autotune.ir.linear import SIZE_LIMIT
 
@@ -191,13 +191,14 @@ def _arange(
         raise builder.refuse(
             "`arange` of floats needs constants", "Use linspace, or scale integers"
         )
-    if np.dtype(dtype_named(builder, dtype)).kind not in "fc" and (known[0] % 1 or known[2] % 1):
+    if dtype_named(builder, dtype) in (BOOL, *INTEGERS) and (known[0] % 1 or known[2] % 1):
         raise builder.refuse("`arange` of fractions gives floats here", "Convert with astype")
     length = Const(max(math.ceil((known[1] - known[0]) / known[2]), 0))
     final = dtype_named(builder, dtype)
     # NumPy finds the step from the first two elements, and goes on in their precision.
-    working = "float32" if final in ("float32", "complex64") else "float64"
-    first, second = np.array([known[0], known[0] + known[2]], working)
+    working = "float32" if final in (*HALVES, "float32", "complex64") else "float64"
+    rounding = final if final in HALVES else working
+    first, second = np.array([known[0], known[0] + known[2]], rounding).astype(working)
     offset = rounded_product(
         cast(axis_symbols(1)[0], working), const(float(second - first), working)
     )
@@ -217,7 +218,7 @@ def _linspace(
     dtype: Value = NONE,
 ) -> Value:
     ends = [scalar(builder, start), scalar(builder, stop)]
-    natural = "float32" if common_dtype(ends) == "float32" else "float64"
+    natural = common_dtype(ends) if common_dtype(ends) in FLOATS else "float64"
     low, high = (builder.snapshot("end", cast(end.expr, natural)) for end in ends)
     (count,), (position,) = _extents(builder, num), axis_symbols(1)
     closed = fixed_flag(builder, endpoint, "`endpoint`")

@@ -39,7 +39,7 @@ from autotune.frontends.core.conversions import (
     scalar,
     truth,
 )
-from autotune.frontends.core.table import handles
+from autotune.frontends.core.table import Handler, handles
 from autotune.frontends.core.values import (
     NONE,
     Array,
@@ -218,8 +218,11 @@ def _scalar_type(dtype: str, builder: Builder, x: Value = _ZERO, /) -> Value:
     return as_dtype(builder, parse_float(builder, x), dtype)
 
 
-for _name in ARGUMENT_DTYPES:
-    handles(np.dtype(_name).type)(partial(_scalar_type, _name))
+def conversion_to(kind: object) -> Handler | None:
+    """The handler of a scalar type such as `np.float32`. They are told by name, to spare an import."""
+    if isinstance(kind, type) and issubclass(kind, np.generic) and kind.__name__ in ARGUMENT_DTYPES:
+        return partial(_scalar_type, kind.__name__)
+    return None
 
 
 @handles(np.clip, method="clip")
@@ -232,7 +235,12 @@ def _clip(
     min: Value = NONE,
     max: Value = NONE,
 ) -> Value:
-    for name, bound in (("maximum", a_min), ("maximum", min), ("minimum", a_max), ("minimum", max)):
+    bounds = ("maximum", a_min), ("maximum", min), ("minimum", a_max), ("minimum", max)
+    # ml_dtypes has no `clip` of its own, so NumPy takes that of float32.
+    is_bfloat16 = as_array(builder, a, masked=True).dtype == "bfloat16"
+    if is_bfloat16 and sum(bound != NONE for _, bound in bounds) > 1:
+        a = as_dtype(builder, a, "float32")
+    for name, bound in bounds:
         a = a if bound == NONE else apply(builder, name, [a, bound])
     return a.as_copy() if isinstance(a, Array) else a
 

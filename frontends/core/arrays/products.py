@@ -34,6 +34,7 @@ from autotune.frontends.core.values import (
     number_from,
     parts_of,
 )
+from autotune.ir.dtypes import HALVES
 from autotune.ir.expr import ZERO, Expr, op
 
 Term = tuple[Array, Sequence[str]]
@@ -45,6 +46,7 @@ def contract(
     terms: Sequence[Term],
     kept: Sequence[str],
     broadcast_labels: Sequence[str] = (),
+    dtype: str = "",
 ) -> Array:
     """Multiply the terms, and sum over the labels that are not `kept`."""
     extents: dict[str, Expr] = {}
@@ -57,7 +59,9 @@ def contract(
                 extents[label] = matching_extent(builder, known, extent)
     order = list(dict.fromkeys([*kept, *extents]))
     place = dict(zip(order, axis_symbols(len(order)), strict=True))
-    dtype = np.result_type(*(array.dtype for array, _ in terms)).name
+    dtype = dtype or np.result_type(*(array.dtype for array, _ in terms)).name
+    summed = range(len(kept), len(order))
+    working = "float32" if summed and dtype in HALVES else dtype
     factors: list[Numeric] = []
     for array, labels in terms:
         others = [extent for label, extent in extents.items() if label not in labels]
@@ -69,12 +73,14 @@ def contract(
             ZERO if is_broadcast(builder, extent, extents[label]) else place[label]
             for label, extent in zip(labels, array.shape, strict=True)
         ]
-        factors.append(number_from(converted(builder, array.at(subscripts).element, dtype)))
+        factors.append(number_from(converted(builder, array.at(subscripts).element, working)))
     product = reduce(lambda x, y: apply_to_numbers(builder, "multiply", [x, y], False), factors)
     products = Array(tuple(extents[label] for label in order), parts_of(product))
-    summed = range(len(kept), len(order))
     if len(terms) == 1 and not summed:
         return replace(products, may_alias=terms[0][0].as_copy(may_share=True).may_alias)
+    if working != dtype:
+        total = reduce_axes(builder, "add", products, summed)
+        return Array(total.shape, converted(builder, total.element, dtype))
     if summed and not kept:
         return accurate_sum(builder, products, summed)
     return reduce_axes(builder, "add", products, summed) if summed else products
@@ -96,7 +102,9 @@ def matmul(builder: Builder, x1: Value, x2: Value, /) -> Value:
         (left, [*_labels("b", left.rank - 2), *rows, "k"]),
         (right, [*_labels("b", right.rank - 2), "k", *columns]),
     ]
-    return array_or_number(contract(builder, terms, [*batch, *rows, *columns], batch))
+    # Of two bfloat16 arrays, `@` makes float32.
+    *_, dtype = np.matmul.resolve_dtypes((np.dtype(left.dtype), np.dtype(right.dtype), None))
+    return array_or_number(contract(builder, terms, [*batch, *rows, *columns], batch, dtype.name))
 
 
 def _contract_pairs(

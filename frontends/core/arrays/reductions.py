@@ -23,7 +23,7 @@ from autotune.frontends.core.complex_numbers import apply_to_numbers
 from autotune.frontends.core.conversions import converted, dtype_named, fixed_flag
 from autotune.frontends.core.table import handles
 from autotune.frontends.core.values import NONE, Array, Scalar, Value, axis_symbols, parts_of
-from autotune.ir.dtypes import BOOL, COMPLEX_PARTS, FLOATS, INDEX
+from autotune.ir.dtypes import BOOL, COMPLEX_PARTS, FLOATS, HALVES, INDEX
 from autotune.ir.expr import Expr, cast, const, op
 from autotune.ir.linear import linear
 from autotune.ir.operators import identity
@@ -52,7 +52,10 @@ def _identity_element(builder: Builder, ufunc: str, dtype: str) -> tuple[Expr, .
 
 
 def reduce_axes(builder: Builder, ufunc: str, terms: Array, reduced: Sequence[int]) -> Array:
-    """Combine the terms along some axes, in their own dtype."""
+    """Combine the terms along some axes, in their own dtype. Halves are gathered in float32."""
+    if terms.dtype in HALVES:
+        total = reduce_axes(builder, ufunc, _typed(builder, terms, "float32"), reduced)
+        return _typed(builder, total, terms.dtype)
     neutral = _identity_element(builder, ufunc, terms.dtype)
     if terms.mask is not None:
         pairs = zip(terms.parts, neutral, strict=True)
@@ -184,7 +187,10 @@ def _count_nonzero(
 
 
 def _average(builder: Builder, terms: Array, reduced: Sequence[int], count: Value) -> Array:
-    total = accurate_sum(builder, terms, reduced)
+    if terms.dtype in HALVES:
+        total = reduce_axes(builder, "add", _typed(builder, terms, "float32"), reduced)
+    else:
+        total = accurate_sum(builder, terms, reduced)
     return _typed(builder, as_array(builder, apply(builder, "divide", [total, count])), terms.dtype)
 
 

@@ -344,7 +344,7 @@ class Expressions(ABC):
         if isinstance(callee, Method):
             function, args = callee.function, [callee.owner, *args]
         key = function if isinstance(function, Hashable) else None
-        if handler := FUNCTIONS.get(key):
+        if handler := FUNCTIONS.get(key) or elementwise.conversion_to(key):
             out = named.pop("out", NONE)
             try:
                 inspect.signature(handler).bind(self.builder, *args, **named)

@@ -24,7 +24,9 @@ def _diag(v: Any) -> Any:
 @defines(np.linalg.norm)
 def _norm(x: Any, *, axis: Any = None, keepdims: Any = False) -> Any:
     assert axis is None or np.sum(x, axis).ndim >= x.ndim - 2
-    return np.sqrt(np.sum(np.abs(x * 1.0) ** 2, axis, keepdims=keepdims))
+    # NumPy does not take bfloat16 for a float here.
+    exact = x.astype(np.float64) if x.dtype == "bfloat16" else x
+    return np.sqrt(np.sum(np.abs(exact * 1.0) ** 2, axis, keepdims=keepdims))
 
 
 @defines(np.linalg.cholesky)
