@@ -133,14 +133,26 @@ def floats(*shapes):
 
 @dataclass(frozen=True)
 class Case:
-    """`passes` gives the bytes that must move if memory is the limit; a matmul has none."""
+    """`passes` gives the bytes that must move if memory is the limit; a matmul has none.
+
+    It is timed at the `full` sizes, tested at the `awkward` ones, and counted at the `odd` ones too.
+    """
 
     function: Callable
     inputs: Callable
     peer: Callable
     full: tuple[int, ...]
     awkward: tuple[int, ...]
+    odd: tuple[int, ...]
     passes: Callable | None = None
+
+    @property
+    def counted(self):
+        return self.full, self.odd
+
+    @property
+    def is_half(self):
+        return self.inputs(*self.awkward)[1].dtype.itemsize == 2
 
     @property
     def name(self):
@@ -158,6 +170,7 @@ CASES = [
         array_matmul,
         (4096,) * 3,
         (37, 41, 19),
+        (4001, 3001, 2001),
     ),
     Case(
         transposed_matmul,
@@ -165,6 +178,7 @@ CASES = [
         lambda xp, C, A, B: xp.matmul(A.T, B.T, out=C),
         (2048,) * 3,
         (35, 21, 23),
+        (2001, 2003, 1001),
     ),
     Case(
         batched_matmul,
@@ -172,6 +186,7 @@ CASES = [
         array_matmul,
         (64, 256, 256, 256),
         (3, 19, 17, 11),
+        (63, 255, 253, 251),
     ),
     Case(
         rank_update.python_function,
@@ -179,6 +194,7 @@ CASES = [
         array_rank_update,
         (2048, 1024),
         (37, 13),
+        (2001, 1001),
     ),
     Case(
         heat.python_function,
@@ -186,15 +202,25 @@ CASES = [
         array_heat,
         (4096, 4096, 4),
         (37, 43, 3),
+        (2001, 3001, 1),
         lambda A, B, steps: 2 * steps * once(A, B),
     ),
-    Case(laplacian_3d, lambda *s: floats(s, s), array_laplacian, (256,) * 3, (11, 13, 37), once),
+    Case(
+        laplacian_3d,
+        lambda *s: floats(s, s),
+        array_laplacian,
+        (256,) * 3,
+        (11, 13, 37),
+        (201, 203, 205),
+        once,
+    ),
     Case(
         transpose,
         lambda m, n: floats((n, m), (m, n)),
         lambda xp, B, A: xp.copyto(B, A.T),
         (4096, 4096),
         (45, 71),
+        (2001, 3003),
         once,
     ),
     Case(
@@ -203,18 +229,28 @@ CASES = [
         array_softmax,
         (8192, 2048),
         (13, 301),
+        (4001, 1501),
         once,
     ),
-    Case(numpy_softmax, lambda *s: floats(s, s), array_softmax, (8192, 2048), (13, 301), once),
+    Case(
+        numpy_softmax,
+        lambda *s: floats(s, s),
+        array_softmax,
+        (8192, 2048),
+        (13, 301),
+        (4001, 1501),
+        once,
+    ),
     Case(
         layer_norm,
         lambda m, n: floats((m, n), (m, n), n, n),
         array_layer_norm,
         (8192, 2048),
         (11, 173),
+        (4001, 1501),
         once,
     ),
-    Case(dot, lambda n: floats(1, n, n), array_dot, (1 << 24,), (5003,), once),
+    Case(dot, lambda n: floats(1, n, n), array_dot, (1 << 24,), (5003,), (10_000_019,), once),
     Case(
         histogram,
         lambda n, bins: (
@@ -224,7 +260,8 @@ CASES = [
         array_histogram,
         (1 << 24, 4096),
         (3001, 17),
+        (10_000_019, 1001),
         once,
     ),
-    Case(chain, lambda n: floats(n, n, n), array_chain, (1 << 24,), (2053,), once),
+    Case(chain, lambda n: floats(n, n, n), array_chain, (1 << 24,), (2053,), (10_000_019,), once),
 ]

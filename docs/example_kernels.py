@@ -30,6 +30,21 @@ def row_sums(y, A):
         y[i] = total
 
 
+def normalise(B, A):
+    for i in range(A.shape[0]):
+        total = 0.0
+        for j in range(A.shape[1]):
+            total += A[i, j]
+        for j in range(A.shape[1]):
+            B[i, j] = A[i, j] / total
+
+
+def running_sums(B, A):
+    for i in range(A.shape[0]):
+        for j in range(1, A.shape[1]):
+            B[i, j] = B[i, j - 1] + A[i, j]
+
+
 def two_updates(x, y):
     for i in range(len(x)):
         x[i] = x[i] / 2

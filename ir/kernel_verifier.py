@@ -8,7 +8,7 @@ from itertools import product
 
 from autotune.ir.dependences import Access, Kind, context, judge, own_accesses, whole
 from autotune.ir.errors import IllegalScheduleError
-from autotune.ir.expr import Sym, loads, op, symbols
+from autotune.ir.expr import ZERO, Const, Sym, loads, op, symbols
 from autotune.ir.isl_context import IslSet, exclusive, parse_map
 from autotune.ir.kernels import (
     block_shape,
@@ -31,6 +31,7 @@ from autotune.ir.nodes import (
     Mode,
     Program,
     Statement,
+    Storage,
     While,
 )
 from autotune.ir.polyhedra import Formula
@@ -46,10 +47,19 @@ from autotune.ir.tree import (
     written_names,
 )
 
+TRITON_ADVICE = 'they need the `triton` extra (pip install ".[triton]")'
+
 
 def verify_kernel(program: Program, launch: Launch, path: Path, limits: GpuLimits) -> None:
-    if launch.routine:
+    if launch.tiles and not limits.has_triton:
+        raise IllegalScheduleError(
+            f"kernel `{launch.name}` is for tensor cores, and {TRITON_ADVICE}"
+        )
+    if launch.tiles and not limits.has_tensor_cores:
+        raise IllegalScheduleError(f"{limits.arch} has no tensor cores that Triton can use")
+    if launch.is_opaque:
         return
+    _verify_registers(program, launch)
     _verify_limits(launch, limits)
     varying = varying_names(launch)
     for statement, inner in walk_paths(launch.body):
@@ -80,8 +90,31 @@ def _verify_limits(launch: Launch, limits: GpuLimits) -> None:
             raise IllegalScheduleError(
                 f"kernel `{launch.name}` needs {wanted} {what}, and {limits.arch} has {most}"
             )
+    if not limits.has_async_copies and any(s.is_async for s in find_all(launch.body, Assign)):
+        raise IllegalScheduleError(f"{limits.arch} has no asynchronous copies")
+    if (width := launch.warp_width) and (
+        shape[0] % width or limits.warp % width or shape[1] % (limits.warp // width)
+    ):
+        raise IllegalScheduleError(f"warps of {width} threads along X do not tile the block")
+    if launch.warp_width and find_all(launch.body, AllReduce):
+        raise IllegalScheduleError("threads that merge their sums must be neighbours in a warp")
     if any(team.width != math.prod(shape) for team in mapped(walk(launch.body), Mode.GPU_TEAM)):
         raise IllegalScheduleError("the block changed its size after a tile was staged")
+
+
+def _verify_registers(program: Program, launch: Launch) -> None:
+    for statement, path in walk_paths(launch.body):
+        owners = [
+            Sym(loop.name)
+            for loop in mapped(path, Mode.GPU_THREADS)
+            if (loop.axis, loop.start, loop.stop) == ("x", ZERO, Const(loop.width))
+        ]
+        for load in (access.load for access in own_accesses(statement)):
+            if (
+                program.containers[load.array].storage is Storage.REGISTERS
+                and load.args[0] not in owners
+            ):
+                raise IllegalScheduleError(f"`{show(load)}` is in another thread's registers")
 
 
 def verify_mapping(program: Program, launch: Launch, loop: Loop, path: Path) -> None:
@@ -100,7 +133,8 @@ def verify_mapping(program: Program, launch: Launch, loop: Loop, path: Path) -> 
     for store in stores:
         name = store.target.array
         is_partial = name in reduced and store.combine and loop.mode is Mode.GPU_THREADS
-        if name in outer_registers and not is_partial:
+        is_spread = program.containers[name].storage is Storage.REGISTERS
+        if name in outer_registers and not is_partial and not is_spread:
             raise IllegalScheduleError(f"{problem}: each thread would hold only part of `{name}`")
     verdict = judge(whole([loop]), context(program, path), ignored=local_names([launch]))
     if verdict.kind is Kind.FOR:
@@ -196,12 +230,13 @@ class _Races:
         name = loop.name if isinstance(loop, Loop) else ""
         mode = loop.mode if isinstance(loop, Loop) else Mode.SERIAL
         spreads = mapped(walk(loop.body), Mode.GPU_THREADS, Mode.GPU_TEAM)
-        if mode in (Mode.GPU_THREADS, Mode.GPU_TEAM) or not spreads:
+        takes_turns = isinstance(loop, Loop) and loop.stop != Const(loop.width)
+        if not spreads or (mode in (Mode.GPU_THREADS, Mode.GPU_TEAM) and not takes_turns):
             return {}
         return {
             (access, moved | {name}): None
             for access, moved in pending
-            if mode is not Mode.GPU_BLOCKS or access.load.array in self.shared
+            if not mode.on_gpu or access.load.array in self.shared
         }
 
     def require_ordered(self, first: Access, second: Access, moved: frozenset[str]) -> None:

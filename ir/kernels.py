@@ -8,15 +8,18 @@ from collections.abc import Iterable
 from autotune.ir.dtypes import itemsize
 from autotune.ir.errors import IllegalScheduleError
 from autotune.ir.expr import Const, Expr, can_fail, loads, symbols
+from autotune.ir.limits import WIDEST_BYTES
 from autotune.ir.nodes import (
     AXES,
     AllReduce,
     Assign,
     Barrier,
+    Container,
     If,
     Launch,
     Loop,
     Mode,
+    Program,
     Statement,
     Storage,
     While,
@@ -53,10 +56,29 @@ def host_reads(launch: Launch) -> set[str]:
 
 
 def shared_bytes(launch: Launch, warp: int) -> int:
-    tiles = [c for c in launch.locals if c.storage is Storage.SHARED]
     warps = math.ceil(math.prod(block_shape(launch)) / warp)
     scratch = 8 * warps * len(find_all(launch.body, AllReduce))
-    return scratch + sum(evaluate(c.elements, {}) * itemsize(c.dtype) for c in tiles)
+    return scratch + sum(tile_bytes(launch).values())
+
+
+def tile_bytes(launch: Launch) -> dict[str, int]:
+    """The room of each array in shared memory. The next one starts aligned."""
+    tiles = (c for c in launch.locals if c.storage is Storage.SHARED)
+    sizes = {c.name: evaluate(c.elements, {}) * itemsize(c.dtype) for c in tiles}
+    return {name: size + -size % WIDEST_BYTES for name, size in sizes.items()}
+
+
+def has_whole_turns(loop: Loop) -> bool:
+    """Whether every thread runs the same number of a loop's iterations."""
+    return (
+        loop.start == Const(0) and isinstance(loop.stop, Const) and not loop.stop.value % loop.width
+    )
+
+
+def memory_of(program: Program, launch: Launch) -> dict[str, Container]:
+    """What a kernel reaches in the device's memory and in shared memory."""
+    names = (*(region.array for region in launch.regions), *tile_bytes(launch))
+    return {name: program.containers[name] for name in names}
 
 
 def registers(launch: Launch) -> set[str]:
@@ -82,7 +104,7 @@ def differs(expr: Expr, varying: set[str]) -> bool:
 def diverges(step: Statement, varying: set[str]) -> bool:
     """Whether the threads of a block may run this statement's body a different number of times."""
     if isinstance(step, Loop) and step.mode in (Mode.GPU_THREADS, Mode.GPU_TEAM):
-        return (step.start, step.stop) != (Const(0), Const(step.width))
+        return not has_whole_turns(step)
     controls = isinstance(step, Loop | If | While)
     return controls and any(differs(expr, varying) for expr in own_expressions(step))
 
@@ -96,6 +118,8 @@ def varying_names(launch: Launch, despite_guards: bool = False) -> set[str]:
         for statement, path in walk_paths(launch.body):
             if isinstance(statement, Loop) and differs(statement.start, varying):
                 varying.add(statement.name)
+            elif isinstance(statement, AllReduce) and statement.prefix:
+                varying.add(statement.prefix.array)
             elif isinstance(statement, Assign):
                 control = [s for s in path if not (despite_guards and is_index_guard(s))]
                 if (

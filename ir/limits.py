@@ -7,6 +7,10 @@ from autotune.ir.immutable import node
 
 # The widest load or store of a GPU thread. Every device buffer is aligned to this.
 WIDEST_BYTES = 16
+# A warp fetches from memory in whole sectors. Shared memory has banks of one word each.
+SECTOR_BYTES, BANKS, BANK_BYTES = 32, 32, 4
+# A kernel that needs more shared memory must ask for it when it is launched.
+STATIC_SHARED_BYTES = 48 << 10
 COMPILERS = ("gcc", "clang")
 
 
@@ -35,6 +39,33 @@ class GpuLimits:
     shared_bytes: int = 48 * 1024
     # AMD's Infinity Cache lies behind L2, and the runtime does not report it.
     l3_bytes: int = 0
+    # The threads that one multiprocessor holds at once.
+    resident_threads: int = 2048
+    # Whether Triton is installed, which a kernel on the tensor cores needs.
+    has_triton: bool = False
+
+    @property
+    def generation(self) -> int:
+        """NVIDIA's compute capability, such as 90, or 0 for a card of AMD's."""
+        return int(self.arch[3:]) if self.arch.startswith("sm_") else 0
+
+    @property
+    def has_async_copies(self) -> bool:
+        return self.generation >= 80
+
+    @property
+    def has_tensor_cores(self) -> bool:
+        """Those that Triton can use."""
+        return self.generation >= 80 or self.arch.startswith(("gfx9", "gfx11", "gfx12"))
+
+
+def _nvidia(
+    arch: str, multiprocessors: int, l2_mib: int, shared_kib: int, threads: int
+) -> GpuLimits:
+    shared = shared_kib << 10
+    return GpuLimits(
+        arch, multiprocessors, l2_mib << 20, shared_bytes=shared, resident_threads=threads
+    )
 
 
 def _amd(arch: str, multiprocessors: int, l2_bytes: int, warp: int = 64, l3: int = 0) -> GpuLimits:
@@ -46,14 +77,14 @@ def _amd(arch: str, multiprocessors: int, l2_bytes: int, warp: int = 64, l3: int
 # Processor counts and cache sizes are those of a typical card: they only steer the defaults.
 ARCHITECTURES = {
     "cuda": (
-        GpuLimits("sm_90", 132, 50 << 20),
-        GpuLimits("sm_70", 80, 6 << 20),
-        GpuLimits("sm_75", 40, 4 << 20),
-        GpuLimits("sm_80", 108, 40 << 20),
-        GpuLimits("sm_86", 84, 6 << 20),
-        GpuLimits("sm_89", 128, 72 << 20),
-        GpuLimits("sm_100", 148, 126 << 20),
-        GpuLimits("sm_120", 170, 96 << 20),
+        _nvidia("sm_90", 132, 50, 227, 2048),
+        _nvidia("sm_70", 80, 6, 96, 2048),
+        _nvidia("sm_75", 40, 4, 64, 1024),
+        _nvidia("sm_80", 108, 40, 163, 2048),
+        _nvidia("sm_86", 84, 6, 99, 1536),
+        _nvidia("sm_89", 128, 72, 99, 1536),
+        _nvidia("sm_100", 148, 126, 227, 2048),
+        _nvidia("sm_120", 170, 96, 99, 1536),
     ),
     "hip": (
         _amd("gfx90a", 110, 8 << 20),

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from dataclasses import asdict
+from collections.abc import Callable
+from dataclasses import asdict, fields
 from enum import StrEnum
 from functools import cached_property
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from autotune.ir.expr import ONE, Expr, Load, fold
 from autotune.ir.immutable import node
@@ -20,6 +21,8 @@ class Storage(StrEnum):
     HOST = "host"
     DEVICE = "device"
     SHARED = "shared"
+    # Row `t` is in the registers of thread `t` along X, and no other thread uses it.
+    REGISTERS = "registers"
 
 
 class Mode(StrEnum):
@@ -86,7 +89,8 @@ class Assign:
     """`target = value`, or with `combine` an update such as `+=`. Updates of one kind commute.
 
     `original_time` is each instance's position in the execution order before any reordering: see
-    `autotune.ir.order`. It is empty for a statement that a transformation has added.
+    `autotune.ir.order`. It is empty for a statement that a transformation has added. One that
+    `is_async` copies to shared memory in the background, until an `AwaitCopies` has waited for it.
     """
 
     target: Load
@@ -94,6 +98,7 @@ class Assign:
     combine: str | None = None
     atomic: bool = False
     original_time: tuple[Expr, ...] = ()
+    is_async: bool = False
 
 
 @node
@@ -158,11 +163,22 @@ class Barrier:
 
 
 @node
+class AwaitCopies:
+    """End the thread's current group of asynchronous copies, and wait for all but the last `pending`."""
+
+    pending: int
+
+
+@node
 class AllReduce:
-    """Combine a register over the block's threads along X. Each of them gets the result."""
+    """Combine a register over the block's threads along X. Each of them gets the result.
+
+    A thread's `prefix` register, if there is one, gets the result of the threads before it.
+    """
 
     target: Load
     combine: str
+    prefix: Load | None = None
 
 
 @node
@@ -243,13 +259,81 @@ class Routine:
 
 
 @node
+class Axis:
+    """An index of a `TiledProduct`. It runs from 0 up to `extent`."""
+
+    name: str
+    extent: Expr
+
+
+@node
+class Tiling:
+    """A block of `warps` computes `rows` by `columns` results, from `depth` terms at a time.
+
+    The loads of `stages` such steps are under way at once, and `splits` blocks share each sum.
+    """
+
+    rows: int
+    columns: int
+    depth: int
+    warps: int
+    stages: int
+    splits: int
+
+
+@node
+class Softmax:
+    """The softmax of `score` along a product's depth. It reads `?score`, the sum of `query * key`."""
+
+    features: tuple[Axis, ...]
+    query: Expr
+    key: Expr
+    score: Expr
+
+
+@node
+class TiledProduct:
+    """A contraction for tensor cores. The `stores` read `?sum`, the sum of `left * right` over `depth`.
+
+    `left` depends on no column, and `right` on no row. Either may be any formula of array elements.
+    """
+
+    batch: tuple[Axis, ...]
+    rows: tuple[Axis, ...]
+    columns: tuple[Axis, ...]
+    depth: tuple[Axis, ...]
+    left: Expr | Softmax
+    right: Expr
+    stores: tuple[Assign, ...]
+    tiling: Tiling
+
+    def mapped(self, change: Callable[[Expr], Expr]) -> TiledProduct:
+        """The same with each of its expressions changed."""
+
+        def visit(part: Any) -> Any:
+            if isinstance(part, Expr):
+                return change(part)
+            if isinstance(part, tuple):
+                return tuple(map(visit, part))
+            is_nested = isinstance(part, Axis | Softmax | Assign | TiledProduct)
+            return (
+                type(part)(*(visit(getattr(part, f.name)) for f in fields(part)))
+                if is_nested
+                else part
+            )
+
+        return visit(self)  # type: ignore[no-any-return]
+
+
+@node
 class Launch:
     """A GPU kernel launch or a library call that accesses `regions`.
 
     With a `routine`, the library does the work and `body` only describes its effect. If such a node
     has `own_transfers`, no transformation can see or remove its transfers, and lowering lists them
     in `before` and `after`. Thread blocks are ordered in groups of `block_rows` grid rows, and
-    `resident_blocks` of them should fit on one multiprocessor at once.
+    `resident_blocks` of them should fit on one multiprocessor at once. A warp spans `warp_width`
+    threads along X, or all of them if that is 0. With `tiles`, Triton makes the kernel from those.
     """
 
     name: str
@@ -262,13 +346,20 @@ class Launch:
     resident_blocks: int = 1
     before: Body = ()
     after: Body = ()
+    warp_width: int = 0
+    tiles: TiledProduct | None = None
+
+    @property
+    def is_opaque(self) -> bool:
+        """Whether its body only describes its effect."""
+        return bool(self.routine or self.tiles)
 
 
 Transfer: TypeAlias = Alloc | Free | CopyIn | CopyOut
 Stamped: TypeAlias = Assign | If | While
 Lowered: TypeAlias = HeapAlloc | HeapFree | Prefetch
 Statement: TypeAlias = (
-    Assign | Loop | If | While | Barrier | AllReduce | Launch | Transfer | Lowered
+    Assign | Loop | If | While | Barrier | AwaitCopies | AllReduce | Launch | Transfer | Lowered
 )
 Body: TypeAlias = tuple[Statement, ...]
 

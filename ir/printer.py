@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
+from dataclasses import asdict
 
 from autotune.ir.expr import Check, Const, Expr, Load, Op, Sym
 from autotune.ir.nodes import (
     Alloc,
     AllReduce,
     Assign,
+    AwaitCopies,
     Barrier,
     Container,
     CopyIn,
@@ -79,7 +81,7 @@ def _statement(statement: Statement) -> Iterator[str]:
     match statement:
         case Assign(target, value, combine, atomic):
             sign = _INFIX.get(combine or "", (combine or "",))[0]
-            yield f"{'atomic ' * atomic}{_expr(target)} {sign}= {_expr(value)}"
+            yield f"{'atomic ' * atomic}{'async ' * statement.is_async}{_expr(target)} {sign}= {_expr(value)}"
         case Loop(name, start, stop, body, private, mode, width, axis):
             notes = [" ".join(str(part) for part in (mode, axis, width) if part)]
             notes += [f"partial {partial.array}" for partial in statement.partial_results]
@@ -101,12 +103,20 @@ def _statement(statement: Statement) -> Iterator[str]:
             notes += [f"[block rows {statement.block_rows}]"] * (statement.block_rows > 1)
             blocks = statement.resident_blocks
             notes += [f"[resident blocks {blocks}]"] * (blocks > 1)
+            notes += [f"[warps {statement.warp_width} wide]"] * bool(statement.warp_width)
+            if tiles := statement.tiles:
+                shape = (f"{name} {count}" for name, count in asdict(tiles.tiling).items())
+                notes.append(f"[tensor cores: {', '.join(shape)}]")
             yield " ".join([routine.function if routine else "kernel", name, *notes]) + ":"
             yield from _block((*statement.before, *body, *statement.after), private)
         case Barrier():
             yield "barrier"
-        case AllReduce(target, combine):
-            yield f"all_reduce {combine} {_expr(target)}"
+        case AwaitCopies(pending):
+            yield f"await_copies {pending}"
+        case AllReduce(target, combine, prefix):
+            yield f"all_reduce {combine} {_expr(target)}" + (
+                f", prefix {_expr(prefix)}" if prefix else ""
+            )
         case Prefetch(target):
             yield f"prefetch {_expr(target)}"
         case Alloc(array) | Free(array) | HeapAlloc(array) | HeapFree(array):

@@ -41,6 +41,7 @@ from autotune.ir.nodes import (
     Routine,
     Stamped,
     Statement,
+    TiledProduct,
     View,
     While,
     children,
@@ -145,6 +146,8 @@ def own_expressions(statement: Statement) -> tuple[Expr, ...]:
     match statement:
         case Assign(target, value):
             return target, value
+        case Launch(tiles=TiledProduct()):  # its formulas restate those of its body
+            statement = replace(statement, tiles=None)
         case If(condition) | While(condition):
             return (condition,)
         case Loop(_, start, stop):
@@ -185,7 +188,9 @@ def read_names(body: Body) -> frozenset[str]:
 
 @lru_cache(maxsize=8192)
 def written_names(body: Body) -> frozenset[str]:
-    return frozenset(s.target.array for s in walk(body) if isinstance(s, Assign | AllReduce))
+    stored = [s.target for s in walk(body) if isinstance(s, Assign | AllReduce)]
+    stored += [s.prefix for s in find_all(body, AllReduce) if s.prefix]
+    return frozenset(load.array for load in stored)
 
 
 def touched_names(body: Body) -> frozenset[str]:
@@ -324,7 +329,9 @@ def map_own_expressions(statement: Statement, change: Callable[[Expr], Expr]) ->
             if not isinstance(statement, Assign):
                 return replace(statement, target=new_target)
             value, when = change(statement.value), time(statement)
-            return Assign(new_target, value, statement.combine, statement.atomic, when)
+            return Assign(
+                new_target, value, statement.combine, statement.atomic, when, statement.is_async
+            )
         case Loop(_, start, stop):
             private = map_shapes(statement.locals, change)
             return replace(statement, start=change(start), stop=change(stop), locals=private)
@@ -335,7 +342,9 @@ def map_own_expressions(statement: Statement, change: Callable[[Expr], Expr]) ->
         case Launch(routine=call):
             if call:
                 call = Routine(call.function, tuple(map(view, call.operands)), change(call.scalar))
-            return replace(statement, regions=tuple(map(region, statement.regions)), routine=call)
+            regions, tiles = tuple(map(region, statement.regions)), statement.tiles
+            tiles = tiles and tiles.mapped(change)
+            return replace(statement, regions=regions, routine=call, tiles=tiles)
     return statement
 
 

@@ -11,7 +11,7 @@ from autotune.ir.nodes import Assign, Body, Loop, Mode, Program, While
 from autotune.ir.tree import Path, exact_ranges, extent, find_all, ranges_at, walk_paths
 
 # The trip count assumed for a loop whose bounds depend on data.
-_UNKNOWN_TRIPS = 32
+UNKNOWN_TRIPS = 32
 
 # Beside so many operations, reading the clock takes no time.
 _LONG_STEP = 20_000
@@ -19,18 +19,23 @@ _LONG_STEP = 20_000
 
 def trips(loop: Loop, ranges: Ranges) -> int:
     most = max(extent(loop, ranges), 0)
-    return min(most, _UNKNOWN_TRIPS) if loads(loop.start) or loads(loop.stop) else most
+    return min(most, UNKNOWN_TRIPS) if loads(loop.start) or loads(loop.stop) else most
 
 
 def executions(path: Path, ranges: Ranges) -> int:
     """How often the path's innermost body runs at most, guessing data-dependent trip counts."""
     ranges = ranges_at(path, ranges)
     counts = (
-        trips(s, ranges) if isinstance(s, Loop) else _UNKNOWN_TRIPS
+        trips(s, ranges) if isinstance(s, Loop) else UNKNOWN_TRIPS
         for s in path
         if isinstance(s, Loop | While)
     )
     return math.prod(counts)
+
+
+def cost_of(operation: Op) -> int:
+    """In plain operations."""
+    return 8 if operation.op in MATH_FUNCTIONS else 1
 
 
 def operations(program: Program, body: Body, outer: Path = ()) -> int:
@@ -42,9 +47,7 @@ def operations(program: Program, body: Body, outer: Path = ()) -> int:
             arithmetic = (
                 e for e in subexpressions(statement.value) if isinstance(e, Op) and e.dtype != INDEX
             )
-            total += executions(path, ranges) * (
-                1 + sum(8 if e.op in MATH_FUNCTIONS else 1 for e in arithmetic)
-            )
+            total += executions(path, ranges) * (1 + sum(map(cost_of, arithmetic)))
     return total
 
 

@@ -39,7 +39,8 @@ class Artifact:
     @property
     def source(self) -> str:
         """The source of the GPU kernels on a GPU target, and otherwise the C code."""
-        return self.device_source if self.target.gpu else self.host_source
+        tiles = (kernel.source for kernel in (self.plan.tile_kernels if self.plan else ()))
+        return "".join([self.device_source, *tiles]) if self.target.gpu else self.host_source
 
     @property
     def digest(self) -> str:

@@ -102,7 +102,8 @@ def _limits(facts: dict[str, Any], dialect: str) -> GpuLimits:
         threads_per_block=facts["maxThreadsPerBlock"],
         block=tuple(facts["maxThreadsDim"]),
         grid=tuple(map(min, facts["maxGridSize"], typical.grid)),
-        shared_bytes=facts["sharedMemPerBlock"],
+        shared_bytes=max(facts["sharedMemPerBlock"], facts.get("sharedMemPerBlockOptin", 0)),
+        resident_threads=facts.get("maxThreadsPerMultiProcessor", typical.resident_threads),
     )
 
 

@@ -21,7 +21,7 @@ from autotune.targets.entry import ENTRY_POINT, OUT_OF_MEMORY, STOPPED, TIMESTAM
 from autotune.targets.frames import Frame, containers_of, frame_builder
 from autotune.targets.gpu.arrays import Place
 from autotune.targets.gpu.device import DEVICE_FAILED, Device, compile_module, device_error, runtime
-from autotune.targets.gpu.programs import LoadedProgram
+from autotune.targets.gpu.programs import KernelCode, LoadedProgram
 from autotune.targets.gpu_compilers import Resources
 from autotune.targets.plan import CopyRecord
 from autotune.targets.processor import processor_identity
@@ -30,9 +30,11 @@ from autotune.targets.toolchain import compile_c
 
 @dataclass(frozen=True)
 class Binary:
+    """`kernels` has the code for each of the plan's GPU kernels."""
+
     artifact: Artifact
     host: CachedFile
-    kernels: CachedFile | None = None
+    kernels: tuple[KernelCode, ...] = ()
     resources: Resources = field(default_factory=Resources)
     # Host code is specific to the CPU model that compiled it, and is rebuilt on any other.
     processor: str = field(default_factory=processor_identity)
@@ -43,8 +45,22 @@ def compile_artifact(artifact: Artifact) -> Binary:
     host = compile_c(artifact.host_source, target.cpu, artifact.strict_fp, artifact.options)
     if not artifact.plan or not artifact.plan.kernels:
         return Binary(artifact, host)
-    source, names = artifact.device_source, artifact.plan.kernels
-    return Binary(artifact, host, *compile_module(source, names, target, artifact.strict_fp))
+    plan, codes, used = artifact.plan, dict[str, KernelCode](), []
+    for kernel in plan.tile_kernels:
+        from autotune.targets.triton_compiler import compile_tiles
+
+        module, resources = compile_tiles(kernel, target)
+        codes[kernel.name] = KernelCode(module, resources.shared_bytes)
+        used.append(resources)
+    if names := [name for name in plan.kernels if name not in codes]:
+        module, resources = compile_module(
+            artifact.device_source, names, target, artifact.strict_fp
+        )
+        shared = dict(zip(plan.kernels, plan.shared_bytes, strict=True))
+        codes |= {name: KernelCode(module, shared[name]) for name in names}
+        # The compiler reports only the static part.
+        used += [resources, Resources(shared_bytes=max(plan.shared_bytes))]
+    return Binary(artifact, host, tuple(codes[name] for name in plan.kernels), Resources.most(used))
 
 
 class Executable:

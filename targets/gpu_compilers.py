@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import os
 import re
+from collections.abc import Iterable
+from dataclasses import astuple
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +22,10 @@ class Resources:
     registers: int = 0
     shared_bytes: int = 0
     spill_bytes: int = 0
+
+    @staticmethod
+    def most(each: Iterable[Resources]) -> Resources:
+        return Resources(*map(max, zip(*map(astuple, each), strict=True)))
 
     @staticmethod
     def from_log(log: str) -> Resources:
@@ -107,6 +113,12 @@ def hip_toolchain() -> tuple[Compiler, list[str]]:
     return Compiler.find("HIP_CLANG", names, advice), [f"--rocm-path={root}", *libraries]
 
 
+def hip_command(arch: str, strict_fp: bool) -> tuple[Compiler, list[str]]:
+    compiler, flags = hip_toolchain()
+    flags += [f"--offload-arch={arch}", "--cuda-device-only", "--no-gpu-bundle-output", "-O3"]
+    return compiler, [*flags, f"-ffp-contract={'off' if strict_fp else 'fast'}"]
+
+
 def compile_kernels(
     source: str, dialect: str, arch: str, strict_fp: bool
 ) -> tuple[CachedFile, Resources]:
@@ -118,12 +130,8 @@ def compile_kernels(
             output = run_nvrtc(source, arch, strict_fp)
             made.update(code=output["CUBIN"], log=output["ProgramLog"])
     else:
-        compiler, flags = hip_toolchain()
-        flags += [f"--offload-arch={arch}", "--cuda-device-only", "--no-gpu-bundle-output", "-O3"]
-        flags += [
-            f"-ffp-contract={'off' if strict_fp else 'fast'}",
-            "-Rpass-analysis=kernel-resource-usage",
-        ]
+        compiler, flags = hip_command(arch, strict_fp)
+        flags.append("-Rpass-analysis=kernel-resource-usage")
         inputs = (source, compiler, flags)
 
         def make() -> None:

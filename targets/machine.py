@@ -8,6 +8,7 @@ import re
 import warnings
 from dataclasses import replace
 from functools import cache
+from importlib.util import find_spec
 from pathlib import Path
 
 from autotune.ir.errors import SetupError, UsageError, unknown
@@ -80,6 +81,11 @@ def say_why_no_gpu(reason: str) -> None:
     )
 
 
+@cache
+def _with_triton(limits: GpuLimits) -> GpuLimits:
+    return replace(limits, has_triton=find_spec("triton") is not None)
+
+
 def find_target(
     name: str = "auto", arch: str | None = None, emulate: bool = False, ordinal: int | None = None
 ) -> Target:
@@ -100,6 +106,6 @@ def find_target(
         and not emulate
         and (not arch or plain_architecture(arch) == card.limits.arch)
     ):
-        return replace(host(), name=name, device=card.name, gpu=card.limits)
-    limits = architecture(name, arch)
+        return replace(host(), name=name, device=card.name, gpu=_with_triton(card.limits))
+    limits = _with_triton(architecture(name, arch))
     return Target(name, f"emulated {limits.arch}" if emulate else "", host().cpu, limits, emulate)

@@ -22,6 +22,21 @@ class DevicePlan:
     # Whether the host waits for the device only at the end, to fetch the scalars that the
     # call returns.
     runs_ahead: bool
+    # The dynamic shared memory of each kernel that we print as CUDA or HIP.
+    shared_bytes: tuple[int, ...] = ()
+    # Those of the kernels that Triton compiles.
+    tile_kernels: tuple[TileKernel, ...] = ()
+
+
+@node
+class TileKernel:
+    """A function in Triton's language. `parameters` has the dtype of each, after a star for a pointer."""
+
+    name: str
+    source: str
+    parameters: tuple[str, ...]
+    warps: int
+    stages: int
 
 
 @node

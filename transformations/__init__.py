@@ -8,12 +8,14 @@ from autotune.transformations.affine_tiling import AffineTiling
 from autotune.transformations.base import Transformation
 from autotune.transformations.distribution import LoopDistribution
 from autotune.transformations.fusion import LoopFusion
+from autotune.transformations.gpu.alignment import LoopAlignment
 from autotune.transformations.gpu.block_grouping import BlockGrouping
 from autotune.transformations.gpu.bounds_propagation import BoundsPropagation
 from autotune.transformations.gpu.coarsening import ThreadCoarsening
 from autotune.transformations.gpu.collapse import LoopCollapse
 from autotune.transformations.gpu.cooperation import BlockCooperation
-from autotune.transformations.gpu.double_buffering import DoubleBuffering
+from autotune.transformations.gpu.double_buffering import AsyncPipelining, DoubleBuffering
+from autotune.transformations.gpu.folding import ThreadFolding
 from autotune.transformations.gpu.graph_replay import GraphReplay
 from autotune.transformations.gpu.idle_blocks import IdleBlockSkipping
 from autotune.transformations.gpu.library_offload import LibraryOffload
@@ -21,11 +23,13 @@ from autotune.transformations.gpu.nested_parallelization import NestedParalleliz
 from autotune.transformations.gpu.occupancy import MinimumOccupancy
 from autotune.transformations.gpu.offload import GpuOffload
 from autotune.transformations.gpu.remainder_offload import RemainderOffload
+from autotune.transformations.gpu.row_caching import RowCaching
 from autotune.transformations.gpu.serial_offload import SerialOffload
 from autotune.transformations.gpu.shared_accumulation import SharedAccumulation
 from autotune.transformations.gpu.staging import SharedMemoryStaging
 from autotune.transformations.gpu.transfer_extraction import TransferExtraction
 from autotune.transformations.gpu.transfer_minimization import TransferMinimization
+from autotune.transformations.gpu.warp_tiling import WarpTiling
 from autotune.transformations.gpu.widening import LoopWidening
 from autotune.transformations.host_options import CompilerOptions, StreamingStores, ThreadLimit
 from autotune.transformations.interchange import LoopInterchange
@@ -46,6 +50,7 @@ from autotune.transformations.vectorization import Vectorization
 __all__ = [
     "AffineTiling",
     "ArrayPrivatization",
+    "AsyncPipelining",
     "BlockCooperation",
     "BlockGrouping",
     "BoundsPropagation",
@@ -56,6 +61,7 @@ __all__ = [
     "IdleBlockSkipping",
     "LibraryOffload",
     "LocalAccumulation",
+    "LoopAlignment",
     "LoopCollapse",
     "LoopDistribution",
     "LoopFusion",
@@ -73,18 +79,21 @@ __all__ = [
     "Packing",
     "Recomputation",
     "RemainderOffload",
+    "RowCaching",
     "Schedule",
     "SerialOffload",
     "SharedAccumulation",
     "SharedMemoryStaging",
     "StreamingStores",
     "ThreadCoarsening",
+    "ThreadFolding",
     "ThreadLimit",
     "TilePadding",
     "TransferExtraction",
     "TransferMinimization",
     "Transformation",
     "Vectorization",
+    "WarpTiling",
 ]
 
 # The list above is for type checkers. A step in a new file needs no entry there to be exported.

@@ -16,6 +16,7 @@ class Role(StrEnum):
     WAVEFRONT = "wavefront"
     COPY = "copy"
     KERNEL = "kernel"
+    BLOCKS = "blocks"
     THREADS = "threads"
     OTHER = "new"
 

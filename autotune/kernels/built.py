@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 from autotune.ir.errors import UsageError
@@ -12,6 +13,8 @@ from autotune.kernels.running import run
 from autotune.kernels.shortcuts import MISSED, Shortcuts
 from autotune.kernels.source import Call, Source
 from autotune.kernels.variants import compile_schedule
+from autotune.targets.assembly import assembly_of
+from autotune.targets.emulator.counters import Counters, counted_so_far
 from autotune.targets.executable import Executable
 from autotune.targets.gpu.arrays import Place
 from autotune.targets.gpu_compilers import Resources
@@ -35,6 +38,8 @@ class Built:
         self.source = first.artifact.source
         self.host_source = first.artifact.host_source
         self.resources: Resources = first.binary.resources
+        self._artifact = first.artifact
+        self._counters: Counters | None = None
 
     def __getstate__(self) -> dict[str, Any]:
         """Loaded code cannot travel, so the receiver compiles the schedule for its own processor."""
@@ -52,7 +57,28 @@ class Built:
         shortcut = self._shortcuts.latest
         return shortcut.executable.transfers(shortcut.place) if shortcut else []
 
+    @cached_property
+    def assembly(self) -> str:
+        """The machine code of the GPU kernels, as text."""
+        return assembly_of(self._artifact)
+
+    @property
+    def counters(self) -> Counters:
+        """What the GPU kernels did in the last call, which must have been emulated."""
+        if self._counters is None:
+            raise UsageError("`counters` needs a build with emulate=True that has been called")
+        return self._counters
+
     def __call__(self, *args: Any, **keywords: Any) -> Any:
+        if not self.target.emulated:
+            return self._run(args, keywords)
+        before = counted_so_far()
+        try:
+            return self._run(args, keywords)
+        finally:
+            self._counters = counted_so_far() - before
+
+    def _run(self, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
         self._latest = None
         if not keywords and (
             (result := self._shortcuts.run(args)) is not MISSED

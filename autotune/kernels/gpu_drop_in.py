@@ -151,14 +151,17 @@ class GpuDropIn:
 
     def _versions(self) -> Iterator[tuple[str, HostWriter]]:
         assert self.target.gpu
+        # A source file cannot hold a kernel of Triton's.
+        limits = replace(self.target.gpu, has_triton=False)
+        target = replace(self.target, gpu=limits)
         for label, sized in (("tuned", self.program), ("general", for_any_size(self.program))):
-            for schedule in fallbacks(self.schedule, self.program, self.target):
+            for schedule in fallbacks(self.schedule, self.program, target):
                 with suppress(IllegalScheduleError):
                     program = lower(
-                        schedule.replay(replace(sized, name=f"{self.name}_{label}")), self.target
+                        schedule.replay(replace(sized, name=f"{self.name}_{label}")), target
                     )
                     writer = HostWriter(program)
-                    device = DeviceWriter(program, writer.faults, self.target.name, self.target.gpu)
+                    device = DeviceWriter(program, writer.faults, target.name, limits)
                     writer.device_calls = _CppCalls(writer, device)
                     if not _uses_blas(program):
                         yield label, writer
@@ -195,10 +198,13 @@ class GpuDropIn:
             for c in plan.buffers
             if c.storage is Storage.DEVICE
         ]
-        functions = [f"(const void *){name}" for name in plan.kernels]
+        functions = [
+            f"{{(const void *){name}, {shared}}}"
+            for name, shared in zip(plan.kernels, plan.shared_bytes, strict=True)
+        ]
         yield f"  void *addresses[] = {{{', '.join([*addresses, '0'])}}};"
         yield f"  char *buffers[{len(plan.buffers) + 1}] = {{{', '.join(resident)}}};"
-        yield f"  const void *functions[] = {{{', '.join([*functions, '0'])}}};"
+        yield f"  const code functions[] = {{{', '.join([*functions, '{}'])}}};"
         yield f"  call state(buffers, {KERNEL_TABLE}, functions, stream);"
         yield from ["  state.watch_faults(FAULT_FLAG);"] * plan.can_fail
         yield f"  return state.finish({ENTRY_POINT}(addresses, sizes, &state), FAULT_FLAG);\n}}"

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import math
 
+from autotune.ir.alignment import misalignment
 from autotune.ir.dtypes import itemsize
-from autotune.ir.expr import symbols
+from autotune.ir.expr import ZERO, Load, symbols
 from autotune.ir.limits import GpuLimits
 from autotune.search_spaces.contractions import Contraction
 from autotune.search_spaces.draft import Draft
 from autotune.search_spaces.gpu.launching import coarsen_in_runs, map_loops, stage, widen
 from autotune.transformations import (
+    AsyncPipelining,
     BlockGrouping,
     BoundsPropagation,
     DoubleBuffering,
@@ -22,6 +24,7 @@ from autotune.transformations import (
     MinimumOccupancy,
     SharedMemoryStaging,
     TilePadding,
+    WarpTiling,
 )
 
 
@@ -64,18 +67,34 @@ def block_tiles(draft: Draft, nest: Contraction, gpu: GpuLimits) -> None:
     )
     draft.add(LocalAccumulation((*nest.other_sums, panels)[0]))
     if draft.wants("tiles:stage", True, cautious=True, of=k):
+        # One stage fetches and computes by turns, and two keep the next tile in registers meanwhile.
+        stages = draft.choose(
+            "tiles:stages", (1, 2, 3, 4)[: 4 if gpu.has_async_copies else 2], 2, of=k
+        )
         staged = False
         for array, load in {load.array: load for load in nest.operands}.items():
             # Transpose the tile if needed, so that each thread's elements are contiguous in it.
             swap = len(load.args) > 1 and k in symbols(load.args[-1])
-            staged |= stage(
-                draft, SharedMemoryStaging(panels, array, vector, vector * swap, swap), gpu
+            start = Load(array, (*load.args[:-1], ZERO), load.dtype)
+            is_whole = misalignment(draft.program, start, vector) == ZERO and not (
+                swap and stages > 2
             )
+            step = SharedMemoryStaging(
+                panels, array, vector if is_whole else 1, vector * swap, swap
+            )
+            staged |= stage(draft, step, gpu)
         for name in own:
             draft.attempt(TilePadding(name))
-        if staged and draft.wants("tiles:double buffer", True, of=k):
-            stage(draft, DoubleBuffering(panels), gpu)
+        if staged and stages > 1:
+            stage(
+                draft,
+                AsyncPipelining(panels, stages) if stages > 2 else DoubleBuffering(panels),
+                gpu,
+            )
         draft.add(BoundsPropagation(kernel))
+    widths = [n for n in (4, 8, 16) if n < threads[j] and not threads[i] % (gpu.warp // n)]
+    if width := draft.choose("tiles:warp width", (0, *widths), 8 if 8 in widths else 0, of=j):
+        draft.add(WarpTiling(kernel, width))
     draft.attempt(IdleBlockSkipping(kernel))
     # Two blocks of 256 threads leave each thread 128 registers, which an 8x8 tile just fits in.
     fits_two = math.prod((*threads.values(), *counts.values())) <= 256 * 64 and vector == 4

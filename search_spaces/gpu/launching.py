@@ -7,7 +7,8 @@ from collections.abc import Sequence
 from autotune.ir.kernels import shared_bytes
 from autotune.ir.limits import GpuLimits
 from autotune.ir.nodes import Launch
-from autotune.ir.tree import find_all
+from autotune.ir.traffic import traffic_of
+from autotune.ir.tree import find_all, specialise
 from autotune.search_spaces.draft import Draft
 from autotune.transformations import (
     GpuOffload,
@@ -16,7 +17,11 @@ from autotune.transformations import (
     ThreadCoarsening,
     Transformation,
 )
+from autotune.transformations.gpu.mapping import find_launch
 from autotune.transformations.made import Made
+
+# Staging an array costs a barrier, which is not worth it for less than this share of the traffic.
+_TOLERATED_WASTE = 0.05
 
 
 def widen(draft: Draft, names: Sequence[str]) -> None:
@@ -49,3 +54,13 @@ def stage(draft: Draft, step: Transformation, gpu: GpuLimits) -> bool:
     return all(shared_bytes(s, gpu.warp) <= gpu.shared_bytes for s in launches) and draft.attempt(
         step
     )
+
+
+def wasteful_reads(draft: Draft, kernel: str, gpu: GpuLimits) -> set[str]:
+    """The arrays for which a kernel asks for so much more than it needs that its total suffers."""
+    program = specialise(draft.program, dict(draft.program.sizes))
+    if not program.sizes and program.symbols:
+        return set()
+    traffic = traffic_of(program, *find_launch(program, kernel), gpu)
+    allowance = _TOLERATED_WASTE * sum(traffic.least.values())
+    return {a for a, asked in traffic.asked.items() if asked - traffic.least[a] > allowance}

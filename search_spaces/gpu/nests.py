@@ -21,6 +21,7 @@ from autotune.search_spaces.gpu.bins import bins
 from autotune.search_spaces.gpu.block_tiles import block_tiles
 from autotune.search_spaces.gpu.grids import grid
 from autotune.search_spaces.gpu.rows import rows
+from autotune.search_spaces.gpu.runs import find_pattern, runs
 from autotune.search_spaces.gpu.temporaries import recompute_temporaries
 from autotune.transformations import (
     LibraryOffload,
@@ -102,6 +103,9 @@ class GpuRules:
             if inner
             else [as_grid]
         )
+        if not rest and (pattern := find_pattern(draft, band)):
+            as_runs = "runs", partial(runs, pattern=pattern, gpu=self.gpu)
+            found.insert(0 if pattern.is_promising(draft) else len(found), as_runs)
         if scatters:
             found.insert(0, ("bins", after_interchange(partial(bins, name=maps[0], gpu=self.gpu))))
         if nest := find_contraction(band, draft.trips):

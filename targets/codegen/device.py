@@ -6,17 +6,20 @@ import math
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
+from itertools import accumulate
+from pathlib import Path
 
-from autotune.ir.dtypes import FLOATS, itemsize, wrapping_type
-from autotune.ir.expr import ONE, ZERO, Check, Const, Expr, Load, Op, Sym, fold, op
+from autotune.ir.dtypes import itemsize
+from autotune.ir.expr import ONE, ZERO, Check, Const, Expr, Load, Sym, fold, op, symbols
 from autotune.ir.immutable import node
-from autotune.ir.kernels import block_shape, mapped, synchronises
-from autotune.ir.limits import WIDEST_BYTES, GpuLimits
+from autotune.ir.kernels import block_shape, mapped, shared_bytes, synchronises, tile_bytes
+from autotune.ir.limits import STATIC_SHARED_BYTES, WIDEST_BYTES, GpuLimits
 from autotune.ir.linear import Ranges
 from autotune.ir.nodes import (
     AXES,
     AllReduce,
     Assign,
+    AwaitCopies,
     Barrier,
     Container,
     Launch,
@@ -27,11 +30,13 @@ from autotune.ir.nodes import (
     Storage,
 )
 from autotune.ir.simplify import simplify, substitute
-from autotune.ir.tree import checks_in, find_all, own_reads, walk, walk_paths, written_names
+from autotune.ir.tree import checks_in, own_reads, walk, walk_paths, written_names
 from autotune.targets.codegen.expressions import bare
+from autotune.targets.codegen.merges import atomic_function, write_all_reduce
 from autotune.targets.codegen.statements import StatementWriter
 
 _MOST_UNROLLED_TURNS = 16
+_ASYNC_COPIES = Path(__file__).with_name("async_copies.h").read_text()
 
 
 @node
@@ -61,6 +66,7 @@ class DeviceFunction:
     # The parameters that follow the buffers, each with the dtype in which it is passed.
     values: tuple[tuple[Expr, str], ...]
     can_fail: bool
+    shared_bytes: int = 0
 
 
 class DeviceWriter(StatementWriter):
@@ -80,6 +86,9 @@ class DeviceWriter(StatementWriter):
         self.count = 0
         # The accesses that stand for a lane of a wide load or store, with that lane's text.
         self.lanes: dict[Load, str] = {}
+        self.thread_index: dict[str, str] = {}
+        # Where each shared array starts, if the kernel's shared memory is dynamic.
+        self.shared_offsets: dict[str, int] = {}
 
     def source(self) -> str:
         helpers = (f"static __device__ __forceinline__ {text}" for text in self.helpers.values())
@@ -111,7 +120,8 @@ class DeviceWriter(StatementWriter):
         with self.braces(f'extern "C" __global__ void {bounds} {name}({", ".join(parameters)})'):
             if self.faults:
                 self.line("int fault = 0;")
-            grid = self._grid(launch)
+            grid, dynamic_bytes = self._grid(launch), self._place_tiles(launch)
+            self._place_threads(launch.warp_width)
             self.block(launch.body, launch.locals)
             if can_fail:
                 self.line("if (fault) atomicMax(faults, fault);")
@@ -120,7 +130,7 @@ class DeviceWriter(StatementWriter):
             *((Sym(n), "int32" if self.is_narrow(Sym(n)) else "int64") for n in indices),
         )
         names = tuple(c.name for c in buffers)
-        return DeviceFunction(name, self.shape, grid, names, values, can_fail)
+        return DeviceFunction(name, self.shape, grid, names, values, can_fail, dynamic_bytes)
 
     def _pointer(self, container: Container, launch: Launch) -> str:
         written = container.name in written_names(launch.body)
@@ -151,8 +161,40 @@ class DeviceWriter(StatementWriter):
             self.block_index.update(x="rank / rows", y="first_row + rank % rows")
         return tuple(grid)
 
+    def _place_tiles(self, launch: Launch) -> int:
+        """Return the bytes of dynamic shared memory, which only a kernel past the static limit takes."""
+        sizes, self.shared_offsets = tile_bytes(launch), {}
+        if (
+            not self.limits.generation
+            or shared_bytes(launch, self.limits.warp) <= STATIC_SHARED_BYTES
+        ):
+            return 0
+        self.shared_offsets = dict(zip(sizes, accumulate(sizes.values(), initial=0), strict=False))
+        self.line("extern __shared__ __attribute__((aligned(16))) char tiles[];")
+        return sum(sizes.values())
+
+    def _place_threads(self, width: int) -> None:
+        self.thread_index = {axis: f"threadIdx.{axis}" for axis in AXES}
+        if width:
+            warp, across = self.limits.warp, self.shape[0] // width
+            self.line(f"const unsigned number = threadIdx.x + {self.shape[0]} * threadIdx.y;")
+            self.thread_index["x"] = f"number / {warp} % {across} * {width} + number % {width}"
+            self.thread_index["y"] = (
+                f"number / {warp * across} * {warp // width} + number % {warp} / {width}"
+            )
+
     def declare(self, container: Container) -> None:
-        if container.storage is Storage.SHARED:
+        if container.name in self.shared_offsets:
+            pointer, offset = (
+                f"{self.c_type(container.dtype)} *",
+                self.shared_offsets[container.name],
+            )
+            self.line(
+                f"{pointer}const {self.name(container.name)} = ({pointer})(tiles + {offset});"
+            )
+        elif container.storage is Storage.REGISTERS:
+            super().declare(replace(container, shape=container.shape[1:]))
+        elif container.storage is Storage.SHARED:
             array = f"{self.name(container.name)}[{self.index(container.elements)}]"
             self.line(
                 f"__shared__ __attribute__((aligned(16))) {self.c_type(container.dtype)} {array};"
@@ -164,22 +206,32 @@ class DeviceWriter(StatementWriter):
         if isinstance(statement, Barrier):
             self.line("__syncthreads();")
         elif isinstance(statement, AllReduce):
-            self._all_reduce(statement)
+            write_all_reduce(self, statement)
+        elif isinstance(statement, AwaitCopies):
+            self.types["asynchronous copies"] = _ASYNC_COPIES
+            self.line(f"await_copies({statement.pending});")
         else:
             super().statement(statement)
 
-    def _thread_number(self) -> str:
+    def thread_number(self) -> str:
         x, y, z = self.shape
         terms = ["threadIdx.x"] * (x > 1) + [f"{x} * threadIdx.y"] * (y > 1)
         return " + ".join(terms + [f"{x * y} * threadIdx.z"] * (z > 1)) or "0"
 
     def element(self, load: Load) -> str:
-        return self.lanes.get(load) or super().element(load)
+        if load in self.lanes:
+            return self.lanes[load]
+        is_spread = load.args and self.containers[load.array].storage is Storage.REGISTERS
+        return super().element(replace(load, args=(ZERO, *load.args[1:])) if is_spread else load)
 
     def loop(self, loop: Loop) -> None:
         if loop.mode.on_gpu:
             self._spread(loop)
             return
+        match loop.body:
+            case [Assign(target, Load() as source, is_async=True)] if loop.wide_accesses:
+                if self._copies_async(_first(target, loop), _first(source, loop), loop.width):
+                    return
         with self._in_registers(loop) if loop.wide_accesses else nullcontext():
             if loop.mode in (Mode.UNROLLED, Mode.FULLY_UNROLLED):
                 self.line("#pragma unroll" + f" {loop.width}" * (loop.mode is Mode.UNROLLED))
@@ -187,27 +239,25 @@ class DeviceWriter(StatementWriter):
 
     @contextmanager
     def _in_registers(self, loop: Loop) -> Iterator[None]:
-        stores, accesses = find_all(loop.body, Assign), loop.wide_accesses
         read, written = set[Load](), set[Load]()
-        for store in stores:
-            read |= {*own_reads(store), *[store.target] * bool(store.combine)} - written
-            written.add(store.target)
-        write_back = []
+        for statement in walk(loop.body):
+            stored = [statement] if isinstance(statement, Assign) else []
+            read |= {*own_reads(statement), *(s.target for s in stored if s.combine)} - written
+            written |= {store.target for store in stored}
+        write_back, lanes = [], {}
         with self.braces(""):
-            for number, load in enumerate(accesses):
+            for number, load in enumerate(loop.wide_accesses):
+                first = self.element(_first(load, loop))
+                if loop.name not in symbols(load):
+                    self.line(f"const {self.c_type(load.dtype)} same{number} = {first};")
+                    lanes[load] = f"same{number}"
+                    continue
                 kind = self._wide_type(load.dtype, loop.width)
-                first = self.element(
-                    replace(
-                        load,
-                        args=tuple(simplify(substitute(e, {loop.name: ZERO})) for e in load.args),
-                    )
-                )
                 self.line(f"{kind} wide{number}{f' = *(const {kind} *)&{first}' * (load in read)};")
+                lanes[load] = f"wide{number}.lane[{self.name(loop.name)}]"
                 if load in written:
                     write_back.append(f"*({kind} *)&{first} = wide{number};")
-            self.lanes = {
-                x: f"wide{n}.lane[{self.name(loop.name)}]" for n, x in enumerate(accesses)
-            }
+            self.lanes = lanes
             yield
             self.lanes = {}
             for text in write_back:
@@ -227,7 +277,7 @@ class DeviceWriter(StatementWriter):
             step, turns = f"gridDim.{loop.axis}", int(loop.axis in self.block_index)
         else:
             first = (
-                self._thread_number() if loop.mode is Mode.GPU_TEAM else f"threadIdx.{loop.axis}"
+                self.thread_number() if loop.mode is Mode.GPU_TEAM else self.thread_index[loop.axis]
             )
             count = (
                 int(loop.stop.value) if isinstance(loop.stop, Const) and loop.start == ZERO else 0
@@ -239,7 +289,7 @@ class DeviceWriter(StatementWriter):
             header, definition = "", f"const {kind} {index} = {first};"
         elif 1 < turns <= _MOST_UNROLLED_TURNS:
             # With a known count the loads go out together, and later passes find them in registers.
-            self.line("#pragma unroll")
+            self.line("#pragma unroll" + " 1" * synchronises(loop.body))
             header = f"for (int turn = 0; turn < {turns}; turn++)"
             definition = f"const {kind} {index} = {step} * turn + {first};"
         else:
@@ -254,60 +304,25 @@ class DeviceWriter(StatementWriter):
                 self.block(loop.body, loop.locals)
 
     def assign(self, store: Assign) -> None:
-        if not store.atomic:
-            super().assign(store)
-            return
-        function = self._atomic(store.combine or "", store.target.dtype)
-        self.line(f"{function}(&{self.element(store.target)}, {bare(self.value(store.value))});")
-
-    def _atomic(self, combine: str, dtype: str) -> str:
-        """A native atomic where there is one, else a compare-and-swap loop."""
-        name, c_type, word = f"atomic_{combine}_{dtype}", self.c_type(dtype), wrapping_type(dtype)
-        if combine == "add":
-            native = c_type if dtype in FLOATS else word
-            body = f"atomicAdd(({native} *)cell, ({native})value);"
-        else:
-            old, value = (Load(f"?{role}", (), dtype) for role in ("old", "value"))
-            merged = bare(self.value(Op(combine, (old, value), dtype)))
-            body = (
-                f"union {{ {word} bits; {c_type} number; }} seen, wanted;\n"
-                f"  const {c_type} {self.name(value.array)} = value;\n"
-                f"  for (seen.bits = *({word} *)cell;;) {{\n"
-                f"    const {c_type} {self.name(old.array)} = seen.number;\n"
-                f"    const {word} expected = seen.bits;\n"
-                f"    wanted.number = {merged};\n"
-                f"    seen.bits = atomicCAS(({word} *)cell, expected, wanted.bits);\n"
-                "    if (seen.bits == expected) break;\n  }"
+        if store.atomic:
+            function = atomic_function(self, store.combine or "", store.target.dtype)
+            self.line(
+                f"{function}(&{self.element(store.target)}, {bare(self.value(store.value))});"
             )
-        self.helpers[name] = f"void {name}({c_type} *cell, {c_type} value) {{\n  {body}\n}}"
-        return name
+        elif not (store.is_async and self._copies_async(store.target, store.value, 1)):
+            super().assign(store)
 
-    def _all_reduce(self, reduction: AllReduce) -> None:
-        """Shuffles within a warp, then shared memory across the warps of one row of threads."""
-        target, dtype = reduction.target, reduction.target.dtype
-        cell, c_type = self.element(target), self.c_type(dtype)
-        other = Load("?other", (), dtype)
-        width = min(self.shape[0], self.limits.warp)
-        warps = self.shape[0] // width
+    def _copies_async(self, target: Load, source: Expr, count: int) -> bool:
+        """There is no instruction for other sizes, which are copied at once."""
+        if (size := count * itemsize(target.dtype)) in (4, 8, 16):
+            self.types["asynchronous copies"] = _ASYNC_COPIES
+            self.line(f"copy_async_{size}(&{self.element(target)}, &{self.value(source)});")
+        return size in (4, 8, 16)
 
-        def merge(value: str) -> None:
-            self.line(f"const {c_type} {self.name(other.array)} = {value};")
-            self.assign(Assign(target, other, reduction.combine))
 
-        self.line("#pragma unroll")
-        with self.braces(f"for (int distance = {width // 2}; distance > 0; distance /= 2)"):
-            value = cell if itemsize(dtype) >= 4 else f"(int){cell}"
-            merge(self.dialect.shuffle.format(value=value, distance="distance", width=width))
-        if warps > 1:
-            with self.braces(""):
-                self.line(f"__shared__ {c_type} partial[{math.prod(self.shape) // width}];")
-                self.line(f"const int warp = ({self._thread_number()}) / {width};")
-                self.line(f"if (threadIdx.x % {width} == 0) partial[warp] = {cell};")
-                self.line("__syncthreads();")
-                self.line(f"{cell} = partial[warp - warp % {warps}];")
-                with self.braces(f"for (int next = 1; next < {warps}; next++)"):
-                    merge(f"partial[warp - warp % {warps} + next]")
-                self.line("__syncthreads();")
+def _first(load: Load, loop: Loop) -> Load:
+    """The element in the loop's first iteration."""
+    return replace(load, args=tuple(simplify(substitute(e, {loop.name: ZERO})) for e in load.args))
 
 
 def _is_one_nest(launch: Launch) -> bool:

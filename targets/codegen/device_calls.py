@@ -23,6 +23,7 @@ from autotune.ir.nodes import (
     Routine,
     Statement,
     Storage,
+    TiledProduct,
     View,
 )
 from autotune.ir.simplify import simplify
@@ -30,8 +31,9 @@ from autotune.ir.tree import find_all, own_expressions, touched_names, walk_path
 from autotune.targets.codegen.device import DeviceFunction, DeviceWriter
 from autotune.targets.codegen.expressions import bare
 from autotune.targets.codegen.statements import StatementWriter
+from autotune.targets.codegen.tiles import TileWriter
 from autotune.targets.entry import KERNEL_TABLE
-from autotune.targets.plan import DevicePlan
+from autotune.targets.plan import DevicePlan, TileKernel
 
 _CALLS = Path(__file__).parents[1] / "gpu" / "calls.h"
 _FAULT_FLAG = Container("the fault flag", "int32")
@@ -59,6 +61,7 @@ class DeviceCallWriter:
         self.host, self.device, self.program = host, device, host.program
         host.can_stop = True  # the device may fail at any time
         self.kernels: list[DeviceFunction] = []
+        self.tile_kernels: list[TileKernel] = []
         self.routines: set[str] = set()
         self.has_graphs = False
         # By an array's name and the role of the buffer, if it is not the array's usual one.
@@ -84,6 +87,8 @@ class DeviceCallWriter:
             bool(self.program.resident)
             and not find_all(dropwhile(is_final, reversed(body)), CopyOut)
             and not any(launch.own_transfers for launch in find_all(body, Launch)),
+            tuple(kernel.shared_bytes for kernel in self.kernels),
+            tuple(self.tile_kernels),
         )
 
     def declarations(self) -> str:
@@ -132,6 +137,12 @@ class DeviceCallWriter:
             case Launch(own_transfers=True) if not role:
                 for step in (*statement.before, statement, *statement.after):
                     self.write(step, "own")
+            case Launch(tiles=TiledProduct()):
+                name = f"tiles{len(self.kernels)}"
+                writer = TileWriter(self.program, statement, self.host.ranges, self.device.limits)
+                function, source = writer.kernel(name)
+                self.tile_kernels.append(source)
+                self._launch(function)
             case Launch(routine=None):
                 self._launch(self.device.kernel(statement, self.host.ranges))
             case Launch(routine=routine) if routine:

@@ -175,6 +175,16 @@ class ExpressionWriter:
         is_check = isinstance(expr, Check)
         row = (CHECKS if is_check else OPERATORS)[expr.op]
         template = row.plain if row.plain and self._is_plain(expr) else row.template(dtype)
+        match expr:
+            # A shift and a mask round down, as Python does.
+            case Op("floordiv" | "mod", (_, Const(int(divisor))), "int64") if (
+                template != row.plain and divisor > 0 and divisor.bit_count() == 1
+            ):
+                template = (
+                    f"($a >> {divisor.bit_length() - 1})"
+                    if expr.op == "floordiv"
+                    else "($a & ($b - 1))"
+                )
         assert template, "the verifier knows every operator"
         c_type = self.c_type(dtype)
         text = _for_dtype(template, dtype, c_type)

@@ -1,7 +1,8 @@
-"""Compile unmodified CUDA or HIP source into a shared library for the CPU."""
+"""Compile CUDA or HIP source into a shared library for the CPU."""
 
 from __future__ import annotations
 
+import re
 import tempfile
 from collections.abc import Iterable
 from pathlib import Path
@@ -24,6 +25,15 @@ def compile_driver() -> CachedFile:
     return cached(".so", (source, compiler, flags), lambda: compiler.run(source, ".cpp", flags)[0])
 
 
+def _marked(source: str) -> str:
+    """Announce each iteration of a loop, for the counters, and give dynamic shared memory a place."""
+    source = re.sub(
+        r"(?m)^\s*(for|while) \(.*\) \{$", r"\g<0> EmulatedIteration iteration(__LINE__);", source
+    )
+    dynamic = r"extern __shared__ (?:__attribute__\S+ )?([\w ]+) (\w+)\[\];"
+    return re.sub(dynamic, r"\1 *const \2 = (\1 *)emulator_dynamic_shared();", source)
+
+
 def compile_emulated(source: str, kernels: Iterable[str], warp: int) -> CachedFile:
     compiler = cpp_compiler()
     header, runtime_source = (with_includes(_HERE / name) for name in ("gpu.h", "runtime.cpp"))
@@ -33,7 +43,7 @@ def compile_emulated(source: str, kernels: Iterable[str], warp: int) -> CachedFi
         (runtime_source, compiler, runtime_flags),
         lambda: compiler.run(runtime_source, ".cpp", runtime_flags)[0],
     )
-    text = "\n".join([header, source, *(f"EMULATED({name})" for name in kernels)])
+    text = "\n".join([header, _marked(source), *(f"EMULATED({name})" for name in kernels)])
     flags = [
         *_COMMON,
         "-O1",
@@ -42,6 +52,8 @@ def compile_emulated(source: str, kernels: Iterable[str], warp: int) -> CachedFi
         "-ffp-contract=off",
         "-fno-strict-aliasing",
     ]
+    # The counters need each access of the source to stay one instruction.
+    flags += [] if compiler.is_clang else ["-fno-tree-sra", "-fno-tree-ch", "-fno-thread-jumps"]
 
     def make() -> bytes:
         with tempfile.TemporaryDirectory(prefix="autotune-") as folder:

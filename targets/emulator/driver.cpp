@@ -25,14 +25,15 @@ const size_t MARGIN = 32 << 10, ALIGNMENT = 256;
 struct Allocation { char *raw, *data; unsigned char *written; size_t bytes; int device; std::string name; };
 struct Place { Allocation *in; size_t offset; };
 struct Module { void *library; int device; };
-struct Function { const Kernel *kernel; Launcher *launcher; int device; };
+struct Function { const Kernel *kernel; Launcher *launcher; int device; unsigned shared_bytes; };
 struct Launch { const Function *function; Triple grid, block; std::vector<std::string> arguments; };
 typedef std::vector<Launch> Graph;
 struct Event { double seconds; long long waits; };
 struct Arrival { void *to; std::string bytes; };
 
 // Launches keep their state in globals, and so run one at a time.
-std::mutex lock;
+// The interpreter of Triton's kernels runs Python under this lock, and that may free an array.
+std::recursive_mutex lock;
 std::map<uintptr_t, Allocation> memory;
 // Freed addresses by size. As in a memory pool, the next allocation of that size reuses one.
 std::map<size_t, std::vector<uintptr_t>> spare;
@@ -40,13 +41,14 @@ uintptr_t unused = uintptr_t(1) << 52;
 
 thread_local int current = -1;
 thread_local long long waits;
+thread_local Counters counters;
 thread_local std::vector<Arrival> arriving;
 thread_local std::string problem;
 
 int failure(const std::string &text) { return problem = text, 1; }
 
-#define ENTERED                         \
-  std::lock_guard<std::mutex> held(lock); \
+#define ENTERED                                     \
+  std::lock_guard<std::recursive_mutex> held(lock); \
   if (current < 0) return failure("no device is current")
 
 int locate(const void *address, size_t bytes, Place *place) {
@@ -87,8 +89,9 @@ int execute(Launch launch) {
   for (const Buffer &b : buffers) data.emplace_back(b.data, b.bytes), written.emplace_back((char *)b.written, b.bytes);
   char text[512] = "";
   auto run = [&](bool backwards) {
-    return launch.function->launcher(kernel, arguments.data(), launch.grid, launch.block, buffers.data(),
-                                     buffers.size(), backwards, text);
+    const Request request = {kernel, arguments.data(), launch.grid, launch.block, launch.function->shared_bytes,
+                             buffers.data(), int(buffers.size()), backwards, backwards ? nullptr : &counters, text};
+    return launch.function->launcher(&request);
   };
   bool has_atomics = run(false);
   if (*text) return failure(text);
@@ -115,6 +118,12 @@ int prepare(void *function, const unsigned *grid, const unsigned *block, void **
   const Kernel *kernel = launch->function->kernel;
   for (int n = 0; n < kernel->count; n++)
     launch->arguments.emplace_back(static_cast<char *>(arguments[n]), kernel->parameters[n].bytes);
+  return 0;
+}
+
+// The vendor's code is not at hand, so it is taken to move no more than it must.
+int count_library(long long bytes) {
+  counters.global_bytes += bytes, counters.used_bytes += bytes, counters.wide_bytes += bytes;
   return 0;
 }
 
@@ -155,13 +164,21 @@ struct { long long launches, graphs, products, transfers, waits; } emulator_coun
 // Set this to simulate stream capture: the driver then refuses what a real one would refuse.
 int emulator_is_captured;
 
+// The sums over all that this thread has launched.
+const Counters *emulator_counters() { return &counters; }
+
+// A function that `launcher` runs in place of compiled code.
+void *emulator_interpreted(const Kernel *kernel, Launcher *launcher, int device) {
+  return new Function{kernel, launcher, device, 0};
+}
+
 // New memory is filled with nonzero bytes. Returns 0 if the host is out of memory.
 uintptr_t emulator_allocate(size_t bytes, int device) {
   char *raw = static_cast<char *>(malloc(2 * bytes + 2 * MARGIN + ALIGNMENT));
   if (!raw) return 0;
   char *data = raw + MARGIN + -uintptr_t(raw) % ALIGNMENT, *written = data + bytes + MARGIN;
   memset(data, 101, bytes), memset(written, 0, bytes);
-  std::lock_guard<std::mutex> held(lock);
+  std::lock_guard<std::recursive_mutex> held(lock);
   std::vector<uintptr_t> &freed = spare[bytes];
   uintptr_t address = freed.empty() ? unused : freed.back();
   if (freed.empty()) unused += (bytes / ALIGNMENT + 1) * ALIGNMENT + 2 * MARGIN;
@@ -171,7 +188,7 @@ uintptr_t emulator_allocate(size_t bytes, int device) {
 }
 
 void emulator_free(uintptr_t address) {
-  std::lock_guard<std::mutex> held(lock);
+  std::lock_guard<std::recursive_mutex> held(lock);
   spare[memory[address].bytes].push_back(address);
   free(memory[address].raw);
   memory.erase(address);
@@ -188,11 +205,12 @@ const driver *autotune_driver(const char *, const char **) {
     void *library = dlopen(path, RTLD_NOW);
     return library ? *module = new Module{library, current}, 0 : failure(dlerror());
   };
-  table.find = [](void *in, const char *name, void **function) {
+  table.find = [](void *in, const char *name, unsigned shared_bytes, void **function) {
     const Module *module = static_cast<Module *>(in);
     auto describe = (const Kernel *(*)())dlsym(module->library, ("emulated_" + std::string(name)).c_str());
     if (!describe) return failure("there is no such kernel");
-    return *function = new Function{describe(), (Launcher *)dlsym(module->library, "emulator_launch"), module->device}, 0;
+    Launcher *launcher = (Launcher *)dlsym(module->library, "emulator_launch");
+    return *function = new Function{describe(), launcher, module->device, shared_bytes}, 0;
   };
   table.launch = [](void *function, const unsigned *grid, const unsigned *block, void **arguments, void *) {
     ENTERED;
@@ -201,7 +219,7 @@ const driver *autotune_driver(const char *, const char **) {
   };
 
   table.claim = [](void *start, size_t bytes, const char *name) {
-    std::lock_guard<std::mutex> held(lock);
+    std::lock_guard<std::recursive_mutex> held(lock);
     Place place;
     if (locate(start, bytes, &place)) return;  // the error is reported when the buffer is used
     place.in->name = "`" + std::string(name) + "`";
@@ -229,14 +247,14 @@ const driver *autotune_driver(const char *, const char **) {
       return failure("its source and its target overlap");
     memcpy(target.in->data + target.offset, source.in->data + source.offset, bytes);
     memcpy(target.in->written + target.offset, source.in->written + source.offset, bytes);
-    return 0;
+    return count_library(2 * bytes);
   };
   table.fill = [](void *to, unsigned char byte, size_t bytes, void *) {
     ENTERED;
     Place place;
     if (locate(to, bytes, &place)) return 1;
     memset(place.in->data + place.offset, byte, bytes), memset(place.in->written + place.offset, 1, bytes);
-    return 0;
+    return count_library(bytes);
   };
 
   table.use_blas = [](const char *) { return 0; };
@@ -244,6 +262,8 @@ const driver *autotune_driver(const char *, const char **) {
     ENTERED;
     if (uintptr_t(handle) != uintptr_t(current) + 1) return failure("the BLAS handle is not that of this device");
     emulator_counts.products++;
+    const long long m = product->m, n = product->n, k = product->k;
+    count_library((m * k + k * n + 2 * m * n) * product->batch * product->itemsize);
     return product->itemsize == 4 ? multiply_as<float>(*product) : multiply_as<double>(*product);
   };
 

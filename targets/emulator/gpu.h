@@ -15,8 +15,20 @@ extern "C" {
 Triple emulator_index(int which);
 void emulator_barrier(int line);
 unsigned long long emulator_shuffle(unsigned long long bits, int distance, int width, int line);
-void emulator_atomic(void *address, int size, bool commutes_exactly);
+void emulator_atomic(void *address, int size, bool commutes_exactly, void *instruction);
+char *emulator_dynamic_shared();
+void emulator_begin_iteration(int line);
+void emulator_end_iteration();
+void __pipeline_memcpy_async(void *to, const void *from, size_t size);
+void __pipeline_commit();
+void __pipeline_wait_prior(size_t pending);
 }
+
+// compiler.py puts one of these at the top of every loop's body.
+struct EmulatedIteration {
+  EmulatedIteration(int line) { emulator_begin_iteration(line); }
+  ~EmulatedIteration() { emulator_end_iteration(); }
+};
 
 #define threadIdx emulator_index(0)
 #define blockIdx emulator_index(1)
@@ -48,17 +60,17 @@ template <class T> UNWATCHED T shuffle(T value, int distance, int width, int lin
 }
 
 template <class T> UNWATCHED void atomicAdd(T *cell, T value) {
-  emulator_atomic(cell, sizeof value, false);
+  emulator_atomic(cell, sizeof value, false, __builtin_return_address(0));
   *cell += value;
 }
 
 template <class T> UNWATCHED void atomicMax(T *cell, T value) {
-  emulator_atomic(cell, sizeof value, true);
+  emulator_atomic(cell, sizeof value, true, __builtin_return_address(0));
   if (value > *cell) *cell = value;
 }
 
 template <class T> UNWATCHED T atomicCAS(T *cell, T expected, T wanted) {
-  emulator_atomic(cell, sizeof wanted, false);
+  emulator_atomic(cell, sizeof wanted, false, __builtin_return_address(0));
   T seen = *cell;
   if (seen == expected) *cell = wanted;
   return seen;

@@ -10,7 +10,20 @@ struct Buffer { const char *name; char *data; unsigned char *written; long long 
 struct Parameter { unsigned bytes, pointee; };
 struct Kernel { void (*run)(void **arguments); int count; const Parameter *parameters; };
 
-// `problem` holds 512 bytes, and stays empty if the kernel did nothing wrong.
+// Mirrored in counters.py, which says what each means.
+struct Counters { long long global_bytes, used_bytes, wide_bytes, bank_conflicts, barriers, atomics; };
+
+// Mirrored in tiles.py. `problem` holds 512 bytes, and stays empty if the kernel did nothing wrong.
 // The result says whether atomics ran, which makes the rounding depend on the order of the threads.
-typedef bool Launcher(const Kernel *, void **arguments, Triple grid, Triple block, const Buffer *, int count,
-                      bool backwards, char *problem);
+struct Request {
+  const Kernel *kernel;
+  void **arguments;
+  Triple grid, block;
+  unsigned shared_bytes;
+  const Buffer *buffers;
+  int count;
+  bool backwards;
+  Counters *counters;  // null if this run is not counted
+  char *problem;
+};
+typedef bool Launcher(const Request *);

@@ -11,6 +11,7 @@
 
 #include <vector>
 
+#include "counting.h"
 #include "launch.h"
 
 // The linker marks the section that holds every __shared__ array.
@@ -19,13 +20,23 @@ extern "C" __attribute__((weak, visibility("hidden"))) char __start_emulator_sha
 namespace {
 
 const size_t STACK_BYTES = 256 << 10;
-const int FINISHED = -1;
+const int FINISHED = -1, IN_FLIGHT = 2;
 
 // The last access to an element. Threads are numbered across the whole grid, from 1.
 struct Touch { uint64_t thread; uint32_t epoch; bool several; };
 struct History { Touch write, read; };
 // Fibers switch by _setjmp, which unlike swapcontext makes no system call.
-struct Fiber { jmp_buf resume; int line; bool started; uint64_t offered[2]; };
+struct Copy { char *to; int size; uint64_t group; char bytes[16]; };
+// One iteration of a loop, with the line and the iterations so far of the latest loop inside it.
+struct Iteration { uint64_t key; int inner_line; uint64_t inner_count; };
+struct Fiber {
+  jmp_buf resume;
+  int line;
+  bool started;
+  uint64_t offered[2], groups;
+  std::vector<Copy> copies;
+  std::vector<Iteration> iterations;
+};
 
 struct Launch {
   void (*kernel)(void **);
@@ -40,9 +51,14 @@ struct Launch {
   uint64_t current;
   uint32_t epoch, round;
   char *problem;
+  size_t first_shared;
+  Counters *counters;
 } run;
 
 char *stacks;
+WarpRequests requests;
+// There is room for more than any card has. Only the bytes that a launch asks for may be used.
+alignas(256) char dynamic_shared[256 << 10];
 
 Triple unflatten(uint64_t number, Triple shape) {
   return {unsigned(number % shape.x), unsigned(number / shape.x % shape.y), unsigned(number / shape.x / shape.y)};
@@ -69,26 +85,31 @@ bool unordered(const Touch &touch) {
   return touch.several || touch.thread != run.first_thread + run.current;
 }
 
-enum Kind { READ, WRITE, ATOMIC };
+// A copy that has started makes its target undefined until it arrives.
+enum Kind { READ, WRITE, ATOMIC, COPY_START };
 
 void watch_element(size_t n, long long element, Kind kind) {
   const Buffer &buffer = run.buffers[n];
   unsigned char *written = buffer.written + element * buffer.itemsize;
-  if (kind != WRITE && memchr(written, 0, buffer.itemsize))
+  const bool stores = kind == WRITE || kind == COPY_START;
+  if (!stores && *written == IN_FLIGHT)
+    FAIL("reads element %lld of %s before its copy was waited for", element, buffer.name);
+  if (!stores && (buffer.itemsize == 1 ? !*written : !!memchr(written, 0, buffer.itemsize)))
     FAIL("reads element %lld of %s, which nothing wrote", element, buffer.name);
   History &history = run.histories[n][element];
   const char *verb = kind == READ ? "reads" : "writes";
-  bool after_write = kind != WRITE && unordered(history.write);
-  bool after_read = kind == WRITE && unordered(history.read);
+  bool after_write = !stores && unordered(history.write);
+  bool after_read = stores && unordered(history.read);
   if (after_write || after_read)
     FAIL("%s element %lld of %s in a race with another thread", verb, element, buffer.name);
   Touch now = {run.first_thread + run.current, run.epoch, false};
-  if (kind == WRITE) history.write = now, memset(written, 1, buffer.itemsize);
+  if (stores) history.write = now, memset(written, kind == WRITE ? 1 : IN_FLIGHT, buffer.itemsize);
   else if (unordered(history.read)) history.read.several = true;
   else history.read = now;
 }
 
-void watch(void *pointer, long long size, Kind kind) {
+// `instruction` is null for an access that is not counted.
+void watch(void *pointer, long long size, Kind kind, void *instruction) {
   char *address = static_cast<char *>(pointer);
   if (size_t(address - stacks - run.current * STACK_BYTES) < STACK_BYTES) return;
   for (size_t n = 0; n < run.buffers.size(); n++) {
@@ -97,6 +118,12 @@ void watch(void *pointer, long long size, Kind kind) {
     if (offset < 0 || offset + size > buffer.bytes) continue;
     for (long long byte = offset; byte < offset + size; byte += buffer.itemsize)
       watch_element(n, byte / buffer.itemsize, kind);
+    const bool is_shared = n >= run.first_shared;
+    // Whether atomics meet in a bank depends on the data, and no layout can change that.
+    if (run.counters && instruction && !(is_shared && kind == ATOMIC)) {
+      const uint64_t key = WarpRequests::mixed(run.fibers[run.current].iterations.back().key, uintptr_t(instruction) * 4 + kind);
+      requests.add(key, run.current % WARP, uintptr_t(address), size, is_shared);
+    }
     return;
   }
   FAIL("%s out of bounds", kind == READ ? "reads" : "writes");
@@ -107,10 +134,23 @@ void wait_for_block(int line) {
   if (!_setjmp(run.fibers[run.current].resume)) _longjmp(run.scheduler, 1);
 }
 
+// Lets the thread's copies arrive, except those of its last `pending` groups.
+void await_copies(int pending) {
+  Fiber &fiber = run.fibers[run.current];
+  size_t done = 0;
+  for (; done < fiber.copies.size() && fiber.copies[done].group + pending < fiber.groups; done++) {
+    const Copy &copy = fiber.copies[done];
+    watch(copy.to, copy.size, WRITE, nullptr), memcpy(copy.to, copy.bytes, copy.size);
+  }
+  fiber.copies.erase(fiber.copies.begin(), fiber.copies.begin() + done);
+}
+
 // A fiber runs the thread with the same index in each block, one block after another.
 void fiber_main() {
   for (;;) {
+    run.fibers[run.current].iterations.assign(1, Iteration());
     run.kernel(run.arguments);
+    run.fibers[run.current].copies.clear();
     wait_for_block(FINISHED);
   }
 }
@@ -132,7 +172,10 @@ void resume(uint64_t thread) {
 void run_block() {
   for (run.round = 0;; run.round++) {
     run.at_barrier = false;
-    for (uint64_t turn = 0; turn < run.threads && !*run.problem; turn++) resume(in_order(turn, run.threads));
+    for (uint64_t turn = 0; turn < run.threads && !*run.problem; turn++) {
+      resume(in_order(turn, run.threads));
+      if (run.counters && (turn % WARP == WARP - 1 || turn == run.threads - 1)) requests.flush(*run.counters);
+    }
     for (uint64_t thread = 1; thread < run.threads && !*run.problem; thread++)
       if (run.fibers[thread].line != run.fibers[0].line) {
         run.current = thread;
@@ -140,6 +183,7 @@ void run_block() {
       }
     if (*run.problem || run.fibers[0].line == FINISHED) return;
     run.epoch += run.at_barrier;
+    if (run.counters) run.counters->barriers += run.at_barrier;
   }
 }
 
@@ -167,49 +211,83 @@ unsigned long long emulator_shuffle(unsigned long long bits, int distance, int w
   return run.fibers[partner].offered[slot];
 }
 
-void emulator_atomic(void *address, int size, bool commutes_exactly) {
+void emulator_atomic(void *address, int size, bool commutes_exactly, void *instruction) {
   run.has_atomics |= !commutes_exactly;
-  watch(address, size, ATOMIC);
+  if (run.counters) run.counters->atomics++;
+  watch(address, size, ATOMIC, instruction);
 }
 
+char *emulator_dynamic_shared() { return dynamic_shared; }
+
+void emulator_begin_iteration(int line) {
+  if (!run.counters) return;
+  std::vector<Iteration> &iterations = run.fibers[run.current].iterations;
+  Iteration &outer = iterations.back();
+  outer.inner_count = outer.inner_line == line ? outer.inner_count + 1 : 0, outer.inner_line = line;
+  iterations.push_back({WarpRequests::mixed(outer.key + line, outer.inner_count)});
+}
+
+void emulator_end_iteration() {
+  if (run.counters) run.fibers[run.current].iterations.pop_back();
+}
+
+void __pipeline_memcpy_async(void *to, const void *from, size_t size) {
+  if ((size != 4 && size != 8 && size != 16) || (uintptr_t(to) | uintptr_t(from)) % size)
+    FAIL("makes a misaligned access");
+  watch(const_cast<void *>(from), size, READ, __builtin_return_address(0));
+  watch(to, size, COPY_START, __builtin_return_address(0));
+  Fiber &fiber = run.fibers[run.current];
+  fiber.copies.push_back({static_cast<char *>(to), int(size), fiber.groups});
+  memcpy(fiber.copies.back().bytes, from, size);
+}
+
+void __pipeline_commit() { run.fibers[run.current].groups++; }
+void __pipeline_wait_prior(size_t pending) { await_copies(pending); }
+
 Launcher emulator_launch;
-bool emulator_launch(const Kernel *kernel, void **arguments, Triple grid, Triple block, const Buffer *buffers,
-                     int count, bool backwards, char *problem) {
+bool emulator_launch(const Request *request) {
   if (!stacks)
     stacks = static_cast<char *>(mmap(nullptr, 1024 * STACK_BYTES, PROT_READ | PROT_WRITE,
                                       MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0));
-  run.kernel = kernel->run, run.arguments = arguments, run.backwards = backwards, run.problem = problem;
-  run.grid = grid, run.block = block, run.has_atomics = false;
+  run.kernel = request->kernel->run, run.arguments = request->arguments, run.backwards = request->backwards;
+  run.grid = request->grid, run.block = request->block, run.has_atomics = false;
+  run.problem = request->problem, run.counters = request->counters;
   run.threads = run.block.x * run.block.y * run.block.z;
   run.fibers.assign(run.threads, Fiber());
-  long long shared_bytes = __stop_emulator_shared - __start_emulator_shared;
-  std::vector<unsigned char> shared_written(shared_bytes);
-  run.buffers.assign(buffers, buffers + count);
-  run.buffers.push_back({"shared memory", __start_emulator_shared, shared_written.data(), shared_bytes, 1});
+  const long long fixed = __stop_emulator_shared - __start_emulator_shared, dynamic = request->shared_bytes;
+  std::vector<unsigned char> shared_written(fixed + dynamic);
+  run.buffers.assign(request->buffers, request->buffers + request->count);
+  run.first_shared = run.buffers.size();
+  run.buffers.push_back({"shared memory", __start_emulator_shared, shared_written.data(), fixed, 1});
+  run.buffers.push_back({"shared memory", dynamic_shared, shared_written.data() + fixed, dynamic, 1});
   run.histories.clear();
   for (const Buffer &buffer : run.buffers)
     run.histories.push_back(static_cast<History *>(calloc(buffer.bytes / buffer.itemsize + 1, sizeof(History))));
   uint64_t blocks = uint64_t(run.grid.x) * run.grid.y * run.grid.z;
-  for (uint64_t turn = 0; turn < blocks && !*problem; turn++) {
+  for (uint64_t turn = 0; turn < blocks && !*run.problem; turn++) {
     run.block_index = unflatten(in_order(turn, blocks), run.grid);
     run.first_thread = 1 + turn * run.threads;
     run_block();
     // Shared memory starts afresh in each block. Only what was written has a history.
-    for (long long byte = 0; byte < shared_bytes; byte++)
-      if (shared_written[byte]) shared_written[byte] = 0, run.histories.back()[byte] = {};
+    for (size_t n = run.first_shared; n < run.buffers.size(); n++)
+      for (long long byte = 0; byte < run.buffers[n].bytes; byte++)
+        if (run.buffers[n].written[byte]) run.buffers[n].written[byte] = 0, run.histories[n][byte] = {};
   }
   for (History *history : run.histories) free(history);
+  Counters of_a_failed_run = {};
+  requests.flush(of_a_failed_run);
   return run.has_atomics;
 }
 
-#define HOOKS(size)                                                              \
-  void __tsan_read##size(void *address) { watch(address, size, READ); }          \
-  void __tsan_write##size(void *address) { watch(address, size, WRITE); }        \
-  void __tsan_unaligned_read##size(void *address) { watch(address, size, READ); } \
-  void __tsan_unaligned_write##size(void *address) { watch(address, size, WRITE); }
+#define WATCH(size, kind) watch(address, size, kind, __builtin_return_address(0))
+#define HOOKS(size)                                                      \
+  void __tsan_read##size(void *address) { WATCH(size, READ); }           \
+  void __tsan_write##size(void *address) { WATCH(size, WRITE); }         \
+  void __tsan_unaligned_read##size(void *address) { WATCH(size, READ); } \
+  void __tsan_unaligned_write##size(void *address) { WATCH(size, WRITE); }
 HOOKS(1) HOOKS(2) HOOKS(4) HOOKS(8) HOOKS(16)
-void __tsan_read_range(void *address, long size) { watch(address, size, READ); }
-void __tsan_write_range(void *address, long size) { watch(address, size, WRITE); }
+void __tsan_read_range(void *address, long size) { WATCH(size, READ); }
+void __tsan_write_range(void *address, long size) { WATCH(size, WRITE); }
 void *__tsan_memcpy(void *to, const void *from, size_t size) { return memcpy(to, from, size); }
 void *__tsan_memset(void *to, int value, size_t size) { return memset(to, value, size); }
 void __ubsan_handle_type_mismatch_v1(void *, void *) { FAIL("makes a misaligned access"); }

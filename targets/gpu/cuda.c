@@ -27,6 +27,7 @@ struct launch_node { function kernel; unsigned grid[3], block[3], shared_bytes; 
   X(cuCtxPopCurrent, 4000, (context *))                                                          \
   X(cuModuleLoad, 2000, (module *, const char *))                                                \
   X(cuModuleGetFunction, 2000, (function *, module, const char *))                               \
+  X(cuFuncSetAttribute, 9000, (function, unsigned, int))                                         \
   X(cuLaunchKernel, 4000, (function, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, \
                            unsigned, stream, void **, void **))                                  \
   X(cuMemcpyHtoDAsync, 3020, (pointer, const void *, size_t, stream))                            \
@@ -59,7 +60,7 @@ struct launch_node { function kernel; unsigned grid[3], block[3], shared_bytes; 
 static struct { FUNCTIONS(VERSIONED_MEMBER) BLAS_FUNCTIONS(MEMBER) } cuda;
 typedef unsigned (*finder)(const char *, void **, int, unsigned long, unsigned *);
 
-enum { LEGACY_STREAM = 1, NOT_READY = 600, RELAXED = 2, PLAIN = 0, INVALID_DEVICE = 101 };
+enum { LEGACY_STREAM = 1, NOT_READY = 600, RELAXED = 2, PLAIN = 0, INVALID_DEVICE = 101, MOST_DYNAMIC_SHARED = 8 };
 
 #ifdef CUDATYPEDEFS_H
 #define CHECK_VERSIONED(name, version, parameters) SAME_TYPE(__typeof__(cuda.name##_), PFN_##name##_v##version);
@@ -69,6 +70,7 @@ SAME_VALUE(LEGACY_STREAM, CU_GET_PROC_ADDRESS_LEGACY_STREAM);
 SAME_VALUE(NOT_READY, CUDA_ERROR_NOT_READY);
 SAME_VALUE(RELAXED, CU_STREAM_CAPTURE_MODE_RELAXED);
 SAME_VALUE(INVALID_DEVICE, CUDA_ERROR_INVALID_DEVICE);
+SAME_VALUE(MOST_DYNAMIC_SHARED, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES);
 SAME_VALUE(0, CU_STREAM_CAPTURE_STATUS_NONE);
 SAME_VALUE(sizeof(struct launch_node), sizeof(CUDA_KERNEL_NODE_PARAMS_v2));
 SAME_PLACE(struct launch_node, kernel, CUDA_KERNEL_NODE_PARAMS_v2, func);
@@ -107,12 +109,17 @@ static int leave(size_t previous) { return cuda.cuCtxPopCurrent_(&(context){0});
 
 static int load(const char *path, void **loaded) { return cuda.cuModuleLoad_((module *)loaded, path); }
 
-static int find(void *in, const char *name, void **found) {
-  return cuda.cuModuleGetFunction_((function *)found, in, name);
+static int find(void *in, const char *name, unsigned shared_bytes, void **handle) {
+  function kernel;
+  int status = cuda.cuModuleGetFunction_(&kernel, in, name);
+  if (!status && shared_bytes) status = cuda.cuFuncSetAttribute_(kernel, MOST_DYNAMIC_SHARED, shared_bytes);
+  return status ? status : remember(kernel, shared_bytes, handle);
 }
 
-static int launch(void *kernel, const unsigned *grid, const unsigned *block, void **arguments, void *on) {
-  return cuda.cuLaunchKernel_(kernel, grid[0], grid[1], grid[2], block[0], block[1], block[2], 0, on, arguments, 0);
+static int launch(void *handle, const unsigned *grid, const unsigned *block, void **arguments, void *on) {
+  const struct found *kernel = handle;
+  return cuda.cuLaunchKernel_(kernel->function, grid[0], grid[1], grid[2], block[0], block[1], block[2],
+                              kernel->shared_bytes, on, arguments, 0);
 }
 
 static int copy_in(void *to, const void *from, size_t bytes, void *on) {
@@ -166,9 +173,11 @@ static int is_capturing(void *on, int *answer) { return cuda.cuStreamIsCapturing
 
 static int new_draft(void **draft) { return cuda.cuGraphCreate_((graph *)draft, 0); }
 
-static int add_launch(void *draft, void **last, void *kernel, const unsigned *grid, const unsigned *block,
+static int add_launch(void *draft, void **last, void *handle, const unsigned *grid, const unsigned *block,
                       void **arguments) {
-  struct launch_node parameters = {kernel, {grid[0], grid[1], grid[2]}, {block[0], block[1], block[2]}, 0, arguments};
+  const struct found *kernel = handle;
+  struct launch_node parameters = {kernel->function, {grid[0], grid[1], grid[2]}, {block[0], block[1], block[2]},
+                                   kernel->shared_bytes, arguments};
   node before = *last;
   return cuda.cuGraphAddKernelNode_((node *)last, draft, before ? &before : 0, before != 0, (void *)&parameters);
 }

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ctypes
 import os
 from collections.abc import Iterable
-from ctypes import POINTER, c_char_p, c_int, c_longlong, c_size_t, c_void_p
+from ctypes import POINTER, c_char_p, c_int, c_longlong, c_size_t, c_uint, c_void_p
 from functools import cache
 from pathlib import Path
 
@@ -23,7 +23,7 @@ _RUNTIME = ("runtime.c", "graphs.c", "routines.c")
 _STRIDED_KERNELS = ("strided_copy", "product32", "product64")
 _PARAMETERS = {
     "load": (c_void_p, c_char_p, POINTER(c_void_p)),
-    "find": (c_void_p, c_void_p, c_char_p, POINTER(c_void_p)),
+    "find": (c_void_p, c_void_p, c_char_p, c_uint, POINTER(c_void_p)),
     "use_blas": (c_void_p, c_char_p),
     "new_program": (c_void_p,) * 6,
     "drop_program": (c_void_p,),
@@ -112,6 +112,7 @@ class Device:
         self.target = target
         self.state = _State(table, ordinal)
         self._modules: dict[str, c_void_p] = {}
+        self._functions: dict[tuple[str, str], int | None] = {}
 
     def call(self, function: str, *arguments: object) -> int:
         """The runtime's `autotune_<function>` for this device."""
@@ -120,12 +121,15 @@ class Device:
             raise device_error()
         return status
 
-    def function(self, module: CachedFile, name: str) -> int | None:
+    def function(self, module: CachedFile, name: str, shared_bytes: int = 0) -> int | None:
         if module.name not in self._modules:
             self.call("load", os.fsencode(module.path()), loaded := c_void_p())
             self._modules[module.name] = loaded
-        self.call("find", self._modules[module.name], name.encode(), found := c_void_p())
-        return found.value
+        if (module.name, name) not in self._functions:
+            found = c_void_p()
+            self.call("find", self._modules[module.name], name.encode(), shared_bytes, found)
+            self._functions[module.name, name] = found.value
+        return self._functions[module.name, name]
 
     def load_strided_kernels(self) -> None:
         if not getattr(self.state, _STRIDED_KERNELS[-1]):

@@ -19,7 +19,8 @@ struct driver {
   int (*leave)(size_t previous);
 
   int (*load)(const char *path, void **module);
-  int (*find)(void *module, const char *name, void **function);
+  // Every launch of the function gets `shared_bytes` of dynamic shared memory.
+  int (*find)(void *module, const char *name, unsigned shared_bytes, void **function);
   int (*launch)(void *function, const unsigned *grid, const unsigned *block, void **arguments, void *stream);
 
   // Tells the emulator that the buffer `name` starts here, and that its first `bytes` are now

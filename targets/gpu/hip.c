@@ -101,13 +101,16 @@ static int load(const char *path, void **loaded) {
   return status;
 }
 
-static int find(void *in, const char *name, void **found) {
-  return hip.hipModuleGetFunction_((function *)found, in, name);
+static int find(void *in, const char *name, unsigned shared_bytes, void **handle) {
+  function kernel;
+  int status = hip.hipModuleGetFunction_(&kernel, in, name);
+  return status ? status : remember(kernel, shared_bytes, handle);
 }
 
-static int launch(void *kernel, const unsigned *grid, const unsigned *block, void **arguments, void *on) {
-  return hip.hipModuleLaunchKernel_(kernel, grid[0], grid[1], grid[2], block[0], block[1], block[2], 0, on,
-                                    arguments, 0);
+static int launch(void *handle, const unsigned *grid, const unsigned *block, void **arguments, void *on) {
+  const struct found *kernel = handle;
+  return hip.hipModuleLaunchKernel_(kernel->function, grid[0], grid[1], grid[2], block[0], block[1], block[2],
+                                    kernel->shared_bytes, on, arguments, 0);
 }
 
 static int copy_in(void *to, const void *from, size_t bytes, void *on) {
@@ -163,9 +166,11 @@ static int is_capturing(void *on, int *answer) { return hip.hipStreamIsCapturing
 static int new_draft(void **draft) { return hip.hipGraphCreate_((graph *)draft, 0); }
 
 // HIP treats the address as a module function if it is not the host stub of a GPU kernel.
-static int add_launch(void *draft, void **last, void *kernel, const unsigned *grid, const unsigned *block,
+static int add_launch(void *draft, void **last, void *handle, const unsigned *grid, const unsigned *block,
                       void **arguments) {
-  struct launch_node parameters = {{block[0], block[1], block[2]}, 0, kernel, {grid[0], grid[1], grid[2]}, arguments};
+  const struct found *kernel = handle;
+  struct launch_node parameters = {{block[0], block[1], block[2]}, 0, kernel->function, {grid[0], grid[1], grid[2]},
+                                   arguments, kernel->shared_bytes};
   node before = *last;
   return hip.hipGraphAddKernelNode_((node *)last, draft, before ? &before : 0, before != 0, (void *)&parameters);
 }

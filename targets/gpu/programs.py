@@ -5,7 +5,9 @@ from __future__ import annotations
 import ctypes
 import os
 import weakref
+from collections.abc import Sequence
 from ctypes import c_char_p, c_int, c_void_p
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,14 +17,27 @@ from autotune.targets.cache import CachedFile
 from autotune.targets.entry import ENTRY_POINT, KERNEL_TABLE
 from autotune.targets.gpu.arrays import Place
 from autotune.targets.gpu.device import runtime
-from autotune.targets.plan import CopyRecord
+from autotune.targets.plan import CopyRecord, TileKernel
+
+
+class KernelCode(NamedTuple):
+    """The file that holds a GPU kernel, and the dynamic shared memory that it is launched with."""
+
+    module: CachedFile
+    shared_bytes: int
+
+
+def _interpreted(kernel: TileKernel, ordinal: int) -> int:
+    from autotune.targets.emulator.tiles import interpreted  # Triton is an optional extra
+
+    return interpreted(kernel, ordinal)
 
 
 class LoadedProgram:
     """`handle` is the runtime's `struct program`."""
 
     def __init__(
-        self, artifact: Artifact, host: ctypes.CDLL, kernels: CachedFile | None, place: Place
+        self, artifact: Artifact, host: ctypes.CDLL, kernels: Sequence[KernelCode], place: Place
     ) -> None:
         plan, device = artifact.plan, place.device
         assert plan
@@ -31,7 +46,15 @@ class LoadedProgram:
             device.load_strided_kernels()
         if "matmul" in plan.routines:
             device.call("use_blas", os.fsencode(place.library.blas_library()))
-        functions = [device.function(kernels, name) for name in plan.kernels if kernels]
+        interpreted = {
+            kernel.name: kernel for kernel in plan.tile_kernels if place.library.emulated
+        }
+        functions = [
+            _interpreted(interpreted[name], place.ordinal)
+            if name in interpreted
+            else device.function(code.module, name, code.shared_bytes)
+            for name, code in zip(plan.kernels, kernels, strict=True)
+        ]
         self._functions = (c_void_p * len(functions))(*functions)
         self._names = (c_char_p * len(plan.buffers))(*(c.name.encode() for c in plan.buffers))
         resident = sum(buffer.storage is Storage.DEVICE for buffer in plan.buffers)

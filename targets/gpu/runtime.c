@@ -169,9 +169,10 @@ int autotune_load(const struct device *device, const char *path, void **module) 
   return outcome(&call, 0);
 }
 
-int autotune_find(const struct device *device, void *module, const char *name, void **function) {
+int autotune_find(const struct device *device, void *module, const char *name, unsigned shared_bytes,
+                  void **function) {
   struct call call = {.device = device};
-  ON_DEVICE(call, DRIVE(&call, name, find, module, name, function));
+  ON_DEVICE(call, DRIVE(&call, name, find, module, name, shared_bytes, function));
   return outcome(&call, 0);
 }
 

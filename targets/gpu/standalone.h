@@ -7,11 +7,13 @@ template <class T, int count> struct listed { T items[count + 1]; };
 template <class T, class... Items> listed<T, sizeof...(Items)> list_of(Items... items) { return {{(T)items...}}; }
 template <class T> T *pointer_to(const T &value) { return const_cast<T *>(&value); }
 
+struct code { const void *function; unsigned shared_bytes; };
+
 // The state of one call. Every buffer that it allocates is freed in the order of the stream.
 struct call : gpu {
   VENDOR(Stream_t) stream;
   const kernel *kernels;
-  const void *const *functions;
+  const code *functions;
   int *flag = 0;
   int fault = 0;
   bool failed = false;
@@ -31,10 +33,13 @@ struct call : gpu {
     return checked(VENDOR(MemcpyAsync)(to, from, bytes, kind, stream)), wait();
   }
 
-  int start(const void *function, const long long *grid, const unsigned *block, void **arguments) {
+  int start(code kernel, const long long *grid, const unsigned *block, void **arguments) {
     if (failed || grid[0] <= 0 || grid[1] <= 0 || grid[2] <= 0) return status();
     const dim3 blocks(grid[0], grid[1], grid[2]), threads(block[0], block[1], block[2]);
-    return checked(VENDOR(LaunchKernel)(function, blocks, threads, arguments, 0, stream));
+    if (kernel.shared_bytes)
+      checked(VENDOR(FuncSetAttribute)(kernel.function, VENDOR(FuncAttributeMaxDynamicSharedMemorySize),
+                                       kernel.shared_bytes));
+    return checked(VENDOR(LaunchKernel)(kernel.function, blocks, threads, arguments, kernel.shared_bytes, stream));
   }
 
   // Without a source, it fills the view with `value`.
@@ -48,13 +53,13 @@ struct call : gpu {
     const unsigned block[] = {256, 1, 1};
     const long long blocks = (w.count + block[0] - 1) / block[0], grid[] = {blocks < 65536 ? blocks : 65536, 1, 1};
     void *arguments[] = {&to.start, &from.start, &value, &w};
-    return start((const void *)strided_copy, grid, block, arguments);
+    return start({(const void *)strided_copy, 0}, grid, block, arguments);
   }
 
   static call &of(gpu *self) { return *static_cast<call *>(self); }
 
-  call(char **addresses, const kernel *table, const void *const *code, VENDOR(Stream_t) queue)
-      : gpu(), stream(queue), kernels(table), functions(code) {
+  call(char **addresses, const kernel *table, const code *compiled, VENDOR(Stream_t) queue)
+      : gpu(), stream(queue), kernels(table), functions(compiled) {
     buffers = addresses;
     // A failed index check falls back on element 0, which must exist.
     allocate = [](gpu *g, int n, long long bytes) {

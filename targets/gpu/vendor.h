@@ -4,6 +4,7 @@
 #pragma once
 #include <dlfcn.h>
 #include <stdio.h>
+#include <stdlib.h>
 
 #include "driver.h"
 
@@ -26,6 +27,15 @@ enum { NO_BLAS = -1000 };
   function(handle, plain + g->a.transposed, plain + g->b.transposed, g->m, g->n, g->k, &(T){g->scale}, \
            g->a.start, g->a.leading, g->a.step, g->b.start, g->b.leading, g->b.step, &(T){1},        \
            g->c.start, g->c.leading, g->c.step, g->batch)
+
+// What `find` gives. Like its module, it is never freed.
+struct found { void *function; unsigned shared_bytes; };
+
+static int remember(void *function, unsigned shared_bytes, void **handle) {
+  enum { OUT_OF_MEMORY = 2 };  // for both vendors
+  if (!(*handle = malloc(sizeof(struct found)))) return OUT_OF_MEMORY;
+  return *(struct found *)*handle = (struct found){function, shared_bytes}, 0;
+}
 
 // Both files give their functions these names.
 #define VENDOR_TABLE { \

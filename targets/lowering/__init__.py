@@ -13,7 +13,7 @@ from autotune.targets.lowering.polls import poll_long_loops
 from autotune.targets.lowering.prefetches import prefetch_tiles
 from autotune.targets.lowering.streams import stream_stores
 from autotune.targets.lowering.vectors import choose_vector_code, outline_rows, use_vector_math
-from autotune.targets.lowering.wide_accesses import widen_accesses
+from autotune.targets.lowering.wide_accesses import separate_whole_runs, widen_accesses
 from autotune.targets.machine import Target
 
 PASSES: tuple[Callable[[Program, Target], Program], ...] = (
@@ -22,6 +22,7 @@ PASSES: tuple[Callable[[Program, Target], Program], ...] = (
     use_vector_math,
     prefetch_tiles,
     privatise_accumulators,
+    separate_whole_runs,
     widen_accesses,
     exit_early,
     settle_unrolling,

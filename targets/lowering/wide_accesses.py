@@ -1,19 +1,50 @@
-"""Which accesses of a thread's unrolled loop can be one aligned load or store of up to 16 bytes."""
+"""Let a GPU thread's unrolled loops make aligned loads and stores of up to 16 bytes."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from dataclasses import replace
 
-from autotune.ir.dtypes import itemsize
-from autotune.ir.expr import ZERO, Const, Expr, Load, op
-from autotune.ir.kernels import launch_of
-from autotune.ir.limits import WIDEST_BYTES
-from autotune.ir.linear import coefficient, is_affine, linear
-from autotune.ir.nodes import Assign, Container, Loop, Mode, Program, Statement
+from autotune.ir.alignment import wide_accesses
+from autotune.ir.domains import constraints
+from autotune.ir.expr import Const, Expr, all_of, operands_of, symbols
+from autotune.ir.kernels import launch_of, memory_of
+from autotune.ir.linear import coefficient
+from autotune.ir.nodes import If, Loop, Mode, Program, Statement
 from autotune.ir.simplify import simplify, substitute
-from autotune.ir.tree import Path, guarded_loads, map_with_paths, own_expressions, written_names
+from autotune.ir.tree import Path, map_with_paths, ranges_at, size_ranges
 from autotune.targets.machine import Target
+
+
+def separate_whole_runs(program: Program, target: Target) -> Program:
+    """Give a copy that tests each element a second version, for runs that lie wholly in the array."""
+
+    def change(loop: Statement, path: Path) -> Statement:
+        match loop:
+            case Loop(
+                name, Const(0), Const(int(stop)), [If(condition, then, [_])], _, Mode.UNROLLED
+            ):
+                if launch_of(path) and stop > 1 and _is_convex(condition, name):
+                    ends = (substitute(condition, {name: Const(lane)}) for lane in (0, stop - 1))
+                    tests = (
+                        t
+                        for end in ends
+                        for t in operands_of(
+                            "and", simplify(end, ranges_at(path, size_ranges(program)))
+                        )
+                    )
+                    return If(all_of(dict.fromkeys(tests)), (replace(loop, body=then),), (loop,))
+        return loop
+
+    return map_with_paths(program, change)
+
+
+def _is_convex(condition: Expr, index: str) -> bool:
+    """Whether it depends on the index, and holds between any two values for which it holds."""
+    forms = [constraints([If(test, ())]) for test in operands_of("and", condition)]
+    is_linear = all(
+        f and all(coefficient(form.expr(), index) is not None for form in f) for f in forms
+    )
+    return is_linear and index in symbols(condition)
 
 
 def widen_accesses(program: Program, target: Target) -> Program:
@@ -22,43 +53,7 @@ def widen_accesses(program: Program, target: Target) -> Program:
     def change(loop: Statement, path: Path) -> Statement:
         if not isinstance(loop, Loop) or not (launch := launch_of(path)):
             return loop
-        buffers = {region.array: program.containers[region.array] for region in launch.regions}
-        return replace(loop, wide_accesses=tuple(_wide_accesses(loop, buffers)))
+        found = wide_accesses(loop, loop.body, memory_of(program, launch))
+        return replace(loop, wide_accesses=tuple(found))
 
     return map_with_paths(program, change)
-
-
-def _wide_accesses(loop: Loop, buffers: Mapping[str, Container]) -> list[Load]:
-    stores = [s for s in loop.body if isinstance(s, Assign)]
-    whole = loop.mode is Mode.UNROLLED and (loop.start, loop.stop) == (ZERO, Const(loop.width))
-    if not whole or loop.width not in (2, 4, 8, 16) or len(stores) < len(loop.body):
-        return []
-    found = [pair for s in stores for e in own_expressions(s) for pair in guarded_loads(e, ())]
-    atomic = {store.target.array for store in stores if store.atomic}
-    written = written_names(loop.body)
-
-    def stands_alone(load: Load) -> bool:
-        """A copy in registers must not miss a store through another subscript."""
-        return load.array not in written or all(
-            x == load for x, _ in found if x.array == load.array
-        )
-
-    return [
-        load
-        for load in dict.fromkeys(load for load, guards in found if not guards)
-        if load.array in buffers.keys() - atomic
-        and _is_aligned_run(load, loop, buffers[load.array])
-        and stands_alone(load)
-    ]
-
-
-def _is_aligned_run(load: Load, loop: Loop, container: Container) -> bool:
-    steps = [coefficient(e, loop.name) if is_affine(e) else None for e in load.args]
-    if steps != [0] * (len(steps) - 1) + [1]:
-        return False
-    offset: Expr = ZERO
-    for subscript, size in zip(load.args, container.shape, strict=True):
-        offset = op("add", op("mul", offset, size), subscript)
-    first = linear(simplify(substitute(offset, {loop.name: ZERO})))
-    multiple = min(loop.width, WIDEST_BYTES // itemsize(load.dtype))
-    return all(n % multiple == 0 for n in (first.constant, *first.terms.values()))

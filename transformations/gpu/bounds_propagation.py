@@ -13,7 +13,7 @@ from autotune.ir.kernels import (
     synchronises,
     varying_names,
 )
-from autotune.ir.nodes import Assign, Body, If, Program, Statement
+from autotune.ir.nodes import Assign, AwaitCopies, Body, If, Program, Statement
 from autotune.ir.tree import guarded, map_bodies, own_reads, walk, with_replaced
 from autotune.transformations.base import KernelName, Transformation, require
 from autotune.transformations.gpu.mapping import find_launch
@@ -41,7 +41,8 @@ class BoundsPropagation(Transformation):
             steers = any(
                 isinstance(s, Assign) and s.target.array in steering for s in walk([statement])
             )
-            return steers or synchronises([statement]) or is_staging_copy(statement)
+            waits = synchronises([statement]) or isinstance(statement, AwaitCopies)
+            return steers or waits or is_staging_copy(statement)
 
         def pushed(body: Body, tests: tuple[Expr, ...]) -> Body:
             result: Body = ()

@@ -46,12 +46,14 @@ class BlockCooperation(Transformation):
             and not any(s.mode.on_gpu for s in find_all(loop.body, Loop)),
             "it needs the innermost GPU map of a kernel whose dimension X is free",
         )
-        inner = [s.name for s in _work(loop).body if isinstance(s, Loop) and s.mode is Mode.SERIAL]
+        inner = [
+            s.name for s in row_work(loop).body if isinstance(s, Loop) and s.mode is Mode.SERIAL
+        ]
         for name in inner:
             with suppress(IllegalScheduleError):  # then one thread runs it, or each for itself
                 program = self._shared_out(program, name)
         loop, path = locate(program, self.loop)
-        work = _work(loop)
+        work = row_work(loop)
         require(mapped(work.body, Mode.GPU_THREADS), f"`{loop.name}` holds no loop to share")
         launch = enclosing_kernel(loop.name, path)
         outputs = written_names(launch.body) - registers(launch)
@@ -113,7 +115,7 @@ def _with_barriers(body: Body, outputs: frozenset[str], known: IslSet) -> Body:
     return tuple(result)
 
 
-def _work(loop: Loop) -> Loop | If:
+def row_work(loop: Loop) -> Loop | If:
     """The loop, or the bounds guard that holds its whole body."""
     first = loop.body[0] if len(loop.body) == 1 else None
     return first if isinstance(first, If) and is_index_guard(first) else loop

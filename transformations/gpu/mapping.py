@@ -132,6 +132,6 @@ def find_launch(program: Program, name: str) -> tuple[Launch, Path]:
 
 def enclosing_kernel(name: str, path: Path) -> Launch:
     launch = launch_of(path)
-    if launch is None or launch.routine:
+    if launch is None or launch.is_opaque:
         raise IllegalScheduleError(f"loop `{name}` is not inside a GPU kernel")
     return launch

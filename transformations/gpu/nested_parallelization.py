@@ -42,4 +42,5 @@ class NestedParallelization(Transformation):
         return program
 
     def roles(self, before: Program, after: Program) -> Iterator[NewElement]:
+        yield NewElement(f"{self.loop}.b", Role.BLOCKS, self.loop)
         yield NewElement(f"{self.loop}.t", Role.THREADS, self.loop)

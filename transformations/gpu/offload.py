@@ -34,4 +34,5 @@ class GpuOffload(Transformation):
 
     def roles(self, before: Program, after: Program) -> Iterator[NewElement]:
         yield NewElement(f"{self.loop}.kernel", Role.KERNEL, self.loop)
+        yield NewElement(f"{self.loop}.b", Role.BLOCKS, self.loop)
         yield NewElement(f"{self.loop}.t", Role.THREADS, self.loop)

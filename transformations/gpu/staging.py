@@ -2,32 +2,27 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import TypeAlias, TypeVar
+from typing import TypeAlias
 
 from autotune.ir.dependences import accesses
-from autotune.ir.expr import ZERO, Const, Expr, Load, Sym, all_of, const, op, symbols
-from autotune.ir.kernels import block_shape, mapped
-from autotune.ir.linear import SIZE_LIMIT, Interval, Linear, is_affine, linear
+from autotune.ir.expr import Expr, Load, Op, Sym, symbols
+from autotune.ir.kernels import mapped
+from autotune.ir.linear import SIZE_LIMIT, Interval, Linear, coefficient, is_affine, linear
 from autotune.ir.nodes import (
-    Assign,
     Barrier,
     Body,
     Container,
-    If,
     Launch,
     Loop,
     Mode,
     Program,
     Statement,
-    Storage,
 )
-from autotune.ir.simplify import simplify
 from autotune.ir.tree import (
     Path,
     exact_ranges,
-    guarded,
     locate,
     loops_of,
     ranges_at,
@@ -46,8 +41,8 @@ from autotune.transformations.base import (
     require_between,
 )
 from autotune.transformations.gpu.mapping import enclosing_kernel
+from autotune.transformations.gpu.tile_copies import PlainLayout, SwizzledLayout, Tile, copy_loops
 
-T = TypeVar("T")
 # The corner of a tile: for each axis, the part of the subscript that the whole block shares.
 Corner: TypeAlias = tuple[Expr, ...]
 
@@ -61,7 +56,9 @@ class SharedMemoryStaging(Transformation):
     """At the top of `loop`, let the block copy the tiles of `array` that it reads to shared memory.
 
     Each thread fetches `vector` neighbours at a time. Rows get `padding` against bank conflicts,
-    and `transposed` swaps the tile's last two axes.
+    and `transposed` swaps the tile's last two axes. A `swizzled` tile has no conflicts for threads
+    that take runs of `vector`, along whichever axis, and its fetches are aligned in rows of any
+    length. A `sliding` one keeps the planes that the next iteration needs, and fetches only one.
 
     Example on `smooth`: GpuOffload("i"), SharedMemoryStaging("i.t", "x")
     """
@@ -71,6 +68,8 @@ class SharedMemoryStaging(Transformation):
     vector: int = 1
     padding: int = 0
     transposed: bool = False
+    swizzled: bool = False
+    sliding: bool = False
 
     def apply(self, program: Program) -> Program:
         require_between(self.vector, 1, 16, "the vector length")
@@ -79,8 +78,11 @@ class SharedMemoryStaging(Transformation):
         launch = enclosing_kernel(loop.name, path)
         require(self.array not in written_names(launch.body), f"the kernel writes `{self.array}`")
         around = {s.name for s in mapped((*path, loop), Mode.GPU_THREADS)}
+        inside = mapped(walk(loop.body), Mode.GPU_THREADS) if loop.mode is Mode.GPU_BLOCKS else []
         require(
-            around == {s.name for s in mapped(walk(launch.body), Mode.GPU_THREADS)},
+            around | {s.name for s in inside}
+            == {s.name for s in mapped(walk(launch.body), Mode.GPU_THREADS)}
+            and not mapped(walk(loop.body), Mode.GPU_BLOCKS),
             f"loop `{loop.name}` is not inside all of the kernel's maps",
         )
         copies = tuple(s for s in loop.body if is_staging_copy(s))
@@ -91,19 +93,25 @@ class SharedMemoryStaging(Transformation):
         staged: list[Container] = []
         cells: dict[Load, Load] = {}
         for corner, members in groups.items():
-            name = f"{loop.name}.tile{len(copies) // 2}"
             spans = self._spans(members.values())
-            extents = [high - low + 1 for low, high in spans]
-            shape = self._stored(extents)
-            shape[-1] += self.padding
-            dtype = program.containers[self.array].dtype
-            tiles.append(Container(name, dtype, tuple(map(Const, shape)), Storage.SHARED))
-            for load in members:
-                offsets = zip(load.args, corner, spans, strict=True)
-                within = [(linear(e) - linear(c) - low).expr() for e, c, (low, _) in offsets]
-                cells[load] = tiles[-1].at(*self._stored(within))
-            origin = [linear(c) + low for c, (low, _) in zip(corner, spans, strict=True)]
-            registers, phases = self._copy(program, launch, tiles[-1], origin, extents)
+            origin = tuple(linear(c) + low for c, (low, _) in zip(corner, spans, strict=True))
+            tile = Tile(
+                f"{loop.name}.tile{len(staged) + sum(c.name.endswith('.held') for c in loop.locals)}",
+                program,
+                program.containers[self.array],
+                origin,
+                tuple(high - low + 1 for low, high in spans),
+                self.vector,
+                self._sliding_loop(loop, origin),
+            )
+            layout = (
+                SwizzledLayout(tile, *_warp_direction(launch, next(iter(members))))
+                if self.swizzled
+                else PlainLayout(tile, self.padding, self.transposed)
+            )
+            cells |= {load: layout.cell(load.args) for load in members}
+            registers, phases = copy_loops(layout, launch)
+            tiles.append(layout.container)
             staged.append(registers)
             copies += phases
         work = replace_loads(work, lambda load: cells.get(load, load))
@@ -115,8 +123,15 @@ class SharedMemoryStaging(Transformation):
             program, launch, replace(launch, body=body, locals=(*launch.locals, *tiles))
         )
 
-    def _stored(self, axes: Sequence[T]) -> list[T]:
-        return [*axes[:-2], *axes[-2:][::-1]] if self.transposed else list(axes)
+    def _sliding_loop(self, loop: Loop, origin: Sequence[Linear]) -> Loop | None:
+        if not self.sliding:
+            return None
+        steps = [coefficient(form.expr(), loop.name) for form in origin]
+        require(
+            loop.mode is Mode.SERIAL and len(steps) > 2 and steps == [1] + [0] * (len(steps) - 1),
+            f"the tile does not advance by one plane with each iteration of `{loop.name}`",
+        )
+        return loop
 
     def _groups(
         self, program: Program, work: Body, outer: Path, threads: set[str]
@@ -134,7 +149,17 @@ class SharedMemoryStaging(Transformation):
                 ranges = ranges_at(outer + access.path, exact_ranges(program))
             corner, reach = [], []
             for form in map(linear, load.args):
-                fixed = Linear({a: c for a, c in form.terms.items() if not symbols(a) & varying})
+                # A shift for alignment is small, and the corner would not be aligned with it.
+                shifts = [
+                    a for a in form.terms if self.swizzled and isinstance(a, Op) and a.op == "mod"
+                ]
+                fixed = Linear(
+                    {
+                        a: c
+                        for a, c in form.terms.items()
+                        if not symbols(a) & varying and a not in shifts
+                    }
+                )
                 corner.append(fixed.expr())
                 reach.append((form - fixed).interval(ranges))
             groups[tuple(corner)][load] = reach
@@ -150,56 +175,12 @@ class SharedMemoryStaging(Transformation):
         # Whole vectors, so that aligned rows give aligned fetches.
         return [*spans[:-1], (low - low % self.vector, high + (-high - 1) % self.vector)]
 
-    def _copy(
-        self,
-        program: Program,
-        launch: Launch,
-        tile: Container,
-        origin: list[Linear],
-        extents: list[int],
-    ) -> tuple[Container, Body]:
-        """Two loops: one fetches the tile into registers, the other stores them."""
-        source = program.containers[self.array]
-        threads, vectors = math.prod(block_shape(launch)), math.prod(extents) // self.vector
-        rounds = math.ceil(vectors / threads)
-        require(rounds * self.vector <= 64, "the tile is too large for a block of this size")
-        held = Container(f"{tile.name}.held", source.dtype, (Const(rounds), Const(self.vector)))
-        (rows,) = (region for region in launch.regions if region.array == self.array)
-        limits = [(rows.start, rows.stop), *((ZERO, size) for size in source.shape[1:])]
-        phases: list[Statement] = []
-        for phase in ("fetch", "store"):
-            turn, thread, lane = (Sym(f"{tile.name}.{phase}{n}") for n in range(3))
-            number = op("add", op("mul", threads, turn), thread)
-            ranges = {turn.name: (0, rounds - 1), thread.name: (0, threads - 1)}
-            offsets = _unflattened(number, [*extents[:-1], extents[-1] // self.vector], ranges)
-            offsets[-1] = simplify(op("add", op("mul", self.vector, offsets[-1]), lane))
-            cell = held.at(turn, lane)
-            step: Statement = Assign(tile.at(*self._stored(offsets)), cell)
-            if phase == "fetch":
-                place = [
-                    (first + linear(offset)).expr()
-                    for first, offset in zip(origin, offsets, strict=True)
-                ]
-                # Guarded by the data's bounds, not the map's: padding threads help to fill the tile.
-                inside = [
-                    t
-                    for e, (a, b) in zip(place, limits, strict=True)
-                    for t in (op("le", a, e), op("lt", e, b))
-                ]
-                zero = Assign(cell, const(0, source.dtype))
-                step = If(all_of(inside), (Assign(cell, source.at(*place)),), (zero,))
-            lanes = Loop(
-                lane.name, ZERO, Const(self.vector), (step,), (), Mode.UNROLLED, self.vector
-            )
-            body = guarded([simplify(op("lt", number, vectors), ranges)], (lanes,))
-            team = Loop(thread.name, ZERO, Const(threads), body, (), Mode.GPU_TEAM, threads)
-            phases.append(Loop(turn.name, ZERO, Const(rounds), (team,), (), Mode.UNROLLED, rounds))
-        return held, tuple(phases)
 
-
-def _unflattened(number: Expr, extents: list[int], ranges: Mapping[str, Interval]) -> list[Expr]:
-    offsets: list[Expr] = []
-    for size in reversed(extents[1:]):
-        offsets.append(simplify(op("mod", number, size), ranges))
-        number = op("floordiv", number, size)
-    return [simplify(number, ranges), *reversed(offsets)]
+def _warp_direction(launch: Launch, load: Load) -> tuple[int, int]:
+    """The axis along which neighbouring threads read, and how far apart."""
+    along_x = [Sym(s.name) for s in mapped(walk(launch.body), Mode.GPU_THREADS) if s.axis == "x"]
+    steps = [max((abs(linear(e).terms.get(x, 0)) for x in along_x), default=0) for e in load.args]
+    return next(
+        ((axis, step) for axis, step in reversed(list(enumerate(steps))) if step),
+        (len(steps) - 1, 1),
+    )

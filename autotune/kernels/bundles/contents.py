@@ -26,12 +26,12 @@ _LAYERS = ("ir", "frontends", "targets")
 class Variant(NamedTuple):
     """One binary. It is for the given `sizes` alone, or without them for any that it does not assume away.
 
-    `host` and `kernels` name files of the bundle.
+    `host` names a file of the bundle, and `kernels` a file and its shared memory for each GPU kernel.
     """
 
     artifact: Artifact
     host: str
-    kernels: str | None
+    kernels: tuple[tuple[str, int], ...]
     sizes: Mapping[str, int] | None
     reason: str
     schedule: str

@@ -27,6 +27,7 @@ from autotune.kernels.running import Choice
 from autotune.kernels.source import Call, Source
 from autotune.targets.cache import CachedFile, prebuilt, unsealed
 from autotune.targets.executable import Binary, Executable
+from autotune.targets.gpu.programs import KernelCode
 from autotune.targets.machine import Target
 from autotune.targets.processor import instruction_sets_here
 
@@ -71,7 +72,7 @@ class Bundle:
         variants = [variant for entry in self._contents.entries for variant in entry.variants]
         self.is_for_cpus = not any(variant.artifact.target.gpu for variant in variants)
         # Damage shows at the first call, and not in the midst of a service's life.
-        names = {name for v in variants for name in (v.host, v.kernels) if name}
+        names = {name for v in variants for name in (v.host, *dict(v.kernels))}
         self._files = {
             name: self._file(name) for name in {*names, *self._contents.support.values()}
         }
@@ -134,7 +135,9 @@ class Bundle:
     def _executable(self, variant: Variant) -> Executable:
         if id(variant) not in self._loaded:
             prebuilt.update({role: self._files[n] for role, n in self._contents.support.items()})
-            kernels = self._files[variant.kernels] if variant.kernels else None
+            kernels = tuple(
+                KernelCode(self._files[name], shared) for name, shared in variant.kernels
+            )
             binary = Binary(variant.artifact, self._files[variant.host], kernels)
             self._loaded[id(variant)] = Executable(binary)
         return self._loaded[id(variant)]

@@ -165,7 +165,7 @@ class _Writer:
         self, artifact: Artifact, schedule: Schedule, reason: str, sizes: dict[str, int] | None
     ) -> Variant:
         binary, target = compile_artifact(artifact), artifact.target
-        kernels = self._kept(binary.kernels) if binary.kernels else None
+        kernels = tuple((self._kept(code.module), code.shared_bytes) for code in binary.kernels)
         reason += f", built for {target.gpu.arch if target.gpu else target.cpu.instruction_set}"
         # The sources would be most of what a process has to read.
         lean = replace(artifact, host_source="", device_source="")

@@ -23,6 +23,8 @@ extern "C" void leave_device() { table->leave(previous_device); }
 typedef void *API(Stream_t);
 enum API(Error_t) : int { API(Success) };
 enum API(MemcpyKind) { API(MemcpyHostToDevice), API(MemcpyDeviceToHost) };
+enum { API(FuncAttributeMaxDynamicSharedMemorySize) };
+static API(Error_t) API(FuncSetAttribute)(const void *, int, int) { return API(Success); }
 struct dim3 {
   unsigned sizes[3];
   dim3(unsigned x, unsigned y, unsigned z) : sizes{x, y, z} {}
@@ -53,11 +55,11 @@ static API(Error_t) API(MemsetAsync)(void *to, int byte, size_t bytes, void *str
 
 static API(Error_t) API(StreamSynchronize)(void *stream) { return reported(table->wait(stream)); }
 
-static API(Error_t) API(LaunchKernel)(const void *stub, dim3 grid, dim3 block, void **arguments, size_t, void *stream) {
+static API(Error_t) API(LaunchKernel)(const void *stub, dim3 grid, dim3 block, void **arguments, size_t shared, void *stream) {
   Dl_info symbol;
   void *module, *function;
   dladdr(stub, &symbol);
   int status = table->load(module_path, &module);
-  if (!status) status = table->find(module, symbol.dli_sname, &function);
+  if (!status) status = table->find(module, symbol.dli_sname, shared, &function);
   return reported(status ? status : table->launch(function, grid.sizes, block.sizes, arguments, stream));
 }

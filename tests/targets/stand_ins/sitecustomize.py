@@ -102,6 +102,7 @@ def properties(ordinal):
         "maxThreadsDim": (1024, 1024, 64),
         "maxGridSize": (2**31 - 1, 65535, 65535),
         "sharedMemPerBlock": 48 << 10,
+        "sharedMemPerBlockOptin": (64 if IS_HIP else 227) << 10,
     }
 
 

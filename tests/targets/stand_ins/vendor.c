@@ -14,8 +14,21 @@ __attribute__((constructor)) static void start(void) {
   d = fill(0, 0);
 }
 
+// The emulator fixes a function's shared memory when it is found, so each launch finds it again.
+struct named { void *module; char *name; unsigned most_shared; };
+
+static int find(void *module, const char *name, unsigned most_shared, void **f) {
+  *(struct named *)(*f = malloc(sizeof(struct named))) = (struct named){module, strdup(name), most_shared};
+  return d->find(module, name, 0, &(void *){0});
+}
+
+static void *with_shared(const struct named *f, unsigned shared) {
+  void *found = 0;
+  return shared > f->most_shared || d->find(f->module, f->name, shared, &found) ? 0 : found;
+}
+
 static int launch(void *f, const unsigned *shapes, unsigned shared, void *stream, void **parameters, void **extra) {
-  return shared || extra || d->launch(f, shapes, shapes + 3, parameters, last_stream = stream);
+  return extra || d->launch(with_shared(f, shared), shapes, shapes + 3, parameters, last_stream = stream);
 }
 
 static int passed(void *event, int not_ready) {
@@ -42,7 +55,7 @@ hipError_t hipGetDevice(int *device) { return *device = current, 0; }
 hipError_t hipSetDevice(int device) { return d->enter(current = device, &(size_t){0}); }
 // The image is the path of the emulator's module.
 hipError_t hipModuleLoadData(hipModule_t *module, const void *image) { return d->load(image, (void **)module); }
-hipError_t hipModuleGetFunction(hipFunction_t *f, hipModule_t module, const char *name) { return d->find(module, name, (void **)f); }
+hipError_t hipModuleGetFunction(hipFunction_t *f, hipModule_t module, const char *name) { return find(module, name, 64 << 10, (void **)f); }
 hipError_t hipModuleLaunchKernel(hipFunction_t f, unsigned gx, unsigned gy, unsigned gz, unsigned bx, unsigned by, unsigned bz,
                                  unsigned shared, hipStream_t s, void **parameters, void **extra) {
   return launch(f, SHAPES, shared, s, parameters, extra);
@@ -63,7 +76,7 @@ hipError_t hipStreamIsCapturing(hipStream_t s, hipStreamCaptureStatus *answer) {
 hipError_t hipGraphCreate(hipGraph_t *graph, unsigned flags) { return d->new_draft((void **)graph); }
 hipError_t hipGraphAddKernelNode(hipGraphNode_t *node, hipGraph_t graph, const hipGraphNode_t *after, size_t count, const hipKernelNodeParams *p) {
   *node = count ? *after : 0;
-  return p->extra || p->sharedMemBytes || d->add_launch(graph, (void **)node, p->func, &p->gridDim.x, &p->blockDim.x, p->kernelParams);
+  return p->extra || d->add_launch(graph, (void **)node, with_shared((void *)p->func, p->sharedMemBytes), &p->gridDim.x, &p->blockDim.x, p->kernelParams);
 }
 hipError_t hipGraphInstantiateWithFlags(hipGraphExec_t *ready, hipGraph_t graph, unsigned long long flags) { return *ready = (void *)graph, 0; }
 hipError_t hipGraphDestroy(hipGraph_t graph) { return 0; }
@@ -84,7 +97,10 @@ CUresult cuDevicePrimaryCtxRetain(CUcontext *context, CUdevice device) { return 
 CUresult cuCtxPushCurrent(CUcontext context) { return depth == 16 || d->enter((long)context - 1, &contexts[depth++]); }
 CUresult cuCtxPopCurrent(CUcontext *context) { return d->leave(contexts[--depth]); }
 CUresult cuModuleLoad(CUmodule *module, const char *path) { return d->load(path, (void **)module); }
-CUresult cuModuleGetFunction(CUfunction *f, CUmodule module, const char *name) { return d->find(module, name, (void **)f); }
+CUresult cuModuleGetFunction(CUfunction *f, CUmodule module, const char *name) { return find(module, name, 48 << 10, (void **)f); }
+CUresult cuFuncSetAttribute(CUfunction f, CUfunction_attribute which, int value) {
+  return ((struct named *)f)->most_shared = value, which != CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
+}
 CUresult cuLaunchKernel(CUfunction f, unsigned gx, unsigned gy, unsigned gz, unsigned bx, unsigned by, unsigned bz,
                         unsigned shared, CUstream s, void **parameters, void **extra) {
   return launch(f, SHAPES, shared, s, parameters, extra);
@@ -104,7 +120,7 @@ CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode *mode) { return 0
 CUresult cuGraphCreate(CUgraph *graph, unsigned flags) { return d->new_draft((void **)graph); }
 CUresult cuGraphAddKernelNode(CUgraphNode *node, CUgraph graph, const CUgraphNode *after, size_t count, const CUDA_KERNEL_NODE_PARAMS *p) {
   *node = count ? *after : 0;
-  return p->extra || p->sharedMemBytes || d->add_launch(graph, (void **)node, p->func, &p->gridDimX, &p->blockDimX, p->kernelParams);
+  return p->extra || d->add_launch(graph, (void **)node, with_shared((void *)p->func, p->sharedMemBytes), &p->gridDimX, &p->blockDimX, p->kernelParams);
 }
 CUresult cuGraphInstantiateWithFlags(CUgraphExec *ready, CUgraph graph, unsigned long long flags) { return *ready = (void *)graph, 0; }
 CUresult cuGraphDestroy(CUgraph graph) { return 0; }
