@@ -36,6 +36,8 @@ Rule = Callable[[Draft], object]
 _MOST_PRIVATE = 16
 # One thread takes a shorter row by default: most of a warp would have nothing to do.
 _SHORTEST_ROW = 16
+# Fused loops share out only these rows. Apart, the maps among them would fill the device.
+_FEWEST_FUSED_ROWS = 32
 
 
 @dataclass(frozen=True)
@@ -45,7 +47,7 @@ class GpuRules:
     blas: bool
 
     def body(self, draft: Draft, body: Body) -> None:
-        policy = FusionPolicy((Kind.MAP,), self.gpu.multiprocessors, _MOST_PRIVATE)
+        policy = FusionPolicy((Kind.MAP,), _FEWEST_FUSED_ROWS, _MOST_PRIVATE)
         for name in fuse_neighbours(draft, recompute_temporaries(draft, body), policy):
             self.nest(draft, name)
 

@@ -19,19 +19,22 @@ from autotune.ir.expr import (
     operands_of,
     symbols,
 )
-from autotune.ir.kernels import synchronises
+from autotune.ir.kernels import launch_of, mapped, registers, synchronises
 from autotune.ir.linear import Interval, Ranges, coefficient, inequalities, linear
-from autotune.ir.nodes import Body, If, Launch, Loop, Mode, Program, Statement
+from autotune.ir.nodes import Body, If, Launch, Loop, Mode, Program, Statement, children
 from autotune.ir.simplify import non_negative, simplify
 from autotune.ir.tree import (
+    Path,
     find_all,
     guarded,
     loop_range,
     map_bodies,
     map_statements,
+    map_with_paths,
     ranges_at,
     simplified,
     size_ranges,
+    touched_names,
     walk_paths,
 )
 from autotune.targets.machine import Target
@@ -46,8 +49,29 @@ def move_guards(program: Program, target: Target) -> Program:
 def separate_full_tiles(program: Program, target: Target) -> Program:
     """Give unrolled and vector loops a second version, with constant bounds, for whole tiles."""
     ranges = size_ranges(program)
-    body = _with_full_tiles(simplified(program.body, ranges), ranges, frozenset())
+    body = map_with_paths(
+        replace(program, body=simplified(program.body, ranges)), partial(_predicated, ranges)
+    ).body
+    body = _with_full_tiles(body, ranges, frozenset())
     return replace(program, body=map_statements(simplified(body, ranges), _unswitched))
+
+
+def _predicated(sizes: Ranges, loop: Statement, path: Path) -> Statement:
+    """A warp runs both versions if its threads disagree, so only a run of accesses is worth that."""
+    if not isinstance(loop, Loop) or not (launch := launch_of(path)):
+        return loop
+    threads = {s.name for s in mapped(path, Mode.GPU_THREADS, Mode.GPU_TEAM)}
+    is_per_thread = any(symbols(bound) & threads for bound in (loop.start, loop.stop))
+    is_run = not find_all(loop.body, Loop) and not touched_names(loop.body) <= registers(launch)
+    span = tile_span(loop, ranges_at(path, sizes))
+    if (
+        not span
+        or is_run
+        or not (is_per_thread or find_all(loop.body, Loop))
+        or (loop.start, loop.stop) == (Const(span[0]), Const(span[1] + 1))
+    ):
+        return loop
+    return next(iter(_ragged({loop.name: span}, loop)))
 
 
 def tile_span(loop: Loop, ranges: Ranges) -> Interval | None:
@@ -83,13 +107,21 @@ def _is_full(loop: Loop, span: Interval, ranges: Ranges) -> list[Expr]:
     return [test for test in tests if test != TRUE]
 
 
-def _with_full_tiles(body: Body, ranges: Ranges, settled: frozenset[str]) -> Body:
-    """Give a loop a second version for when the tiles inside it are whole, as far out as can be."""
+def _with_full_tiles(
+    body: Body, ranges: Ranges, settled: frozenset[str], on_gpu: bool = False
+) -> Body:
+    """Give a loop a second version for when the tiles inside it are whole, as far out as can be.
+
+    On a GPU an unrolled loop leaves that to each of its copies, so that a warp splits only briefly.
+    """
     result: list[Statement] = []
     for statement in body:
         spans: dict[str, Interval] = {}
         tests: list[Expr] = []
-        if isinstance(statement, Loop) and _may_duplicate(statement):
+        is_copied = on_gpu and bool(
+            mapped([statement], Mode.UNROLLED) and find_all(children(statement), Loop)
+        )
+        if isinstance(statement, Loop) and _may_duplicate(statement) and not is_copied:
             inner = {loop.name for loop in find_all([statement], Loop)}
             for loop, path in walk_paths([statement]):
                 if isinstance(loop, Loop) and loop.name not in settled:
@@ -100,12 +132,14 @@ def _with_full_tiles(body: Body, ranges: Ranges, settled: frozenset[str]) -> Bod
                         tests += own
         if not spans:
             inside = ranges_at([statement], ranges)
-            result.append(
-                map_bodies(statement, partial(_with_full_tiles, ranges=inside, settled=settled))
-            )
+            there = on_gpu or isinstance(statement, Launch)
+            inward = partial(_with_full_tiles, ranges=inside, settled=settled, on_gpu=there)
+            result.append(map_bodies(statement, inward))
             continue
         versions = (map_statements((statement,), partial(fix, spans)) for fix in (_full, _ragged))
-        full, ragged = (_with_full_tiles(v, ranges, settled | spans.keys()) for v in versions)
+        full, ragged = (
+            _with_full_tiles(v, ranges, settled | spans.keys(), on_gpu) for v in versions
+        )
         result.append(If(all_of(dict.fromkeys(tests)), full, ragged))
     return tuple(result)
 
