@@ -22,6 +22,10 @@ def matmul(C, A, B):
                 C[i, j] += A[i, k] * B[k, j]
 
 
+def half_matmul(C, A, B):
+    C[:] = A.astype(np.float16) @ B.astype(np.float16)
+
+
 def row_sums(y, A):
     for i in range(A.shape[0]):
         total = 0.0

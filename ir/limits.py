@@ -58,6 +58,10 @@ class GpuLimits:
         """Those that Triton can use."""
         return self.generation >= 80 or self.arch.startswith(("gfx9", "gfx11", "gfx12"))
 
+    @property
+    def has_tf32(self) -> bool:
+        return self.generation >= 80 or self.arch == "gfx942"
+
 
 def _nvidia(
     arch: str, multiprocessors: int, l2_mib: int, shared_kib: int, threads: int

@@ -258,6 +258,10 @@ class Routine:
     scalar: Expr
 
 
+# What the formulas of a `TiledProduct` call its sum, and the sum within its softmax.
+SUM, SCORE = Load("?sum", (), "float32"), Load("?score", (), "float32")
+
+
 @node
 class Axis:
     """An index of a `TiledProduct`. It runs from 0 up to `extent`."""

@@ -344,7 +344,13 @@ def map_own_expressions(statement: Statement, change: Callable[[Expr], Expr]) ->
                 call = Routine(call.function, tuple(map(view, call.operands)), change(call.scalar))
             regions, tiles = tuple(map(region, statement.regions)), statement.tiles
             tiles = tiles and tiles.mapped(change)
-            return replace(statement, regions=regions, routine=call, tiles=tiles)
+            return replace(
+                statement,
+                regions=regions,
+                routine=call,
+                tiles=tiles,
+                locals=map_shapes(statement.locals, change),
+            )
     return statement
 
 

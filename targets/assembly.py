@@ -31,7 +31,7 @@ def assembly_of(artifact: Artifact) -> str:
     for kernel in plan.tile_kernels:
         from autotune.targets.triton_compiler import run_triton
 
-        texts.append(run_triton(kernel, target).asm["amdgcn"])
+        texts.append(run_triton(kernel, target).text)
     if len(plan.kernels) > len(plan.tile_kernels):
         compiler, flags = hip_command(target.gpu.arch, artifact.strict_fp)
         texts.append(compiler.run(artifact.device_source, ".hip", [*flags, "-S"])[0].decode())

@@ -27,6 +27,7 @@ from autotune.transformations.gpu.row_caching import RowCaching
 from autotune.transformations.gpu.serial_offload import SerialOffload
 from autotune.transformations.gpu.shared_accumulation import SharedAccumulation
 from autotune.transformations.gpu.staging import SharedMemoryStaging
+from autotune.transformations.gpu.tensor_cores import TensorCoreOffload
 from autotune.transformations.gpu.transfer_extraction import TransferExtraction
 from autotune.transformations.gpu.transfer_minimization import TransferMinimization
 from autotune.transformations.gpu.warp_tiling import WarpTiling
@@ -85,6 +86,7 @@ __all__ = [
     "SharedAccumulation",
     "SharedMemoryStaging",
     "StreamingStores",
+    "TensorCoreOffload",
     "ThreadCoarsening",
     "ThreadFolding",
     "ThreadLimit",

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from autotune.ir.dependences import Part, context, meetings
 from autotune.ir.errors import IllegalScheduleError
-from autotune.ir.expr import Load, can_fail, const, loads, symbols
+from autotune.ir.expr import Expr, Load, can_fail, const, fold, loads, operands_of, symbols
 from autotune.ir.nodes import Assign, Body, Loop, Mode, Program
 from autotune.ir.operators import identity
 from autotune.ir.printer import show
@@ -28,17 +28,20 @@ from autotune.transformations.buffers import Buffer
 class LocalAccumulation(Transformation):
     """Gather a reduction loop's updates in registers, and add them to memory once, after it.
 
+    With `scales_last`, a factor that all terms of a sum share multiplies the sum instead.
+
     Example on `matmul`: LoopInterchange(("i", "j", "k")), LocalAccumulation("k")
     """
 
     loop: LoopName
+    scales_last: bool = False
 
     def apply(self, program: Program) -> Program:
         loop, _ = locate(program, self.loop)
         require(loop.mode in (Mode.SERIAL, Mode.UNROLLED), f"loop `{loop.name}` is parallel")
         arrays = {s.target.array for s, _ in _updates(loop) if loop.name not in symbols(s.target)}
         require(arrays, f"loop `{loop.name}` accumulates into nothing")
-        return accumulate(program, loop.name, arrays)
+        return accumulate(program, loop.name, arrays, scales_last=self.scales_last)
 
 
 def _updates(loop: Loop) -> list[tuple[Assign, Path]]:
@@ -47,7 +50,22 @@ def _updates(loop: Loop) -> list[tuple[Assign, Path]]:
     return [(s, path) for s, path in found if s.target.array not in private]
 
 
-def accumulate(program: Program, name: str, arrays: Collection[str], lane: str = "") -> Program:
+def _scales(update: Assign, path: Path, changing: Collection[str]) -> list[Expr]:
+    """The factors that are the same in every term, unless there are no others."""
+    indices, factors = {loop.name for loop in loops_of(path)}, operands_of("mul", update.value)
+    same = [
+        factor
+        for factor in factors
+        if not symbols(factor) & indices
+        and not can_fail(factor)
+        and not any(load.args or load.array in changing for load in loads(factor))
+    ]
+    return same if update.combine == "add" and len(same) < len(factors) else []
+
+
+def accumulate(
+    program: Program, name: str, arrays: Collection[str], lane: str = "", scales_last: bool = False
+) -> Program:
     """Privatise the loop's updates of these arrays, with a result for each index of `lane`."""
     loop, path = locate(program, name)
     part = Part((), (loop,), ())
@@ -84,8 +102,15 @@ def accumulate(program: Program, name: str, arrays: Collection[str], lane: str =
         before += buffer.everywhere("clear").around((Assign(buffer.cell_in("clear"), neutral),))
         moved = buffer.moved(target, "merge")
         assert isinstance(moved, Load)
-        merge = replace(update, target=moved, value=buffer.cell_in("merge"), original_time=())
+        scales = _scales(update, inner, changing) if scales_last else []
+        total = fold("mul", [*scales, buffer.cell_in("merge")])
+        merge = replace(update, target=moved, value=total, original_time=())
         after += buffer.where_used("merge").around((merge,))
-        body = splice(body, update, [replace(update, target=buffer.cell, atomic=False)])
+        term = (
+            fold("mul", [f for f in operands_of("mul", update.value) if f not in scales])
+            if scales
+            else update.value
+        )
+        body = splice(body, update, [replace(update, target=buffer.cell, value=term, atomic=False)])
     require_unused(program, [buffer.container.name for buffer in buffers])
     return with_local(program, loop, before + body + after, *(b.container for b in buffers))

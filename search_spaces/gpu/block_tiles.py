@@ -65,7 +65,7 @@ def block_tiles(draft: Draft, nest: Contraction, gpu: GpuLimits) -> None:
     draft.add(
         *(LoopUnrolling(name, count) for name, count in own.items()), LoopUnrolling(terms, depth)
     )
-    draft.add(LocalAccumulation((*nest.other_sums, panels)[0]))
+    draft.add(LocalAccumulation((*nest.other_sums, panels)[0], scales_last=True))
     if draft.wants("tiles:stage", True, cautious=True, of=k):
         # One stage fetches and computes by turns, and two keep the next tile in registers meanwhile.
         stages = draft.choose(
@@ -93,7 +93,7 @@ def block_tiles(draft: Draft, nest: Contraction, gpu: GpuLimits) -> None:
             )
         draft.add(BoundsPropagation(kernel))
     widths = [n for n in (4, 8, 16) if n < threads[j] and not threads[i] % (gpu.warp // n)]
-    if width := draft.choose("tiles:warp width", (0, *widths), 8 if 8 in widths else 0, of=j):
+    if width := draft.choose("tiles:warp width", (0, *widths), 0, of=j):
         draft.add(WarpTiling(kernel, width))
     draft.attempt(IdleBlockSkipping(kernel))
     # Two blocks of 256 threads leave each thread 128 registers, which an 8x8 tile just fits in.

@@ -9,6 +9,8 @@ from functools import partial
 
 from autotune.ir.dependences import Kind, accesses
 from autotune.ir.expr import loads
+from autotune.ir.kernel_verifier import TRITON_ADVICE
+from autotune.ir.kernels import launch_of
 from autotune.ir.limits import CpuLimits, GpuLimits
 from autotune.ir.nodes import Body, Launch
 from autotune.ir.tree import find_all, locate
@@ -23,6 +25,7 @@ from autotune.search_spaces.gpu.grids import grid
 from autotune.search_spaces.gpu.rows import rows
 from autotune.search_spaces.gpu.runs import find_pattern, runs
 from autotune.search_spaces.gpu.temporaries import recompute_temporaries
+from autotune.search_spaces.gpu.tensor_cores import find_groups, tensor_cores
 from autotune.transformations import (
     LibraryOffload,
     LoopInterchange,
@@ -48,8 +51,18 @@ class GpuRules:
 
     def body(self, draft: Draft, body: Body) -> None:
         policy = FusionPolicy((Kind.MAP,), _FEWEST_FUSED_ROWS, _MOST_PRIVATE)
-        for name in fuse_neighbours(draft, recompute_temporaries(draft, body), policy):
+        names = self._on_tensor_cores(draft, outermost_loops(body))
+        for name in fuse_neighbours(draft, recompute_temporaries(draft, names), policy):
             self.nest(draft, name)
+
+    def _on_tensor_cores(self, draft: Draft, names: list[str]) -> list[str]:
+        """Return the nests that are left."""
+        for group in find_groups(draft, names, self.gpu):
+            if not self.gpu.has_triton:
+                draft.refusals[f"tensor cores for `{group.core}`"] = TRITON_ADVICE
+            elif draft.wants("tensor cores", True, cautious=True, of=group.core):
+                draft.attempt_rule(partial(tensor_cores, group=group, gpu=self.gpu))
+        return [name for name in names if not launch_of(locate(draft.program, name)[1])]
 
     def nest(self, draft: Draft, name: str) -> None:
         structures = {

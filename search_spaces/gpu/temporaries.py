@@ -6,18 +6,17 @@ import math
 
 from autotune.ir.dependences import Access, accesses
 from autotune.ir.expr import loads
-from autotune.ir.nodes import Assign, Body
+from autotune.ir.nodes import Assign
 from autotune.ir.tree import find_all, loop_names, loops_of
-from autotune.search_spaces.draft import Draft, outermost_loops
+from autotune.search_spaces.draft import Draft
 from autotune.transformations import Recomputation
 
 # An element that is read more often than this, as in a contraction, is always stored.
 _MOST_READS = 16
 
 
-def recompute_temporaries(draft: Draft, body: Body) -> list[str]:
-    """Return the outermost loops that remain."""
-    names = outermost_loops(body)
+def recompute_temporaries(draft: Draft, names: list[str]) -> list[str]:
+    """Return those of the nests that remain."""
     for name in names:
         if name in loop_names(draft.program):
             stores = find_all([draft.loop(name)], Assign)

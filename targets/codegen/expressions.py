@@ -10,6 +10,7 @@ from string import Template
 
 import numpy as np
 
+from autotune.ir.alignment import flat_offset
 from autotune.ir.dtypes import (
     ELEMENT_TYPES,
     FLOATS,
@@ -24,7 +25,7 @@ from autotune.ir.dtypes import (
 from autotune.ir.expr import Check, Const, Expr, Load, Op, Sym, cast
 from autotune.ir.half_precision import in_float32
 from autotune.ir.linear import Interval, interval, is_affine, unwrapped_interval
-from autotune.ir.nodes import Program
+from autotune.ir.nodes import Program, Storage
 from autotune.ir.operators import CHECKS, OPERATORS
 from autotune.ir.tree import size_ranges
 from autotune.targets.codegen.halves import CONVERSIONS
@@ -147,6 +148,9 @@ class ExpressionWriter:
             return f"(*{base})" if load.array in self.indirect else base
         container = self.containers[load.array]
         write = self.index if self.is_narrow(container.elements) else self.value
+        if self.narrows and container.storage in (Storage.SHARED, Storage.REGISTERS):
+            # As one sum, the parts that unrolling makes constant become the instruction's offset.
+            return f"{base}[{bare(write(flat_offset(load, container, {}).expr()))}]"
         offset = write(load.args[0])
         for subscript, size in zip(load.args[1:], container.shape[1:], strict=True):
             offset = f"({offset} * {write(size)} + {write(subscript)})"
@@ -178,7 +182,7 @@ class ExpressionWriter:
         match expr:
             # A shift and a mask round down, as Python does.
             case Op("floordiv" | "mod", (_, Const(int(divisor))), "int64") if (
-                template != row.plain and divisor > 0 and divisor.bit_count() == 1
+                (self.narrows or template != row.plain) and divisor > 0 and divisor.bit_count() == 1
             ):
                 template = (
                     f"($a >> {divisor.bit_length() - 1})"

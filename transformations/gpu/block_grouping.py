@@ -24,5 +24,8 @@ class BlockGrouping(Transformation):
         require_between(self.rows, 1, 64, "the number of rows")
         launch, _ = find_launch(program, self.kernel)
         axes = {loop.axis for loop in mapped(walk(launch.body), Mode.GPU_BLOCKS)}
-        require({"x", "y"} <= axes, f"the grid of `{launch.name}` lacks dimension X or Y")
+        require(
+            launch.tiles or {"x", "y"} <= axes,
+            f"the grid of `{launch.name}` lacks dimension X or Y",
+        )
         return with_replaced(program, launch, replace(launch, block_rows=self.rows))
