@@ -1,5 +1,6 @@
 """The GPU benchmark's kernels: naive loops or array code, their arguments, and the same work in CuPy."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -80,6 +81,42 @@ def numpy_softmax(Y, X):
     Y[:] = weights / weights.sum(axis=1, keepdims=True)
 
 
+def matrix_vector(y, A, x):
+    y[:] = A @ x
+
+
+def column_sums(y, A):
+    y[:] = A.sum(axis=0)
+
+
+def running_sums(Y, X):
+    Y[:] = np.cumsum(X, axis=1)
+
+
+def half_matmul(C, A, B):
+    C[:] = A @ B
+
+
+def dense_layer(C, A, B, bias):
+    C[:] = np.maximum(A @ B + bias, 0)
+
+
+def attention(out, Q, K, V):
+    scores = Q @ K.mT / math.sqrt(Q.shape[-1])
+    weights = np.exp(scores - scores.max(axis=-1, keepdims=True))
+    out[:] = weights / weights.sum(axis=-1, keepdims=True) @ V
+
+
+def array_dense_layer(xp, C, A, B, bias):
+    xp.maximum(A @ B + bias, 0, out=C)
+
+
+def array_attention(xp, out, Q, K, V):
+    scores = Q @ K.swapaxes(-1, -2) / math.sqrt(Q.shape[-1])
+    weights = xp.exp(scores - scores.max(axis=-1, keepdims=True))
+    out[...] = weights / weights.sum(axis=-1, keepdims=True) @ V
+
+
 def array_matmul(xp, C, A, B):
     xp.matmul(A, B, out=C)
 
@@ -129,6 +166,12 @@ def floats(*shapes):
     rng = np.random.default_rng(0)
     first, *others = shapes
     return np.zeros(first, np.float32), *(rng.random(s, dtype=np.float32) for s in others)
+
+
+def halves(*shapes):
+    """Like `floats`, in float16 and round 0, so that no sum overflows."""
+    first, *others = floats(*shapes)
+    return first.astype(np.float16), *((array - 0.5).astype(np.float16) for array in others)
 
 
 @dataclass(frozen=True)
@@ -264,4 +307,55 @@ CASES = [
         once,
     ),
     Case(chain, lambda n: floats(n, n, n), array_chain, (1 << 24,), (2053,), (10_000_019,), once),
+    Case(
+        matrix_vector,
+        lambda m, n: floats(m, (m, n), n),
+        lambda xp, y, A, x: xp.matmul(A, x, out=y),
+        (8192, 2048),
+        (13, 301),
+        (4001, 1501),
+        once,
+    ),
+    Case(
+        column_sums,
+        lambda m, n: floats(n, (m, n)),
+        lambda xp, y, A: A.sum(axis=0, out=y),
+        (4096, 4096),
+        (67, 45),
+        (4001, 1501),
+        once,
+    ),
+    Case(
+        running_sums,
+        lambda *s: floats(s, s),
+        lambda xp, Y, X: xp.cumsum(X, axis=1, out=Y),
+        (8192, 2048),
+        (13, 301),
+        (4001, 1501),
+        once,
+    ),
+    Case(
+        half_matmul,
+        lambda m, n, k: halves((m, n), (m, k), (k, n)),
+        array_matmul,
+        (4096,) * 3,
+        (37, 41, 19),
+        (4001, 3001, 2001),
+    ),
+    Case(
+        dense_layer,
+        lambda m, n, k: halves((m, n), (m, k), (k, n), n),
+        array_dense_layer,
+        (8192, 4096, 1024),
+        (37, 41, 19),
+        (4001, 3001, 1001),
+    ),
+    Case(
+        attention,
+        lambda *s: halves(s, s, s, s),
+        array_attention,
+        (4, 16, 2048, 64),
+        (1, 2, 19, 8),
+        (3, 12, 1001, 72),
+    ),
 ]

@@ -79,6 +79,14 @@ def sweep(x):
             x[i] = (x[i - 1] + x[i]) / 2
 
 
+def relax(x, y):
+    for _t in range(8):
+        for i in range(1, len(x) - 1):
+            y[i] = x[i - 1] + x[i + 1]
+        for j in range(1, len(x) - 1):
+            x[j] = y[j - 1] - y[j + 1]
+
+
 def rescale(x, y):
     for _t in range(8):
         y[0] = y[0] / 2

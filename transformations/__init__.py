@@ -24,9 +24,11 @@ from autotune.transformations.gpu.occupancy import MinimumOccupancy
 from autotune.transformations.gpu.offload import GpuOffload
 from autotune.transformations.gpu.remainder_offload import RemainderOffload
 from autotune.transformations.gpu.row_caching import RowCaching
+from autotune.transformations.gpu.scans import CarryForwarding, ScanSplitting
 from autotune.transformations.gpu.serial_offload import SerialOffload
 from autotune.transformations.gpu.shared_accumulation import SharedAccumulation
 from autotune.transformations.gpu.staging import SharedMemoryStaging
+from autotune.transformations.gpu.sweep_fusion import SweepFusion
 from autotune.transformations.gpu.tensor_cores import TensorCoreOffload
 from autotune.transformations.gpu.transfer_extraction import TransferExtraction
 from autotune.transformations.gpu.transfer_minimization import TransferMinimization
@@ -55,6 +57,7 @@ __all__ = [
     "BlockCooperation",
     "BlockGrouping",
     "BoundsPropagation",
+    "CarryForwarding",
     "CompilerOptions",
     "DoubleBuffering",
     "GpuOffload",
@@ -81,11 +84,13 @@ __all__ = [
     "Recomputation",
     "RemainderOffload",
     "RowCaching",
+    "ScanSplitting",
     "Schedule",
     "SerialOffload",
     "SharedAccumulation",
     "SharedMemoryStaging",
     "StreamingStores",
+    "SweepFusion",
     "TensorCoreOffload",
     "ThreadCoarsening",
     "ThreadFolding",

@@ -22,6 +22,7 @@ from autotune.search_spaces.fusion import FusionPolicy, fuse_neighbours
 from autotune.search_spaces.gpu.bins import bins
 from autotune.search_spaces.gpu.block_tiles import block_tiles
 from autotune.search_spaces.gpu.grids import grid
+from autotune.search_spaces.gpu.recurrences import fuse_time_steps, prepare_scans
 from autotune.search_spaces.gpu.rows import rows
 from autotune.search_spaces.gpu.runs import find_pattern, runs
 from autotune.search_spaces.gpu.temporaries import recompute_temporaries
@@ -52,7 +53,8 @@ class GpuRules:
     def body(self, draft: Draft, body: Body) -> None:
         policy = FusionPolicy((Kind.MAP,), _FEWEST_FUSED_ROWS, _MOST_PRIVATE)
         names = self._on_tensor_cores(draft, outermost_loops(body))
-        for name in fuse_neighbours(draft, recompute_temporaries(draft, names), policy):
+        names = recompute_temporaries(draft, fuse_time_steps(draft, names))
+        for name in prepare_scans(draft, fuse_neighbours(draft, names, policy)):
             self.nest(draft, name)
 
     def _on_tensor_cores(self, draft: Draft, names: list[str]) -> list[str]:

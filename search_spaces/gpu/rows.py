@@ -15,6 +15,7 @@ from autotune.ir.nodes import Loop
 from autotune.ir.tree import find_all, written_names
 from autotune.search_spaces.draft import Draft, outermost_loops
 from autotune.search_spaces.gpu.launching import map_loops, stage, wasteful_reads, widen
+from autotune.search_spaces.gpu.recurrences import is_scan
 from autotune.transformations import (
     BlockCooperation,
     BoundsPropagation,
@@ -50,7 +51,8 @@ def rows(draft: Draft, maps: Sequence[str], gpu: GpuLimits) -> None:
     length = max(map(draft.trips, inner))
     row = maps[-1]
     reread, common = _reuse(draft, maps, inner)
-    run = _runs(draft, row, inner)
+    scans = [name for name in inner if is_scan(draft, name)]
+    run = _runs(draft, row, inner, scans)
     # With few rows, each must take more of the device.
     count = math.prod(map(draft.trips, maps))
     most = 256 if count >= 8 * gpu.multiprocessors else 1024
@@ -67,7 +69,10 @@ def rows(draft: Draft, maps: Sequence[str], gpu: GpuLimits) -> None:
         )
     grid = map_loops(draft, [*((name, "z", 1) for name in maps[:-1]), (row, "y", together * turns)])
     each = grid.threads(row)
-    draft.add(*[ThreadFolding(each, together)] * (turns > 1), BlockCooperation(each, threads))
+    draft.add(
+        *[ThreadFolding(each, together)] * (turns > 1),
+        BlockCooperation(each, threads, run if scans else 0),
+    )
     held = tuple(array for array in reread if draft.preview(RowCaching(each, (array,))))
     fits = len(held) * length <= _MOST_HELD * threads
     if held and draft.wants("row in registers", fits, of=row):
@@ -98,9 +103,13 @@ def _reuse(draft: Draft, maps: Sequence[str], inner: Sequence[str]) -> tuple[lis
     ]
 
 
-def _runs(draft: Draft, row: str, inner: Sequence[str]) -> int:
+def _runs(draft: Draft, row: str, inner: Sequence[str], scans: Sequence[str]) -> int:
     """Let each thread take aligned runs of neighbours, which become 16-byte accesses."""
-    loops = [draft.loop(name) for name in inner if draft.verdict(name).kind is not Kind.FOR]
+    loops = [
+        draft.loop(name)
+        for name in inner
+        if name in scans or draft.verdict(name).kind is not Kind.FOR
+    ]
     leaves = {
         loop.name: [a.load for a in accesses(loop.body) if loop.name in symbols(a.load)]
         for loop in loops
@@ -119,6 +128,8 @@ def _runs(draft: Draft, row: str, inner: Sequence[str]) -> int:
         for name, found in leaves.items():
             for lead in sorted(found, key=lambda load: row not in symbols(load))[:1]:
                 draft.attempt(LoopAlignment(name, lead.array, max(SECTOR_BYTES // size, run)))
+            if name in scans:
+                continue
             with draft.all_or_nothing():
                 items = draft.add(ThreadCoarsening(name, run)).inner(name)
                 draft.add(LoopUnrolling(items, run))

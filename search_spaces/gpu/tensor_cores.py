@@ -110,15 +110,26 @@ def tensor_cores(draft: Draft, group: Group, gpu: GpuLimits) -> None:
     def blocks(rows: int, columns: int) -> int:
         return batch * math.ceil(height / rows) * math.ceil(width / columns)
 
-    # The largest tile that still gives every multiprocessor a block. Hopper's take the widest.
-    tiles = [(128, 256)] * (gpu.generation == 90 and size == 2) + [(128, 128), (64, 128), (64, 64)]
+    # Rows that are not aligned cannot be copied in the background, and pass through registers.
+    is_aligned = not (terms | width) % 8
+    tiles = [(128, 256)] * (gpu.generation == 90 and size == 2 and is_aligned) + [
+        (128, 128),
+        (64, 128),
+        (64, 64),
+    ]
+    # The largest tile that still gives every multiprocessor a block.
     usual = next((tile for tile in tiles if blocks(*tile) >= gpu.multiprocessors), tiles[-1])
     if is_attention:
         usual = 128 if blocks(128, 128) >= gpu.multiprocessors and size == 2 else 64, 128
     # Hopper's instruction takes 64 rows at a time.
     rows = draft.choose("tensor:rows", up_to(_SIDES, max(height, 64)), usual[0], of=core)
     columns = draft.choose("tensor:columns", up_to(_SIDES, width, 1), usual[1], of=core)
-    depth = draft.choose("tensor:depth", up_to(_SIDES[:-1], terms, 1), 128 // size, of=core)
+    depth = draft.choose(
+        "tensor:depth",
+        up_to(_SIDES[:-1], terms, 1),
+        (128 if is_aligned or is_attention else 64) // size,
+        of=core,
+    )
     held = rows * (columns + depth * is_attention)
     teams = [n for n in (2, 4, 8, 16) if held <= _MOST_SUMS * n * gpu.warp] or [16]
     warps = draft.choose("tensor:warps", teams[:3], 8 if held >= 128 * 128 else 4, of=core)

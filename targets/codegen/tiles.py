@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
 
 from autotune.ir.dtypes import BOOL, HALVES, INDEX
@@ -12,10 +13,14 @@ from autotune.ir.expr import (
     Const,
     Expr,
     Load,
+    Op,
     Sym,
+    cast,
+    const,
     fold,
     loads,
     op,
+    rewrite,
     subexpressions,
     symbols,
 )
@@ -230,7 +235,7 @@ class TileWriter(TileExpressionWriter):
                         f"scores = {self._dot(held or queries(first), key, dtypes, 'scores')}"
                     )
                 self.known[SCORE] = "scores"
-                score = self.value(weights.score)
+                score = self.value(rewrite(weights.score, _by_reciprocal))
                 self.line(
                     f'scores = tl.where({mask}, {score}, float("-inf"))'
                     if mask
@@ -238,8 +243,8 @@ class TileWriter(TileExpressionWriter):
                 )
             self.line("highest = tl.maximum(peak, largest(scores, 1))")
             self.line('shift = tl.where(highest == float("-inf"), 0.0, highest)')
-            self.line("weights = tl.exp(scores - shift[:, None])")
-            self.line("decay = tl.exp(peak - shift)")
+            self.line(f"weights = tl.exp2((scores - shift[:, None]) * {math.log2(math.e)})")
+            self.line(f"decay = tl.exp2((peak - shift) * {math.log2(math.e)})")
             self.line("peak = highest")
             self.line("total = total * decay + total_of(weights, 1)")
             self.line("sums = sums * decay[:, None]")
@@ -274,6 +279,15 @@ class TileWriter(TileExpressionWriter):
                 if store.atomic
                 else f"tl.store({address}, {rest})"
             )
+
+
+def _by_reciprocal(expr: Expr) -> Expr:
+    """A divisor that all scores share is inverted once."""
+    match expr:
+        case Op("div", (value, divisor), dtype) if SCORE in loads(value) and not loads(divisor):
+            scale = op("div", const(1, "float32"), cast(divisor, "float32"))
+            return cast(op("mul", cast(value, "float32"), scale), dtype)
+    return expr
 
 
 def _is_rounded(value: Expr) -> bool:

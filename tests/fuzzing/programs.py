@@ -48,7 +48,7 @@ class Writer:
                 f"{i} + 1",
                 f"{i} + 1",
                 f"{i} - 1" if self.wraps else f"{i} + 2",
-                f"n - {i}" if self.wraps else f"n + m - {i}",
+                f"n - {i}" if self.wraps else f"n + m + 1 - {i}",
                 f"{i} + {j}",
                 f"2 * {i}",
                 f"{i} // 2",

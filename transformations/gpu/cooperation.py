@@ -15,12 +15,14 @@ from autotune.ir.tree import (
     find_all,
     local_names,
     locate,
+    walk,
     with_replaced,
     written_names,
 )
 from autotune.transformations.accumulation import accumulate
-from autotune.transformations.base import LoopName, Transformation, require
+from autotune.transformations.base import LoopName, Transformation, require, require_between
 from autotune.transformations.gpu.mapping import enclosing_kernel, with_atomics
+from autotune.transformations.gpu.scans import find_scan, shared_scan
 
 
 @dataclass(frozen=True)
@@ -28,16 +30,19 @@ class BlockCooperation(Transformation):
     """Let `threads` threads along X share each iteration of a GPU map's thread loop.
 
     They stride through its parallel inner loops together and merge their sums by warp shuffles, so
-    that a reduction and its consumer stay in one kernel.
+    that a reduction and its consumer stay in one kernel. With a `scan_run` they share scans too, each
+    taking so many neighbours at a time.
 
     Example on `row_sums`: GpuOffload("i.2", "y", 4), BlockCooperation("i.2.t", 32)
     """
 
     loop: LoopName
     threads: int
+    scan_run: int = 0
 
     def apply(self, program: Program) -> Program:
         require(self.threads in [2**n for n in range(1, 11)], "threads must be a power of two")
+        require_between(self.scan_run, 0, 16, "the run of a scan")
         loop, path = locate(program, self.loop)
         launch = enclosing_kernel(loop.name, path)
         require(loop.mode is Mode.GPU_THREADS, f"`{loop.name}` is not the thread loop of a GPU map")
@@ -54,7 +59,7 @@ class BlockCooperation(Transformation):
                 program = self._shared_out(program, name)
         loop, path = locate(program, self.loop)
         work = row_work(loop)
-        require(mapped(work.body, Mode.GPU_THREADS), f"`{loop.name}` holds no loop to share")
+        require(mapped(walk(work.body), Mode.GPU_THREADS), f"`{loop.name}` holds no loop to share")
         launch = enclosing_kernel(loop.name, path)
         outputs = written_names(launch.body) - registers(launch)
         inside = (*path, loop) if work is loop else (*path, loop, work)
@@ -64,6 +69,13 @@ class BlockCooperation(Transformation):
     def _shared_out(self, program: Program, name: str) -> Program:
         loop, path = locate(program, name)
         verdict = classify(program, loop, path)
+        private = registers(enclosing_kernel(name, path))
+        if verdict.kind is Kind.FOR and self.scan_run:
+            stored = written_names((loop,)) & private - local_names([loop])
+            require(
+                stored == {find_scan(program, loop, path).update.target.array}, "it fills a local"
+            )
+            return shared_scan(program, name, self.threads, self.scan_run)
         require(verdict.kind is not Kind.FOR, verdict.reason)
         stores = [
             s for s in find_all(loop.body, Assign) if s.target.array not in local_names([loop])
@@ -73,7 +85,6 @@ class BlockCooperation(Transformation):
             s.target.array for s in stores if symbols(s.target) & inside or loads(s.target)[1:]
         }
         sums = verdict.accumulators - moving
-        private = registers(enclosing_kernel(name, path))
         require(private.isdisjoint({s.target.array for s in stores} - sums), "it fills a local")
         known = program.containers.keys()
         if sums:
@@ -89,7 +100,9 @@ class BlockCooperation(Transformation):
         """Leave the stores outside the shared loops to one thread."""
         result: list[Statement] = []
         for position, statement in enumerate(body):
-            if written_names((statement,)) & outputs and not mapped([statement], Mode.GPU_THREADS):
+            if written_names((statement,)) & outputs and not mapped(
+                walk([statement]), Mode.GPU_THREADS
+            ):
                 name = f"{self.loop}.first{position}"
                 statement = Loop(
                     name, ZERO, ONE, (statement,), (), Mode.GPU_THREADS, self.threads, "x"
