@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 from autotune.ir.dtypes import itemsize
 from autotune.ir.expr import ZERO, Const, Expr, Load, Op, Sym, can_fail, loads, op, symbols
 from autotune.ir.limits import WIDEST_BYTES
 from autotune.ir.linear import Linear, coefficient, is_affine, linear
-from autotune.ir.nodes import Assign, Body, Container, If, Loop, Mode, Program
+from autotune.ir.nodes import Assign, Body, Container, If, Loop, Mode, Program, Statement
 from autotune.ir.simplify import simplify, substitute
-from autotune.ir.tree import guarded_loads, own_expressions, walk, written_names
+from autotune.ir.tree import find_all, guarded_loads, own_expressions, walk, written_names
 
 
 def flat_offset(load: Load, container: Container, sizes: Mapping[str, int]) -> Linear:
@@ -52,10 +52,31 @@ def misalignment(program: Program, load: Load, elements: int) -> Expr:
     return simplify(op("mod", rest, elements)) if is_affine(rest) else ZERO
 
 
+def has_shifted_rows(program: Program, load: Load, elements: int) -> bool:
+    """Whether the rows that an access reaches may begin off a multiple of so many elements."""
+    return (
+        misalignment(program, Load(load.array, (*load.args[:-1], ZERO), load.dtype), elements)
+        != ZERO
+    )
+
+
 def is_run(load: Load, index: str, container: Container, sizes: Mapping[str, int]) -> bool:
     """Whether consecutive values of the index reach neighbours in memory."""
     is_plain = load.args and all(map(is_affine, load.args))
     return bool(is_plain) and coefficient(flat_offset(load, container, sizes).expr(), index) == 1
+
+
+def _is_window(statement: Statement) -> bool:
+    """Whether it is a loop with constant bounds, which runs at least once."""
+    match statement:
+        case Loop(_, Const(start), Const(stop), mode=Mode.UNROLLED | Mode.SERIAL):
+            return start < stop
+    return False
+
+
+def _unconditional(body: Body) -> Iterator[Statement]:
+    for statement in body:
+        yield from _unconditional(statement.body) if isinstance(statement, Loop) else [statement]
 
 
 def wide_accesses(loop: Loop, body: Body, memory: Mapping[str, Container]) -> list[Load]:
@@ -64,22 +85,15 @@ def wide_accesses(loop: Loop, body: Body, memory: Mapping[str, Container]) -> li
     One that is the same in every iteration is among them. `body` stands for the loop's own.
     """
     whole = loop.mode is Mode.UNROLLED and (loop.start, loop.stop) == (ZERO, Const(loop.width))
-    if (
-        not whole
-        or loop.width not in (2, 4, 8, 16)
-        or not all(isinstance(s, Assign | If) for s in walk(body))
-    ):
+    is_plain = all(isinstance(s, Assign | If) or _is_window(s) for s in walk(body))
+    if not whole or loop.width not in (2, 4, 8, 16) or not is_plain:
         return []
-    certain = [
-        x
-        for s in body
-        for e in own_expressions(s)
-        for x, guards in guarded_loads(e, ())
-        if not guards
-    ]
+    inner, always = {s.name for s in find_all(body, Loop)}, list(_unconditional(body))
+    found = (pair for s in always for e in own_expressions(s) for pair in guarded_loads(e, ()))
+    certain = [load for load, guards in found if not guards and not symbols(load) & inner]
     every = {x for s in walk(body) for e in own_expressions(s) for x in loads(e)}
-    unsuited = {s.target.array for s in body if isinstance(s, Assign) and s.atomic}
-    unsuited |= written_names(tuple(s for s in body if isinstance(s, If)))
+    unsuited = {s.target.array for s in always if isinstance(s, Assign) and s.atomic}
+    unsuited |= written_names(tuple(s for s in always if isinstance(s, If)))
     written = written_names(body)
 
     def suits(load: Load) -> bool:
@@ -94,6 +108,6 @@ def wide_accesses(loop: Loop, body: Body, memory: Mapping[str, Container]) -> li
         first = flat_offset(load, container, {}).without(Sym(loop.name))
         return _residues(first, min(loop.width, WIDEST_BYTES // itemsize(load.dtype))) == Linear({})
 
-    found = [x for x in dict.fromkeys(certain) if x.array in memory.keys() - unsuited and suits(x)]
+    wide = [x for x in dict.fromkeys(certain) if x.array in memory.keys() - unsuited and suits(x)]
     is_async = any(isinstance(s, Assign) and s.is_async for s in body)
-    return [] if is_async and len(found) < 2 else found
+    return [] if is_async and len(wide) < 2 else wide

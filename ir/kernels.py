@@ -111,7 +111,8 @@ def diverges(step: Statement, varying: set[str]) -> bool:
 
 def varying_names(launch: Launch, despite_guards: bool = False) -> set[str]:
     """The indices and containers whose values may differ between the threads of a block."""
-    varying = {loop.name for loop in mapped(walk(launch.body), Mode.GPU_THREADS, Mode.GPU_TEAM)}
+    spread = mapped(walk(launch.body), Mode.GPU_THREADS, Mode.GPU_TEAM)
+    varying = {loop.name for loop in spread if loop.width > 1}
     private = registers(launch)
     while True:
         before = len(varying)

@@ -100,9 +100,9 @@ def least_bytes(program: Program, launch: Launch, ranges: Ranges) -> dict[str, i
             (max(low, 0), min(high, size - 1))
             for (low, high), size in zip(spans, sizes, strict=True)
         ]
-        is_read_first = not access.writes or access.combine
-        for writes in [True] * access.writes + [False] * bool(is_read_first):
-            if writes or (array, False) in boxes or (array, True) not in boxes or access.combine:
+        for writes in [False] * bool(not access.writes or access.combine) + [True] * access.writes:
+            # What the kernel has stored already need not be read.
+            if writes or (array, False) in boxes or (array, True) not in boxes:
                 known = boxes.setdefault((array, writes), box)
                 known[:] = [
                     (min(a[0], b[0]), max(a[1], b[1])) for a, b in zip(known, box, strict=True)
@@ -227,13 +227,13 @@ class _Sampler:
             case [If(condition, then)] if not loads(condition):
                 body, runs = then, runs.where(condition)
         runs = replace(runs, values={**runs.values, loop.name: 0})
-        wide = wide_accesses(loop, body, self.memory)
+        wide = [x for x in wide_accesses(loop, body, self.memory) if x not in outer.made]
         for load in wide:
             uses = [a for a in accesses(body) if a.load == load]
             is_read = not uses[0].writes or bool(uses[0].combine)
             count = loop.width if loop.name in symbols(load) else 1
             self.request(load, runs, count, is_read + any(a.writes for a in uses))
-        self.body(loop.body, replace(warps, made=frozenset(wide)))
+        self.body(loop.body, replace(warps, made=outer.made | frozenset(wide)))
 
     def request(self, load: Load, warps: _Warps, elements: int, times: int) -> None:
         if not (container := self.memory.get(load.array)):

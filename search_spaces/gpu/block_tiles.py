@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import math
 
-from autotune.ir.alignment import misalignment
+from autotune.ir.alignment import has_shifted_rows
 from autotune.ir.dtypes import itemsize
-from autotune.ir.expr import ZERO, Load, symbols
+from autotune.ir.expr import symbols
 from autotune.ir.limits import GpuLimits
 from autotune.search_spaces.contractions import Contraction
 from autotune.search_spaces.draft import Draft
@@ -75,8 +75,7 @@ def block_tiles(draft: Draft, nest: Contraction, gpu: GpuLimits) -> None:
         for array, load in {load.array: load for load in nest.operands}.items():
             # Transpose the tile if needed, so that each thread's elements are contiguous in it.
             swap = len(load.args) > 1 and k in symbols(load.args[-1])
-            start = Load(array, (*load.args[:-1], ZERO), load.dtype)
-            is_whole = misalignment(draft.program, start, vector) == ZERO and not (
+            is_whole = not has_shifted_rows(draft.program, load, vector) and not (
                 swap and stages > 2
             )
             step = SharedMemoryStaging(

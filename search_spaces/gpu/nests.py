@@ -24,7 +24,7 @@ from autotune.search_spaces.gpu.block_tiles import block_tiles
 from autotune.search_spaces.gpu.grids import grid
 from autotune.search_spaces.gpu.recurrences import fuse_time_steps, prepare_scans
 from autotune.search_spaces.gpu.rows import rows
-from autotune.search_spaces.gpu.runs import find_pattern, runs
+from autotune.search_spaces.gpu.runs import find_pattern, runs, windows_innermost
 from autotune.search_spaces.gpu.temporaries import recompute_temporaries
 from autotune.search_spaces.gpu.tensor_cores import find_groups, tensor_cores
 from autotune.transformations import (
@@ -53,6 +53,8 @@ class GpuRules:
     def body(self, draft: Draft, body: Body) -> None:
         policy = FusionPolicy((Kind.MAP,), _FEWEST_FUSED_ROWS, _MOST_PRIVATE)
         names = self._on_tensor_cores(draft, outermost_loops(body))
+        for name in names:
+            windows_innermost(draft, name)
         names = recompute_temporaries(draft, fuse_time_steps(draft, names))
         for name in prepare_scans(draft, fuse_neighbours(draft, names, policy)):
             self.nest(draft, name)
@@ -120,7 +122,10 @@ class GpuRules:
             if inner
             else [as_grid]
         )
-        if not rest and (pattern := find_pattern(draft, band)):
+        outermost = band[: len(maps)]
+        if [loop.name for loop in outermost] == maps and (
+            pattern := find_pattern(draft, outermost)
+        ):
             as_runs = "runs", partial(runs, pattern=pattern, gpu=self.gpu)
             found.insert(0 if pattern.is_promising(draft) else len(found), as_runs)
         if scatters:

@@ -55,7 +55,7 @@ def prepare_scans(draft: Draft, names: list[str]) -> list[str]:
 
 
 def _forward_carry(draft: Draft, name: str) -> None:
-    if not draft.preview(CarryForwarding(name)):
+    if draft.verdict(name).kind is not Kind.FOR or not draft.preview(CarryForwarding(name)):
         return
     draft.add(CarryForwarding(name))
     loop, path = locate(draft.program, name)
@@ -74,7 +74,10 @@ def fuse_time_steps(draft: Draft, names: list[str]) -> list[str]:
     """Offer it for each time loop. Return the nests that result."""
     nests = []
     for name in names:
-        may_fuse = draft.trips(name) >= _FEWEST_STEPS and draft.preview(SweepFusion(name))
+        is_time_loop = len(draft.loop(name).body) == 2 and draft.verdict(name).kind is Kind.FOR
+        may_fuse = (
+            is_time_loop and draft.trips(name) >= _FEWEST_STEPS and draft.preview(SweepFusion(name))
+        )
         if may_fuse and draft.wants("fuse time steps", False, of=name):
             made = draft.add(SweepFusion(name))
             nests += [made.one(Role.COPY), made.outer(name)]

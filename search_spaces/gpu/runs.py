@@ -10,18 +10,20 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from autotune.ir.alignment import misalignment
+from autotune.ir.alignment import has_shifted_rows, misalignment
 from autotune.ir.dependences import Kind, accesses
 from autotune.ir.dtypes import itemsize
-from autotune.ir.expr import ZERO, Load, symbols
+from autotune.ir.expr import Expr, Load, symbols
 from autotune.ir.limits import SECTOR_BYTES, WIDEST_BYTES, GpuLimits
 from autotune.ir.linear import coefficient, is_affine, linear
-from autotune.ir.nodes import Loop
-from autotune.ir.tree import find_all, written_names
+from autotune.ir.nodes import Assign, Body, Loop
+from autotune.ir.tree import find_all, loops_of, walk_paths, written_names
+from autotune.search_spaces.contractions import find_contraction
 from autotune.search_spaces.draft import Draft
 from autotune.search_spaces.gpu.launching import map_loops, stage, wasteful_reads, widen
 from autotune.transformations import (
     BoundsPropagation,
+    LocalAccumulation,
     LoopAlignment,
     LoopCollapse,
     LoopInterchange,
@@ -34,7 +36,7 @@ from autotune.transformations.made import Role
 # With fewer iterations, one thread for each is the better way to fill the device.
 _FEWEST_POINTS = 1 << 14
 _SHORTEST_ROW, _LONG_ROW = 48, 128
-_LANES = 32
+_LANES, _LARGEST_WINDOW = 32, 81
 
 
 @dataclass(frozen=True)
@@ -48,11 +50,20 @@ class Pattern:
     irregular: dict[str, list[Load]]
     is_transposed: bool
     is_flat: bool
+    # The short loops inside the maps.
+    windows: tuple[str, ...]
 
-    def halo(self, name: str) -> int:
+    def halo(self, draft: Draft, name: str) -> int:
         """How far apart the reads of one array lie along a loop."""
+
+        def reach(subscript: Expr) -> tuple[int, int]:
+            start = linear(subscript).constant
+            return start, start + sum(
+                draft.trips(n) - 1 for n in self.windows if n in symbols(subscript)
+            )
+
         offsets = (
-            [linear(e).constant for load in found for e in load.args if name in symbols(e)]
+            [end for load in found for e in load.args if name in symbols(e) for end in reach(e)]
             for found in self.irregular.values()
         )
         return max((max(each) - min(each) for each in offsets if each), default=0)
@@ -62,11 +73,44 @@ class Pattern:
         return is_long and math.prod(map(draft.trips, self.maps)) >= _FEWEST_POINTS
 
 
+def is_window(draft: Draft, body: Body) -> bool:
+    """Whether the loops in it are as short as those over a stencil's points, and fixed by the sizes."""
+    loops, sizes = find_all(body, Loop), set(draft.program.symbols)
+    bounds = (bound for loop in loops for bound in (loop.start, loop.stop))
+    return all(is_affine(e) and symbols(e) <= sizes for e in bounds) and all(
+        math.prod(draft.trips(s.name) for s in loops_of(path)) <= _LARGEST_WINDOW
+        for _, path in walk_paths(body)
+    )
+
+
+def windows_innermost(draft: Draft, name: str) -> None:
+    """Let a sum over a stencil's points finish one element at a time, so that its neighbours can fuse with it."""
+    band = draft.band(name)
+    stored = {n for store in find_all(band[-1].body, Assign) for n in symbols(store.target)}
+    maps, sums = (
+        [loop.name for loop in band if (loop.name in stored) == kept] for kept in (True, False)
+    )
+    if maps and sums and math.prod(map(draft.trips, sums)) <= _LARGEST_WINDOW:
+        is_sum = all(draft.verdict(loop).kind is Kind.REDUCE for loop in sums)
+        if (
+            is_sum
+            and not find_all(band[-1].body, Loop)
+            and not find_contraction(band, draft.trips)
+            and name == maps[0]
+        ):
+            draft.attempt(LoopInterchange((*maps, *sums)))
+
+
 def find_pattern(draft: Draft, band: Sequence[Loop]) -> Pattern | None:
     body, maps = band[-1].body, [loop.name for loop in band]
     found = [access for access in accesses(body) if access.load.args]
     stores = [access.load for access in found if access.writes]
-    if find_all(body, Loop) or not stores or not all(is_affine(e) for x in stores for e in x.args):
+    windows = [loop.name for loop in find_all(body, Loop)]
+    if (
+        not is_window(draft, body)
+        or not stores
+        or not all(is_affine(e) for x in stores for e in x.args)
+    ):
         return None
     lead = stores[0]
     x = next((name for name in maps if coefficient(lead.args[-1], name) == 1), None)
@@ -75,29 +119,27 @@ def find_pattern(draft: Draft, band: Sequence[Loop]) -> Pattern | None:
     moving = list(dict.fromkeys(a.load for a in found if x in symbols(a.load)))
     run = WIDEST_BYTES // max(itemsize(load.dtype) for load in moving)
     reads: dict[str, list[Load]] = defaultdict(list)
-    for load in moving:
+    for load in dict.fromkeys(a.load for a in found if symbols(a.load) & {x, *windows}):
         if load.array not in written_names(body) and all(map(is_affine, load.args)):
             reads[load.array].append(load)
     lasts = {
         n
         for found in reads.values()
         for load in found
-        if x not in symbols(load.args[-1])
+        if x in symbols(load) - symbols(load.args[-1])
         for n in symbols(load.args[-1])
     }
     others = sorted((name for name in maps if name != x), key=lasts.__contains__)
 
     def is_regular(load: Load) -> bool:
-        is_aligned = misalignment(draft.program, load, run) == misalignment(
-            draft.program, lead, run
-        )
-        return (
-            is_aligned and coefficient(load.args[-1], x) == 1 and symbols(load) >= set(others[-1:])
-        )
+        shift, wanted = (misalignment(draft.program, each, run) for each in (load, lead))
+        is_own = symbols(load) >= set(others[-1:]) and symbols(load).isdisjoint(windows)
+        return shift == wanted and coefficient(load.args[-1], x) == 1 and is_own
 
     irregular = {a: each for a, each in reads.items() if each[1:] or not is_regular(each[0])}
     is_flat = not irregular and all(load.args == lead.args for load in moving)
-    return Pattern((*others, x), lead, run, irregular, not lasts.isdisjoint(others), is_flat)
+    is_transposed = not lasts.isdisjoint(others)
+    return Pattern((*others, x), lead, run, irregular, is_transposed, is_flat, tuple(windows))
 
 
 def runs(draft: Draft, pattern: Pattern, gpu: GpuLimits) -> None:
@@ -133,6 +175,10 @@ def runs(draft: Draft, pattern: Pattern, gpu: GpuLimits) -> None:
         (loop for loop, name in own.items() if len(maps) == 3 and name == maps[0]), None
     )
     draft.add(*(LoopUnrolling(loop, items[name]) for loop, name in own.items() if loop != marching))
+    for name in pattern.windows:
+        draft.attempt(LoopUnrolling(name, max(draft.trips(name), 1)))
+    for name in pattern.windows[:1]:
+        draft.attempt(LocalAccumulation(name))
     wasteful = wasteful_reads(draft, grid.kernel, gpu) if pattern.irregular else set()
     for array in pattern.irregular:
         if draft.wants("runs:stage", array in wasteful, of=(top, array)):
@@ -168,12 +214,13 @@ def _geometry(
     if pattern.is_transposed:
         # A row of the source that begins inside a sector wastes it, so such rows must be long.
         source = next(iter(pattern.irregular.values()))[0]
-        start = Load(source.array, (*source.args[:-1], ZERO), source.dtype)
-        is_odd = misalignment(draft.program, start, 2 * run) != ZERO
-        is_roomy = gpu.shared_bytes >= 96 << 10 and run <= 4 and len(pattern.irregular) == 1
-        rows, count = (16, 2 * run) if is_odd and is_roomy else (8, run if not is_odd else 2 * run)
+        is_odd = has_shifted_rows(draft.program, source, 2 * run)
+        is_roomy = gpu.shared_bytes >= 96 << 10 and len(pattern.irregular) == 1
+        rows, count = (
+            (16, min(2 * run, 8)) if is_odd and is_roomy else (8, run if not is_odd else 2 * run)
+        )
     elif pattern.irregular:
-        is_deep = len(outer) > 1 and pattern.halo(outer[0]) and pattern.halo(y) <= 2
+        is_deep = len(outer) > 1 and pattern.halo(draft, outer[0]) and pattern.halo(draft, y) <= 2
         rows, count = 4, 4 if is_deep or len(pattern.irregular) > 2 else 8
     most = gpu.threads_per_block // threads[x]
     threads[y] = draft.choose(
@@ -182,7 +229,7 @@ def _geometry(
     items[y] = draft.choose("runs:items", (1, 2, 4, 8, 16), count, of=y)
     for z in outer[:-1]:
         threads[z] = items[z] = 1
-        if halo := pattern.halo(z):
+        if halo := pattern.halo(draft, z):
             tiles = math.prod(math.ceil(draft.trips(n) / threads[n] / items[n]) for n in (x, y))
             share = draft.trips(z) * tiles // (4 * gpu.multiprocessors)
             items[z] = draft.choose(

@@ -21,7 +21,7 @@ from autotune.ir.expr import (
 )
 from autotune.ir.kernels import launch_of, mapped, registers, synchronises
 from autotune.ir.linear import Interval, Ranges, coefficient, inequalities, linear
-from autotune.ir.nodes import Body, If, Launch, Loop, Mode, Program, Statement, children
+from autotune.ir.nodes import Assign, Body, If, Launch, Loop, Mode, Program, Statement
 from autotune.ir.simplify import non_negative, simplify
 from autotune.ir.tree import (
     Path,
@@ -62,16 +62,26 @@ def _predicated(sizes: Ranges, loop: Statement, path: Path) -> Statement:
         return loop
     threads = {s.name for s in mapped(path, Mode.GPU_THREADS, Mode.GPU_TEAM)}
     is_per_thread = any(symbols(bound) & threads for bound in (loop.start, loop.stop))
-    is_run = not find_all(loop.body, Loop) and not touched_names(loop.body) <= registers(launch)
+    is_run = _is_run(loop) and not touched_names(loop.body) <= registers(launch)
     span = tile_span(loop, ranges_at(path, sizes))
     if (
         not span
         or is_run
-        or not (is_per_thread or find_all(loop.body, Loop))
+        or not (is_per_thread or not _is_run(loop))
         or (loop.start, loop.stop) == (Const(span[0]), Const(span[1] + 1))
     ):
         return loop
     return next(iter(_ragged({loop.name: span}, loop)))
+
+
+def _is_run(loop: Loop) -> bool:
+    """Whether its iterations store neighbours, or hold no loop that does."""
+    stores = [store.target.args[-1] for store in find_all(loop.body, Assign) if store.target.args]
+    inner = {step.name for step in find_all(loop.body, Loop)}
+    return not inner or (
+        bool(stores)
+        and all(coefficient(e, loop.name) == 1 and not symbols(e) & inner for e in stores)
+    )
 
 
 def tile_span(loop: Loop, ranges: Ranges) -> Interval | None:
@@ -118,9 +128,7 @@ def _with_full_tiles(
     for statement in body:
         spans: dict[str, Interval] = {}
         tests: list[Expr] = []
-        is_copied = on_gpu and bool(
-            mapped([statement], Mode.UNROLLED) and find_all(children(statement), Loop)
-        )
+        is_copied = on_gpu and not all(map(_is_run, mapped([statement], Mode.UNROLLED)))
         if isinstance(statement, Loop) and _may_duplicate(statement) and not is_copied:
             inner = {loop.name for loop in find_all([statement], Loop)}
             for loop, path in walk_paths([statement]):

@@ -43,7 +43,7 @@ class LoopAlignment(Transformation):
             access.load
             for access in sorted(accesses(loop.body), key=lambda access: not access.writes)
             if access.load.array == self.array
-            and not loops_of(access.path)
+            and symbols(access.load).isdisjoint(inner.name for inner in loops_of(access.path))
             and loop.name in symbols(access.load)
         ]
         require(runs, f"loop `{loop.name}` does not run along `{self.array}`")
