@@ -17,7 +17,7 @@ from autotune.ir.alignment import flat_offset, wide_accesses
 from autotune.ir.dependences import accesses, own_accesses
 from autotune.ir.dtypes import INDEX, itemsize
 from autotune.ir.expr import Const, Expr, Load, Op, Sym, loads, subexpressions, symbols
-from autotune.ir.kernels import block_shape, memory_of
+from autotune.ir.kernels import block_shape, memory_of, synchronises
 from autotune.ir.limits import BANK_BYTES, BANKS, SECTOR_BYTES, WIDEST_BYTES, GpuLimits
 from autotune.ir.linear import Ranges, interval, is_affine
 from autotune.ir.nodes import (
@@ -131,6 +131,8 @@ class _Warps:
     weights: Any
     # The accesses that the innermost loop has made already, for all of its iterations.
     made: frozenset[Load] = frozenset()
+    # The unrolled loops round this place, with their factors.
+    unrolled: tuple[tuple[str, int], ...] = ()
 
     def of(self, expr: Expr) -> Any:
         """The value in each lane, or None if it depends on data."""
@@ -222,7 +224,7 @@ class _Sampler:
             outer.active & (index < stop),
             outer.weights * counts[:, 0],
         )
-        body, runs = loop.body, replace(warps, weights=outer.weights)
+        body, runs = loop.body, replace(warps, weights=outer.weights, unrolled=outer.unrolled)
         match body:
             case [If(condition, then)] if not loads(condition):
                 body, runs = then, runs.where(condition)
@@ -233,7 +235,11 @@ class _Sampler:
             is_read = not uses[0].writes or bool(uses[0].combine)
             count = loop.width if loop.name in symbols(load) else 1
             self.request(load, runs, count, is_read + any(a.writes for a in uses))
-        self.body(loop.body, replace(warps, made=outer.made | frozenset(wide)))
+        is_unrolled = (
+            loop.mode is Mode.UNROLLED and counts.max() <= loop.width and not synchronises(body)
+        )
+        unrolled = outer.unrolled + ((loop.name, max(int(counts.max()), 1)),) * bool(is_unrolled)
+        self.body(loop.body, replace(warps, made=outer.made | frozenset(wide), unrolled=unrolled))
 
     def request(self, load: Load, warps: _Warps, elements: int, times: int) -> None:
         if not (container := self.memory.get(load.array)):
@@ -253,11 +259,12 @@ class _Sampler:
         if container.storage is not Storage.SHARED:
             sectors = _firsts(addresses // SECTOR_BYTES, warps.active)[1].sum(axis=1)
             self.traffic.asked[load.array] += times * SECTOR_BYTES * warps.total(sectors)
-            self.traffic.turns += times * warps.total(
-                -(-sectors * SECTOR_BYTES // (BANKS * BANK_BYTES))
-            )
+            lines = _firsts(addresses // (BANKS * BANK_BYTES), warps.active)[1].sum(axis=1)
+            self.traffic.turns += times * warps.total(lines)
             return
-        unit = max(size, BANK_BYTES)
+        # The compiler reads an element once for all the copies of an unrolled loop that ignore its index.
+        copies = math.prod(n for name, n in warps.unrolled if name not in symbols(load))
+        warps, unit = replace(warps, weights=warps.weights / copies), max(size, BANK_BYTES)
         lanes = BANKS * BANK_BYTES // unit
         phases = (_SAMPLES, self.warp // lanes, lanes)
         units = np.broadcast_to(addresses // unit, warps.active.shape).reshape(phases)

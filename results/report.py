@@ -118,15 +118,27 @@ def _roofline(device: str, rows: Sequence[Row]) -> Iterator[str]:
     if not dots:
         return
     lines, intensities = {}, [x for points in dots.values() for x, _ in points]
+    roofs, note = {}, "Work in float32, or on data that stays in a cache, can pass the roof."
     if peaks := next((r["details"]["peaks"] for r in rows if r["details"].get("peaks")), None):
-        ridge = peaks["flops"] / peaks["bytes"]
-        corners = min(*intensities, ridge) / 2, ridge, max(*intensities, ridge) * 2
-        lines["float64 roof"] = [(x, min(x, ridge) * peaks["bytes"] / 1e9) for x in corners]
+        roofs, bandwidth = {"float64": peaks["flops"] / 1e9}, peaks["bytes"] / 1e9
+    elif sheet := next(
+        (r["details"]["data sheet"] for r in rows if r["details"].get("data sheet")), None
+    ):
+        roofs, bandwidth = (
+            {name: sheet[name] for name in ("float64", "float32", "tensor")},
+            sheet["bytes"],
+        )
+        note = f"The roofs are not measured: they are from the data sheet of the {sheet['card']}."
+    for name, rate in roofs.items():
+        ridge = rate / bandwidth
+        corners = (
+            min(*intensities, ridge) / 2,
+            ridge,
+            max(*intensities, max(roofs.values()) / bandwidth) * 2,
+        )
+        lines[f"{name} roof"] = [(x, min(x, ridge) * bandwidth) for x in corners]
     yield f"<h2>Roofline of {escape(device)}</h2>"
-    yield (
-        "<p>Counts are upper bounds from the loops. "
-        "Work in float32, or on data that stays in a cache, can pass the roof.</p>"
-    )
+    yield f"<p>Counts are upper bounds from the loops. {escape(note)}</p>"
     yield plot(
         lines, dots, "operations a byte of arguments", "billion operations a second", True, 720
     )

@@ -5,6 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
+from autotune.ir.dtypes import HALVES
+from autotune.ir.half_precision import coarsest_rounding
+from autotune.ir.kernel_verifier import TRITON_ADVICE
 from autotune.ir.limits import CpuLimits, GpuLimits
 from autotune.ir.nodes import Program
 from autotune.search_spaces.choosers import Chooser, FixedChooser, RandomChooser
@@ -43,6 +46,18 @@ class Space:
             cpu_program(draft, self.cpu)
             host_options(draft, self.cpu)
         return draft
+
+    @property
+    def misses_tensor_cores(self) -> bool:
+        """Whether Triton, which is not installed, would put a product of halves or TF32 on them."""
+        program, gpu = self.program, self.gpu
+        if (
+            not gpu
+            or gpu.has_triton
+            or not (coarsest_rounding(program) or any(c.dtype in HALVES for c in program.arguments))
+        ):
+            return False
+        return TRITON_ADVICE in self.draw(FixedChooser()).refusals.values()
 
     def default(self) -> Schedule:
         return self.draw(FixedChooser()).schedule

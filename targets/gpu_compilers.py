@@ -122,6 +122,19 @@ def hip_command(arch: str, strict_fp: bool) -> tuple[Compiler, list[str]]:
 def compile_kernels(
     source: str, dialect: str, arch: str, strict_fp: bool
 ) -> tuple[CachedFile, Resources]:
+    code, log = _compiled(source, dialect, arch, strict_fp)
+    return code, Resources.from_log(log)
+
+
+def resources_by_kernel(
+    source: str, dialect: str, arch: str, strict_fp: bool
+) -> dict[str, Resources]:
+    log = _compiled(source, dialect, arch, strict_fp)[1]
+    _, *parts = re.split(r"(?:Compiling entry function '|Function Name: )(\w+)", log)
+    return dict(zip(parts[::2], map(Resources.from_log, parts[1::2]), strict=True))
+
+
+def _compiled(source: str, dialect: str, arch: str, strict_fp: bool) -> tuple[CachedFile, str]:
     made: dict[str, bytes] = {}
     if dialect == "cuda":
         inputs: object = (source, nvrtc_options(arch, strict_fp), nvrtc().nvrtcVersion()[1:])
@@ -145,4 +158,4 @@ def compile_kernels(
 
     code = cached(".cubin" if dialect == "cuda" else ".hsaco", inputs, lambda: part("code"))
     log = cached(".log", inputs, lambda: part("log"))
-    return code, Resources.from_log(log.content.decode(errors="replace"))
+    return code, log.content.decode(errors="replace")

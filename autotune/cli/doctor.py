@@ -1,6 +1,7 @@
 from __future__ import annotations
 
 import importlib.metadata
+import importlib.util
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -10,6 +11,7 @@ import typer
 from autotune.cli.options import Db, Json
 from autotune.cli.output import print_json
 from autotune.ir.errors import AutotuneError, DeviceError, SetupError
+from autotune.ir.kernel_verifier import TRITON_ADVICE
 from autotune.ir.limits import architecture
 from autotune.measure.ray_runtime import require_ray
 from autotune.targets import cupy_device
@@ -36,6 +38,7 @@ def doctor(db: Db = None, json: Json = False) -> None:
         "GPU": _gpu,
         "CUDA compiler": lambda: _gpu_compiler("cuda"),
         "HIP compiler": lambda: _gpu_compiler("hip"),
+        "Triton": _triton,
         "GPU emulator": _emulator,
         "Ray": _ray,
     }
@@ -85,6 +88,12 @@ def _gpu_compiler(dialect: str) -> str:
     arch = card.limits.arch if card and card.dialect == dialect else architecture(dialect).arch
     compile_kernels(DIALECTS[dialect].preamble + _KERNEL, dialect, arch, strict_fp=False)
     return f"compiles for {arch}"
+
+
+def _triton() -> str:
+    if not importlib.util.find_spec("triton"):
+        raise SetupError(f"without it no kernel uses tensor cores: {TRITON_ADVICE}")
+    return f"version {importlib.metadata.version('triton')}"
 
 
 def _emulator() -> str:

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from itertools import pairwise
 from typing import Any
 
+from autotune.cli.kernel_loads import described_kernels, kernel_lines
 from autotune.cli.options import Arch, Db, Json, RunOptions, expand_options
 from autotune.cli.output import indented, print_json
 from autotune.ir.dependences import carried_dependences, classify
@@ -47,6 +48,7 @@ def explain(options: RunOptions, arch: Arch = None, db: Db = None, json: Json = 
     ]
     default = default_schedule(call.program, machine)
     refusals = Space(call.program, machine.cpu, machine.gpu).draw(FixedChooser()).refusals
+    kernels = described_kernels(call.program, default, machine)
     if json:
         refused = [{"step": step, "reason": reason} for step, reason in refusals.items()]
         steps = [step.to_dict() for step in default.steps]
@@ -57,6 +59,7 @@ def explain(options: RunOptions, arch: Arch = None, db: Db = None, json: Json = 
                 "loops": loops,
                 "default": steps,
                 "refused": refused,
+                "gpu_kernels": kernels,
             }
         )
         return
@@ -69,11 +72,15 @@ def explain(options: RunOptions, arch: Arch = None, db: Db = None, json: Json = 
             verdict = "yes" if step["applies"] else "no"
             print(f"  {verdict:<9}{step['step']}{': ' * (not step['applies'])}{step['reason']}")
     print(f"\nDefault schedule for {machine.name}:\n{indented(default)}")
+    if kernels:
+        print("", *kernel_lines(kernels, machine), sep="\n")
     if refusals:
         print("\nRefused while it was made:")
         print(indented("\n".join(f"{step}: {reason}" for step, reason in refusals.items())))
     if stored := lookup(function, arguments, db=db, **options.keywords):
         print(f"\nStored schedule:\n{indented(stored.schedule.in_terms_of(call.program))}")
+        if kernels := described_kernels(call.program, stored.schedule, machine):
+            print("", *kernel_lines(kernels, machine), sep="\n")
 
 
 _KINDS = {"map": "parallel map", "reduce": "reduction", "for": "sequential"}

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
@@ -101,7 +102,9 @@ class GpuDropIn:
         return "\n".join(lines)
 
     def source(self) -> str:
-        versions = dict(self._versions())
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", ".* the `triton` extra")
+            versions = dict(self._versions())
         if not versions:
             raise UsageError(
                 f"no schedule of `{self.program.name}` holds with its arrays on the device"

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import pickle
 import sys
+import warnings
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
@@ -13,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from autotune.ir.errors import IllegalScheduleError
+from autotune.ir.kernel_verifier import TRITON_ADVICE
 from autotune.ir.nodes import Program
 from autotune.kernels.running import run as run
 from autotune.kernels.source import Call
@@ -63,10 +65,23 @@ def is_legal(schedule: Schedule, program: Program, target: Target) -> bool:
     return False
 
 
+def mention_triton(space: Space) -> None:
+    if space.misses_tensor_cores:
+        warnings.warn(
+            f"`{space.program.name}` runs on the GPU's ordinary cores. Its products could use the "
+            f"tensor cores, whose peak is several times higher, but {TRITON_ADVICE}.",
+            RuntimeWarning,
+            stacklevel=2,
+        )
+
+
 def default_schedule(program: Program, target: Target) -> Schedule:
+    space = Space(program, target.cpu, target.gpu)
+    mention_triton(space)
+
     def make() -> bytes:
         with suppress(IllegalScheduleError):
-            schedule = Space(program, target.cpu, target.gpu).default()
+            schedule = space.default()
             artifact_for(program, schedule, target)
             return schedule.to_json().encode()
         return Schedule().to_json().encode()

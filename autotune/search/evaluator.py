@@ -8,6 +8,7 @@ from dataclasses import asdict, replace
 
 from autotune.ir.errors import BuildError, OutOfTime
 from autotune.ir.nodes import Program
+from autotune.ir.roofs import DATA_SHEETS
 from autotune.ir.tree import element_names
 from autotune.measure.ratios import Ratio
 from autotune.measure.workload import Measurement, Status
@@ -17,12 +18,15 @@ from autotune.search import candidates
 from autotune.search.candidates import Candidate
 from autotune.search.finals import FinalRound, Verdict, gain_of
 from autotune.search.leaderboard import Entry, Leaderboard
+from autotune.search.learning.features import BINDING_LOAD
 from autotune.search.strategies import Outcome, Proposal
 from autotune.search.timing import Timing
 from autotune.search_spaces.knobs import moves_of
 from autotune.transformations import Schedule
 
 _MOST_SPILL_BYTES = 256
+# A candidate may put so many times the default's load on the card, besides what a launch hides.
+_MOST_LOAD, _LAUNCH_NANOSECONDS = 3, 5000
 # What it takes to measure a processor's peak rates, the first time.
 _PEAKS_SECONDS = 2.5
 
@@ -109,6 +113,8 @@ class Evaluator:
             details |= builders.run(candidates.described, verdict.winner.schedule)
             if not pool.target.gpu and builders.budget.seconds_left > _PEAKS_SECONDS:
                 details |= {"peaks": pool.timer.peaks()}
+        if pool.target.gpu and not pool.target.emulated and pool.target.gpu.arch in DATA_SHEETS:
+            details |= {"data sheet": DATA_SHEETS[pool.target.gpu.arch]._asdict()}
         self.study.revise(verdict.revised)
         # A round that timed nothing must not overrule an earlier run's, which did.
         is_news = verdict.was_timed or verdict.winner.number not in self._adopted
@@ -135,8 +141,24 @@ class Evaluator:
         if (spilled := candidate.binary.resources.spill_bytes) > _MOST_SPILL_BYTES and self._count:
             reason = f"each thread spills {spilled} bytes of registers"
             return Measurement(Status.PRUNED, reason=reason)
+        if reason := self._overload(candidate):
+            return Measurement(Status.PRUNED, reason=reason)
         self._build(lambda: [self.leaders.incumbent])
         return self.timing.candidate(candidate.binary, self.leaders)
+
+    def _overload(self, candidate: Candidate) -> str:
+        """Why the card's limits alone rule a candidate out, if they do."""
+        default, holder = self.leaders.default, self.leaders.incumbent
+        if not default or not holder or BINDING_LOAD not in default.trial.features:
+            return ""
+        usual, own = (
+            2 ** each.get(BINDING_LOAD, 0) for each in (default.trial.features, candidate.features)
+        )
+        # The incumbent may be slow for a reason that no roof shows.
+        may_win = not self.timing.pool.target.emulated and own < 1e9 * holder.seconds
+        if may_win or own < _MOST_LOAD * usual + _LAUNCH_NANOSECONDS:
+            return ""
+        return f"it asks {own / usual:.1f} times as much of the card's limits as the default does"
 
     def _as_trial(self, candidate: Candidate, result: Measurement) -> Trial:
         binary, seconds, holder = candidate.binary, result.seconds, self.leaders.incumbent

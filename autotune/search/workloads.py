@@ -12,6 +12,7 @@ from autotune.ir.tree import all_expressions, written_names
 from autotune.ir.work import rounding_depth
 from autotune.kernels.memory import require_memory
 from autotune.kernels.source import Call
+from autotune.kernels.variants import mention_triton
 from autotune.measure.pools import Pool, WorkerLost
 from autotune.measure.worker import ChildLost
 from autotune.measure.workload import Status, Workload
@@ -29,7 +30,9 @@ class SlowBaseline(AutotuneError):
 
 def space_of(call: Call, target: Target, job: Job) -> Space:
     only = tuple((pattern, tuple(options)) for pattern, options in job.only.items())
-    return Space(call.program, target.cpu, target.gpu, job.blas, only, tuple(job.rules))
+    space = Space(call.program, target.cpu, target.gpu, job.blas, only, tuple(job.rules))
+    mention_triton(space)
+    return space
 
 
 def binary_of(candidate: Candidate) -> Binary:

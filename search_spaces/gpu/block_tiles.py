@@ -67,9 +67,10 @@ def block_tiles(draft: Draft, nest: Contraction, gpu: GpuLimits) -> None:
     )
     draft.add(LocalAccumulation((*nest.other_sums, panels)[0], scales_last=True))
     if draft.wants("tiles:stage", True, cautious=True, of=k):
-        # One stage fetches and computes by turns, and two keep the next tile in registers meanwhile.
+        is_ahead = draft.wants("tiles:double buffer", True, of=k)
+        # With two stages the next tile waits in registers. More are copied in the background.
         stages = draft.choose(
-            "tiles:stages", (1, 2, 3, 4)[: 4 if gpu.has_async_copies else 2], 2, of=k
+            "tiles:stages", (2, 3, 4) if is_ahead and gpu.has_async_copies else (2,), 2, of=k
         )
         staged = False
         for array, load in {load.array: load for load in nest.operands}.items():
@@ -84,7 +85,7 @@ def block_tiles(draft: Draft, nest: Contraction, gpu: GpuLimits) -> None:
             staged |= stage(draft, step, gpu)
         for name in own:
             draft.attempt(TilePadding(name))
-        if staged and stages > 1:
+        if staged and is_ahead:
             stage(
                 draft,
                 AsyncPipelining(panels, stages) if stages > 2 else DoubleBuffering(panels),

@@ -123,7 +123,7 @@ def _runs(draft: Draft, row: str, inner: Sequence[str], scans: Sequence[str]) ->
     containers, sizes = draft.program.containers, dict(draft.program.sizes)
     suits = all(is_run(load, name, containers[load.array], sizes) for name, load in moving)
     run = min(WIDEST_BYTES // size, 8)
-    is_long = draft.trips(moving[0][0]) >= 16 * run
+    is_long = max(draft.trips(name) for name, _ in moving) >= 16 * run
     if (run := draft.choose("row run", (1, 2, 4, 8), run if suits and is_long else 1, of=row)) > 1:
         for name, found in leaves.items():
             for lead in sorted(found, key=lambda load: row not in symbols(load))[:1]:

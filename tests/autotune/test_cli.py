@@ -1,4 +1,5 @@
 import json
+import re
 import signal
 import subprocess
 import sys
@@ -82,6 +83,9 @@ def test_explain(run):
     status, out, _ = run("explain", "examples/stencil.py:heat", "--target", "cuda")
     assert status == 0
     assert "Loop _t: sequential" in out
+    assert re.search(
+        r"occupancy  \d+%.*\n +traffic    1\.1\dx the minimum.* 0 bank.*\n +roof +memory binds", out
+    )
     assert (
         "no       LoopFusion(i, i#2, shift=0): `A[i#2, j#2]` is written after `A[i - 1, j]`" in out
     )

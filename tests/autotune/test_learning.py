@@ -93,8 +93,7 @@ def test_gpu_features_show_coalescing_and_the_compilers_report():
 
     along, across = default(kernels.scale), default(transpose)
     assert along["reported registers"] > 0 < along["resident warps"]
-    sectors = [each["sectors"] - each["global accesses"] for each in (along, across)]
-    assert sectors[0] < sectors[1]
+    assert along["sectors"] < across["sectors"]
 
 
 @pytest.mark.filterwarnings("error")

@@ -57,5 +57,5 @@ def test_a_run_that_is_overwritten_is_not_loaded_first(gpu):
 
     args = (random(3, 128),)
     built = autotune.build(scaled, gpu.arrays(args))
-    assert "float64x2 wide0;" in built.source
     assert_agrees_on(gpu, built, scaled, args)
+    assert not gpu.emulated or built.counters.global_bytes == 2 * args[0].nbytes

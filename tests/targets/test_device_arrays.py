@@ -152,10 +152,14 @@ def test_work_that_stays_on_the_host_gets_copies(each_gpu):
 
 
 def test_long_sequential_work_stays_on_the_host_unless_asked(gpu):
+    def smoothed(x):
+        for i in range(1, len(x)):
+            x[i] += 0.5 * x[i - 1]
+
     args = (random(5000),)
     for schedule, count in ((None, 2), (Schedule((RemainderOffload(("i",)),)), 0)):
-        built = autotune.build(kernels.prefix_sum, gpu.arrays(args), schedule=schedule)
-        assert_agrees_on(gpu, built, kernels.prefix_sum, args)
+        built = autotune.build(smoothed, gpu.arrays(args), schedule=schedule)
+        assert_agrees_on(gpu, built, smoothed, args)
         assert len(built.transfers) == count
 
 

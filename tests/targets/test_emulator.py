@@ -16,7 +16,24 @@ from autotune.testing import device_array
 from autotune.transformations import GpuOffload, Schedule
 
 TILE = "__shared__ float tile[8]; tile[t] = in[t];"
+COPY = (
+    "__shared__ float tile[8]; __pipeline_memcpy_async(tile + t, in + t, 4); __pipeline_commit();"
+)
 KERNELS = {
+    "waits": (f"{COPY} __pipeline_wait_prior(0); __syncthreads(); out[t] = tile[7 - t];", None),
+    "no_wait": (f"{COPY} __syncthreads(); out[t] = tile[7 - t];", "before its copy was waited for"),
+    "waits_for_too_few": (
+        f"{COPY} __pipeline_wait_prior(1); out[t] = tile[t];",
+        "before its copy was waited for",
+    ),
+    "waits_after_the_barrier": (
+        f"{COPY} __syncthreads(); __pipeline_wait_prior(0); out[t] = tile[7 - t];",
+        "waited for|race",
+    ),
+    "past_dynamic_memory": (
+        "extern __shared__ float room[]; room[t + 1] = 0;",
+        "writes out of bounds",
+    ),
     "reverses": (f"{TILE} __syncthreads(); out[t] = tile[7 - t];", None),
     "no_barrier": (f"{TILE} out[t] = tile[7 - t];", "shared memory"),
     "overwrites_early": (
@@ -73,9 +90,10 @@ def launch(name):
     )
 
     def build(artifact):
-        every, chosen = (replace(artifact.plan, kernels=k) for k in (tuple(KERNELS), (name,)))
+        every = replace(artifact.plan, kernels=tuple(KERNELS), shared_bytes=(32,) * len(KERNELS))
         binary = compile_artifact(replace(artifact, device_source=source, plan=every))
-        return replace(binary, artifact=replace(artifact, plan=chosen))
+        chosen = replace(artifact, plan=replace(artifact.plan, kernels=(name,)))
+        return replace(binary, artifact=chosen, kernels=binary.kernels[:1])
 
     return call_built(build).tolist()
 
@@ -84,7 +102,7 @@ def launch(name):
 def test_a_fault_in_a_kernel(name):
     with pytest.raises(DeviceError, match=KERNELS[name][1]):
         launch(name)
-    assert launch("reverses") == [7, 6, 5, 4, 3, 2, 1, 0]
+    assert launch("reverses") == launch("waits") == [7, 6, 5, 4, 3, 2, 1, 0]
 
 
 @pytest.mark.parametrize(

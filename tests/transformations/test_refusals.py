@@ -168,7 +168,7 @@ CASES = [
     (f"{FOR_I}|>w[p[i]] += 1", [OFF, SharedAccumulation("i.t", "w")], "too large for shared"),
     (SUMS, [OFF, SharedMemoryStaging("j", "y", 0)], "vector length"),
     (SUMS, [OFF, SharedMemoryStaging("j", "y", 1, 33)], "the padding"),
-    (SUMS, [OFF, SharedMemoryStaging("i.b", "y")], "not inside all"),
+    (SUMS, [OFF, NestedParallelization("j"), SharedMemoryStaging("i.t", "y")], "not inside all"),
     (SUMS, [OFF, SharedMemoryStaging("j", "B")], "no affine tile"),
     (
         f"{FOR_I}|>for j in range(70000):|>>x[i] += w[j]",

@@ -138,16 +138,18 @@ def _sweep(nest: Statement, problem: str) -> _Sweep:
     band = longest_band(nest) if isinstance(nest, Loop) and nest.mode is Mode.SERIAL else []
     names = {loop.name for loop in band}
     match band and band[-1].body:
-        case [Assign(target, value, None) as store] if len(target.args) == len(
-            band
-        ) and not can_fail(value):
+        case [Assign(target, value, combine)] if len(target.args) == len(band) and not can_fail(
+            value
+        ):
             offsets = [
                 (linear(e) - linear(Sym(s.name))).expr()
                 for e, s in zip(target.args, band, strict=True)
             ]
             fixed = [*offsets, *(e for loop in band for e in (loop.start, loop.stop))]
             if not band[-1].locals and all(is_affine(e) and not symbols(e) & names for e in fixed):
-                return _Sweep(band, store)
+                return _Sweep(
+                    band, Assign(target, op(combine, target, value) if combine else value)
+                )
     raise IllegalScheduleError(f"{problem}: one is not a box of maps round one store")
 
 

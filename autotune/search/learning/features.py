@@ -8,16 +8,17 @@ from __future__ import annotations
 import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from contextlib import suppress
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from autotune.ir.dtypes import INDEX, itemsize
 from autotune.ir.errors import IllegalScheduleError
-from autotune.ir.expr import MATH_FUNCTIONS, Load, Op, loads, subexpressions
+from autotune.ir.expr import Load, Op, loads, subexpressions
 from autotune.ir.kernels import block_shape, mapped, registers, shared_bytes
-from autotune.ir.limits import GpuLimits
+from autotune.ir.limits import SECTOR_BYTES, GpuLimits
 from autotune.ir.nodes import (
     AllReduce,
     Assign,
@@ -30,12 +31,13 @@ from autotune.ir.nodes import (
     Loop,
     Mode,
     Program,
-    Storage,
     While,
     children,
 )
+from autotune.ir.roofs import demands, resident_blocks
 from autotune.ir.tree import walk
-from autotune.search.learning.probes import UNKNOWN_TRIPS, WARP, Level, Probes
+from autotune.ir.work import UNKNOWN_TRIPS, cost_of
+from autotune.search.learning.probes import Level, Probes
 from autotune.targets.gpu_compilers import Resources
 from autotune.targets.machine import Target
 
@@ -43,15 +45,18 @@ Features = Mapping[str, float]
 # The features that only the compiler can tell, and which a draft therefore lacks.
 REPORTED = ("reported registers", "reported spill bytes", "reported shared bytes")
 
-_LINE_BYTES, _SECTOR_BYTES, _BANK_BYTES, _PAGE_BYTES = 64, 32, 4, 4096
-_MATH_COST = 8
-# What one multiprocessor of a recent GPU holds at once, roughly.
-_RESIDENT_THREADS, _RESIDENT_BLOCKS, _RESIDENT_SHARED_BYTES = 2048, 32, 160 << 10
+# The feature by which a GPU candidate may be pruned: see `ir.roofs.Demand`.
+BINDING_LOAD = "load of the binding roofs"
+
+_LINE_BYTES, _PAGE_BYTES = 64, 4096
 
 
 def features_of(program: Program, target: Target) -> dict[str, float]:
     """Each is the logarithm of one plus a count, or else of a mean that is weighted by work."""
     counter = _Counter(program, target)
+    if target.gpu:
+        with suppress(IllegalScheduleError):  # the verifier will refuse it
+            counter.count_demands(program, target.gpu)
     return counter.features(counter.body(program.body, Probes.outside(program)))
 
 
@@ -71,8 +76,6 @@ class _Access:
     strides: Any
     # The bytes of the cache lines that one run of each of those loops touches, and then one access.
     footprints: Any
-    # In bytes, for each thread of a warp.
-    addresses: Any
 
 
 @dataclass(frozen=True)
@@ -119,6 +122,22 @@ class _Counter:
         }
         found |= {name: round(total / work, 2) for name, total in self._means.items()}
         return {name: value for name, value in found.items() if value}
+
+    def count_demands(self, program: Program, gpu: GpuLimits) -> None:
+        for demand in demands(program, gpu):
+            traffic, tiles = demand.traffic, demand.launch.tiles
+            counts = {
+                "sectors": traffic.asked.total() / SECTOR_BYTES,
+                "bank conflicts": traffic.bank_conflicts,
+                "memory turns": traffic.turns,
+                "tensor operations": traffic.operations["tensor"],
+                BINDING_LOAD: demand.loads[demand.roof],
+            }
+            for name, count in counts.items():
+                self._counts[name] += demand.runs * count
+            if tiles:
+                shape = asdict(tiles.tiling) | {"blocks": demand.blocks / gpu.multiprocessors}
+                self._counts |= {f"tensor {name}": count for name, count in shape.items()}
 
     def _weigh(self, work: float, values: Mapping[str, float]) -> None:
         for name, value in values.items():
@@ -168,7 +187,7 @@ class _Counter:
 
     def _launch(self, launch: Launch, outer: Probes) -> list[_Touched]:
         self._counts["library calls" if launch.routine else "launches"] += outer.runs
-        if launch.routine or not self._gpu:
+        if launch.is_opaque or not self._gpu:
             return []
         in_graph = any(level.loop.mode is Mode.GRAPH for level in outer.levels)
         self._counts["launches in graphs"] += outer.runs * in_graph
@@ -206,13 +225,13 @@ class _Counter:
         lines = np.minimum(visited[-1], np.ceil(spans[-1] * size / _LINE_BYTES))
         footprints = _LINE_BYTES * lines * visited[:-1].prod(axis=0)
         footprints = np.minimum(footprints, np.prod(shape) * size)
-        return _Access(load, probes.steps(offsets), footprints[::-1], offsets[-WARP:] * size)
+        return _Access(load, probes.steps(offsets), footprints[::-1])
 
     def _assign(self, statement: Assign, probes: Probes) -> _Touched:
         found = dict.fromkeys([statement.target, *loads(statement.value)])
         accesses = [self._access(load, probes) for load in found if load.args]
         operations = 1 + sum(
-            _MATH_COST if e.op in MATH_FUNCTIONS else 1
+            cost_of(e)
             for e in subexpressions(statement.value)
             if isinstance(e, Op) and e.dtype != INDEX
         )
@@ -220,9 +239,7 @@ class _Counter:
         self._counts["operations"] += work
         self._counts["atomics"] += probes.runs * statement.atomic
         self._inner_loops(statement, accesses, probes, work)
-        if probes.block:
-            self._warp_accesses(accesses, probes.runs)
-        else:
+        if not probes.block:
             self._threads(probes.levels, work)
         footprints: dict[str, Any] = {}
         for access in accesses:
@@ -288,17 +305,6 @@ class _Counter:
         self._counts["operations of a CPU thread"] += work / busy
         self._weigh(work, {"busy cores": busy, "parallel trips": trips})
 
-    def _warp_accesses(self, accesses: Sequence[_Access], runs: float) -> None:
-        for access in accesses:
-            container = self._containers[access.load.array]
-            if container.storage is Storage.SHARED:
-                banks = np.unique(access.addresses // _BANK_BYTES) % WARP
-                self._counts["shared accesses"] += runs
-                self._counts["bank turns"] += runs * np.bincount(banks.astype(int)).max()
-            elif container.name not in self._private:
-                self._counts["global accesses"] += runs
-                self._counts["sectors"] += runs * len(np.unique(access.addresses // _SECTOR_BYTES))
-
 
 def _is_written_out(level: Level) -> bool:
     """Whether unrolling or vectors leave no loop."""
@@ -307,8 +313,7 @@ def _is_written_out(level: Level) -> bool:
 
 
 def _occupancy(blocks: float, threads: int, shared: int, gpu: GpuLimits) -> dict[str, float]:
-    by_memory = _RESIDENT_SHARED_BYTES // max(shared, 1)
-    resident = max(min(_RESIDENT_BLOCKS, _RESIDENT_THREADS // threads, by_memory), 1)
+    resident = max(resident_blocks(gpu, threads, 0, shared)[0], 1)
     each = blocks / gpu.multiprocessors
     return {
         "blocks of a multiprocessor": each,

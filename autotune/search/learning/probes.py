@@ -6,7 +6,6 @@ cope with those where formulas would not, and all the probes are worked out at o
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
@@ -14,19 +13,19 @@ from typing import Any
 import numpy as np
 
 from autotune.ir.expr import Check, Const, Expr, Op, Sym, loads
-from autotune.ir.nodes import AXES, Loop, Mode, Program
+from autotune.ir.nodes import Loop, Program
+from autotune.ir.work import UNKNOWN_TRIPS
 
-# The probes, in order: iterations spread over the whole nest, one in its middle, that one with each
-# loop in turn advanced by a step, and that one as each thread of a GPU's warp sees it.
-_SPREAD, _DEEPEST, WARP = 64, 32, 32
+# The probes, in order: iterations spread over the whole nest, one in its middle, and that one with
+# each loop in turn advanced by a step.
+_SPREAD, _DEEPEST = 64, 32
 _MIDDLE, _FIRST_STEP = _SPREAD, _SPREAD + 1
-_COUNT = _FIRST_STEP + _DEEPEST + WARP
+_COUNT = _FIRST_STEP + _DEEPEST
 _FRACTIONS = np.random.default_rng(0).permuted(
     np.tile((np.arange(_SPREAD) + 0.5) / _SPREAD, (_DEEPEST, 1)), axis=1
 )
-# What data decides is taken to jump about, and a loop that it bounds to have this many trips.
+# What data decides is taken to jump about.
 _SCATTERED = np.random.default_rng(0).integers(1 << 12, size=_COUNT).astype(float)
-UNKNOWN_TRIPS = 32
 _OPERATIONS: Mapping[str, Callable[..., Any]] = {
     "add": np.add,
     "sub": np.subtract,
@@ -80,11 +79,6 @@ class Probes:
         steps = np.full(_COUNT, max(trips[_MIDDLE] - 1, 0) // 2)
         steps[:_SPREAD] = np.floor(trips[:_SPREAD] * _FRACTIONS[depth])
         steps[_FIRST_STEP + depth] += 1
-        if loop.mode is Mode.GPU_TEAM:
-            steps[-WARP:] = np.arange(WARP)
-        elif loop.mode is Mode.GPU_THREADS:
-            faster = math.prod(self.block[: AXES.index(loop.axis)])
-            steps[-WARP:] = np.arange(WARP) // faster % loop.width
         level = Level(loop, max(float(trips[_MIDDLE]), 1), self.runs)
         values = {**self.values, loop.name: start + steps}
         return Probes(values, self.weights * trips[:_SPREAD], (*self.levels, level), self.block)
