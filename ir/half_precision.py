@@ -126,8 +126,9 @@ def _retyped(program: Program, array: str) -> Program:
         return tuple(replace(c, dtype="float32") if c.name == array else c for c in containers)
 
     def read(expr: Expr) -> Expr:
-        is_own = isinstance(expr, Load) and expr.array == array
-        return cast(replace(expr, dtype="float32"), dtype) if is_own else expr  # type: ignore[call-arg]
+        if isinstance(expr, Load) and expr.array == array:
+            return cast(Load(array, expr.args, "float32"), dtype)
+        return expr
 
     def change(statement: Statement) -> list[Statement]:
         if not isinstance(statement, Assign) or statement.target.array != array:

@@ -271,9 +271,12 @@ class _Sampler:
         units, is_first = _firsts(units, warps.active.reshape(phases))
         in_bank = (units[..., None] % lanes == np.arange(lanes)) & is_first[..., None]
         turns = in_bank.sum(axis=2).max(axis=2)
-        self.traffic.turns += times * warps.total(turns.sum(axis=1))
+        conflicts = np.maximum(turns - 1, 0).sum(axis=1)
+        # Lanes that read the same words are served together, whichever phase they are in.
+        distinct = _firsts(addresses // unit, warps.active)[1].sum(axis=1)
+        self.traffic.turns += times * warps.total(conflicts - -distinct // lanes)
         if not loads(load)[1:]:
-            self.traffic.bank_conflicts += times * warps.total(np.maximum(turns - 1, 0).sum(axis=1))
+            self.traffic.bank_conflicts += times * warps.total(conflicts)
 
 
 def _firsts(units: Any, active: Any) -> tuple[Any, Any]:

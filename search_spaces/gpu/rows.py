@@ -90,7 +90,7 @@ def rows(draft: Draft, maps: Sequence[str], gpu: GpuLimits) -> None:
 
 def _reuse(draft: Draft, maps: Sequence[str], inner: Sequence[str]) -> tuple[list[str], list[str]]:
     """The arrays of which several loops pass over one row, and those that are the same for all rows."""
-    passes, common = Counter[str](), {}
+    passes, common = Counter[str](), dict[str, None]()
     written = written_names(draft.loop(maps[-1]).body)
     for name in inner:
         moving = [a.load for a in accesses(draft.loop(name).body) if name in symbols(a.load)]

@@ -162,7 +162,7 @@ def runs(draft: Draft, pattern: Pattern, gpu: GpuLimits) -> None:
         LoopAlignment(maps[-1], lead.array, max(SECTOR_BYTES // itemsize(lead.dtype), run))
     )
     threads, items = _geometry(draft, pattern, maps, run, gpu)
-    spread, own = [], {}
+    spread, own = list[str](), dict[str, str]()
     for name in maps:
         made = draft.add(ThreadCoarsening(name, items[name])) if items[name] > 1 else None
         spread.append(made.outer(name) if made else name)

@@ -96,7 +96,7 @@ def interpreted(kernel: TileKernel, ordinal: int) -> int:
 def _launch(kernel: TileKernel, function: Any, pointer: Any) -> bool:
     request, builder = pointer.contents, interpreter.interpreter_builder
     memory = _Memory(request)
-    replaced = {
+    replaced: dict[str, Any] = {
         "create_masked_load": partial(memory.load, builder.create_masked_load),
         "create_masked_store": partial(memory.store, builder.create_masked_store),
         "create_atomic_rmw": partial(memory.update, builder.create_atomic_rmw),

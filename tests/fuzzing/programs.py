@@ -171,6 +171,7 @@ def arbitrary_step(rng, program, on_gpu):
             "ArrayName": list(program.containers),
             "KernelName": [s.name for s in find_all(program.body, Launch)] or ["none"],
             "tuple[LoopName, ...]": [tuple(rng.sample(band, len(band)))],
+            "tuple[ArrayName, ...]": [(name,) for name in program.containers],
             "tuple[int, ...]": [tuple(rng.choice(NUMBERS) for _ in band)],
             "int": NUMBERS,
             "bool": [False, True],

@@ -123,11 +123,9 @@ class _Matcher:
                 # The weights were summed as they are, and the result is divided afterwards.
                 for quotient in (e for value in values for e in subexpressions(value)):
                     if isinstance(quotient, Op) and quotient.op == "div":
-                        total, divisor = map(_bare, quotient.args)
-                        if [total, divisor] == _references(total, divisor) and isinstance(
-                            total, Load
-                        ):
-                            return self._attention(quotient, total, divisor)
+                        above, below = map(_bare, quotient.args)
+                        if [above, below] == _references(above, below) and isinstance(above, Load):
+                            return self._attention(quotient, above, below)
         raise IllegalScheduleError(_NO_PRODUCT)
 
     def _summed(self, total: Load) -> tuple[tuple[Axis, ...], list[Expr], list[Expr]]:

@@ -80,7 +80,12 @@ class RowCaching(Transformation):
             thread, turn, lane = (Sym(name + end) for end in ("", ".turn", ".lane"))
             index = op("add", op("mul", threads, turn), thread)
             body = guarded([op("lt", _INDEX, each.stop), *each.tests], each.body)
-            places = {_INDEX.name: index, _LANE.name: lane, "?thread": thread, "?turn": turn}
+            places: dict[str, Expr] = {
+                _INDEX.name: index,
+                _LANE.name: lane,
+                "?thread": thread,
+                "?turn": turn,
+            }
             body = substitute_in(body, places)
             body = (Loop(lane.name, ZERO, shape[2], body, each.private, Mode.UNROLLED, each.lanes),)
             body = (Loop(turn.name, ZERO, shape[1], body, (), Mode.UNROLLED, turns),)

@@ -81,7 +81,7 @@ class Scan:
 
     def carried_in(self, scalar: Load, term: Expr) -> Body:
         """The loop's body with another scalar, and another term."""
-        body = tuple(replace(s, value=term) if s is self.update else s for s in self.body)  # type: ignore[call-arg]
+        body = tuple(replace(s, value=term) if s is self.update else s for s in self.body)
         return replace_loads(body, lambda load: scalar if load == self.update.target else load)
 
 
@@ -182,10 +182,10 @@ class CarryForwarding(Transformation):
             case [
                 Loop(name, loop.start, end, [Assign(filled, value, None)], (), Mode.SERIAL) as fill
             ] if term == target:
-                filled, value = (
+                cell, value = (
                     simplify(substitute(e, {name: Sym(loop.name)})) for e in (filled, value)
-                )  # type: ignore[assignment]
-                if (filled, end) == (previous, stop) and target.array not in {
+                )
+                if (cell, end) == (previous, stop) and target.array not in {
                     x.array for x in loads(value)
                 }:
                     neutral = const(identity(combine, target.dtype), target.dtype)
