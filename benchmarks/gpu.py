@@ -1,9 +1,10 @@
-"""Tuned GPU code beside CuPy and cuBLAS, the copy bandwidth, and fixed 32/8/8 blocks.
+"""Tuned GPU code beside CuPy, cuBLAS and PyTorch, the copy bandwidth, and fixed 32/8/8 blocks.
 
 Run from the repository's root, on a machine with a GPU: python -m benchmarks.gpu
 """
 
 import argparse
+import importlib.util
 import os
 import statistics
 import sys
@@ -33,10 +34,11 @@ from autotune.transformations import (
     TransferMinimization,
 )
 from benchmarks.gpu_kernels import CASES
+from benchmarks.torch_peers import peers
 
 HEADER = (
     "| Kernel | Tuned (ms) | Trials | Over the default | Over 32/8/8 | Over CuPy or cuBLAS "
-    "| Of copy bandwidth |\n|---|--:|--:|--:|--:|--:|--:|"
+    "| Of copy bandwidth | Over PyTorch | Over torch.compile |\n|---|" + "--:|" * 8
 )
 
 
@@ -70,6 +72,7 @@ class Machine:
     build: Callable
     time: Callable
     tune: Callable
+    torch: ModuleType | None = None
 
 
 def medians(machine, runs, rounds):
@@ -90,19 +93,29 @@ def row(machine, case, sizes, rounds):
     best, trials = machine.tune(case.function, args, machine.build(case.function, args).schedule)
     ours = [machine.build(case.function, args, schedule=s) for s in (best, None, fixed)]
     case.peer(xp, *expected)
+
+    def require_right(found):
+        rtol, atol = (1e-2, 2e-2) if case.is_half else (2e-3, 1e-4)
+        if not all(xp.allclose(a, b, rtol, atol) for a, b in zip(found, expected, strict=False)):
+            raise AssertionError(f"{case.name} disagrees with its peer")
+
     for built in ours[:2]:
         built(*(found := fresh()))
-        if not all(
-            xp.allclose(a, b, rtol=2e-3, atol=1e-4) for a, b in zip(found, expected, strict=True)
-        ):
-            raise AssertionError(f"{case.name} disagrees with its peer")
+        require_right(found)
     runs = [*(partial(built, *args) for built in ours), partial(case.peer, xp, *args)]
     if case.passes:
         # A copy that moves as many bytes, half of them read and half written.
         source, target = xp.zeros((2, case.passes(*host) // 2), "uint8")
         runs.append(partial(xp.copyto, target, source))
+    if peer := machine.torch and peers(machine.torch).get(case.name):
+        tensors = [machine.torch.from_dlpack(array) for array in fresh()]
+        for form in (peer, machine.torch.compile(peer)):
+            require_right([xp.from_dlpack(form(*tensors))])
+            runs.append(partial(form, *tensors))
     tuned, *others = medians(machine, runs, rounds)
-    ratios = [f"{seconds / tuned:.2f}x" for seconds in others] + ["-"] * (not case.passes)
+    ratios = [f"{seconds / tuned:.2f}x" for seconds in others]
+    ratios[3:3] = ["-"] * (not case.passes)
+    ratios += ["-", "-"] * (not peer)
     return f"| {case.name} | {1000 * tuned:.3f} | {trials} | {' | '.join(ratios)} |"
 
 
@@ -112,6 +125,8 @@ def main():
     parser.add_argument("kernels", nargs="*", help="all of them by default")
     options = parser.parse_args()
     os.environ["CUPY_TF32"] = "0"
+    # On ROCm, CuPy shares PyTorch's runtime only if PyTorch is loaded first.
+    torch = importlib.import_module("torch") if importlib.util.find_spec("torch") else None
     target = find_target("auto")
     if not target.gpu:
         sys.exit("this benchmark needs a GPU: see `autotune doctor`")
@@ -138,8 +153,14 @@ def main():
                 seconds = stopwatch.time(run)
             return seconds
 
-        machine = Machine(cupy_module(), autotune.build, time, tune)
-        print(f"{target.device}, float32, arrays on the device, cold L2\n\n{HEADER}")
+        machine = Machine(
+            cupy_module(),
+            autotune.build,
+            time,
+            tune,
+            torch if torch and torch.cuda.is_available() else None,
+        )
+        print(f"{target.device}, arrays on the device, cold L2\n\n{HEADER}")
         failed = False
         for case in (c for c in CASES if c.name in options.kernels or not options.kernels):
             try:

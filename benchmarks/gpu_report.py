@@ -27,7 +27,7 @@ def steps():
         ("Set-up", ["-m", "autotune", "doctor"], 40),
         ("Tests", ["-m", "pytest", *tests], 200),
         ("Host time of a call", ["-m", "benchmarks.gpu_calls"], 40),
-        ("Speed", ["-m", "benchmarks.gpu"], TOTAL_SECONDS),
+        ("Speed", ["-m", "benchmarks.gpu", "--seconds", "7"], TOTAL_SECONDS),
     ]
 
 

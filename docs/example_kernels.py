@@ -23,7 +23,8 @@ def matmul(C, A, B):
 
 
 def half_matmul(C, A, B):
-    C[:] = A.astype(np.float16) @ B.astype(np.float16)
+    sums = A.astype(np.float16) @ B.astype(np.float16)
+    C[:] = np.maximum(sums, 0)
 
 
 def row_sums(y, A):

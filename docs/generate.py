@@ -100,6 +100,7 @@ def expressions():
 
 def statements():
     parts = nodes.Region, nodes.Routine, nodes.View, nodes.PartialResult
+    parts += nodes.TiledProduct, nodes.Softmax, nodes.Axis, nodes.Tiling
     return _nodes((nodes.Program, nodes.Container, *typing.get_args(nodes.Statement), *parts))
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from autotune.ir.dtypes import FLOATS
+from autotune.ir.dtypes import FLOATS, SIGNED
 from autotune.ir.expr import Check, Expr, Op, subexpressions
 from autotune.ir.linear import is_affine
 from autotune.ir.operators import OPERATORS
@@ -42,6 +42,7 @@ def unsupported_in_tiles(root: Expr) -> str:
             expr.op not in (*TILE_OPERATORS, "cast")
             or (expr.op in ("floordiv", "mod") and not is_affine(expr))
             or (expr.op == "pow" and expr.dtype not in FLOATS)
+            or (expr.op == "neg" and expr.dtype not in FLOATS + SIGNED)
         ):
             return f"`{expr.op}` of {expr.dtype}"
     return ""

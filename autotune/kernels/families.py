@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import pickle
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 
 from autotune.ir.errors import IllegalScheduleError
-from autotune.ir.expr import Expr
+from autotune.ir.expr import Expr, Sym, op, symbols
 from autotune.ir.nodes import Program
 from autotune.ir.simplify import evaluate
 from autotune.kernels.source import Call
-from autotune.kernels.variants import artifact_for, fallbacks, for_any_size, release
+from autotune.kernels.variants import artifact_for, fallbacks, release
 from autotune.targets.artifact import Artifact
 from autotune.targets.cache import cached, stored
 from autotune.targets.executable import Executable, compile_artifact
@@ -20,7 +20,7 @@ from autotune.targets.machine import Target
 from autotune.transformations import Schedule
 
 # One family needs another binary only for sizes that break what the earlier ones assume.
-_MOST_MEMBERS = 8
+_MOST_MEMBERS, _MOST_WITH_FIXED_ROWS = 8, 4
 _LARGEST_TYPICAL = 1 << 22
 
 
@@ -29,13 +29,29 @@ def typical(size: int) -> int:
     return 8 if size < 16 else min(4 << (size.bit_length() - 1) // 4 * 4, _LARGEST_TYPICAL)
 
 
+def row_lengths(call: Call, target: Target) -> dict[str, int]:
+    """The sizes that decide whether a GPU's accesses are aligned. A service seldom varies them."""
+    matrices = (c for c in call.program.arguments if len(c.shape) > 1 and target.gpu)
+    names = {name for c in matrices for name in symbols(c.shape[-1])}
+    return {name: size for name, size in call.sizes.items() if name in names}
+
+
 def generic_artifact(
-    program: Program, schedule: Schedule | None, target: Target
+    program: Program,
+    schedule: Schedule | None,
+    target: Target,
+    fixed: Mapping[str, int] | None = None,
 ) -> tuple[Schedule, Artifact] | None:
-    """None if the schedule holds only for certain sizes. Without one, it is the default."""
+    """Code for any sizes but the `fixed` ones. None if the schedule needs more of them.
+
+    Without a schedule, it is the default.
+    """
+    sizes = tuple((fixed or {}).items())
     for chosen in [schedule] if schedule else fallbacks(None, program, target):
         with suppress(IllegalScheduleError):
-            return chosen, artifact_for(for_any_size(program), chosen, target)
+            artifact = artifact_for(replace(program, sizes=sizes), chosen, target)
+            pins = (op("eq", Sym(name), size) for name, size in sizes)
+            return chosen, replace(artifact, assumptions=(*artifact.assumptions, *pins))
     return None
 
 
@@ -77,10 +93,13 @@ class Family:
     def extend(self, call: Call) -> tuple[Schedule, Executable] | None:
         if len(self._members) >= _MOST_MEMBERS or self.refuses(call):
             return None
-        program, sizes = call.program, call.arguments.sizes | self._sizes
+        fixed = (
+            row_lengths(call, self._target) if len(self._members) < _MOST_WITH_FIXED_ROWS else {}
+        )
+        program, sizes = call.program, call.arguments.sizes | self._sizes | fixed
         if all(evaluate(assumption, sizes) for assumption in program.assumptions):
             program = replace(program, sizes=tuple((name, sizes[name]) for name in call.sizes))
-        if not (member := generic_artifact(program, self._schedule, self._target)):
+        if not (member := generic_artifact(program, self._schedule, self._target, fixed)):
             self._refused.append(program.assumptions)
             return None
         if self._is_cached:

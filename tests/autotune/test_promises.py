@@ -28,8 +28,8 @@ PARAMETERS = {
     "bundle": "folder kernels target db",
     "export_records": "db",
     "import_records": "path db",
-    "kernel": "fn target db strict_fp",
-    "load_c": "path function defines include_dirs target db strict_fp",
+    "kernel": "fn target db strict_fp bundle allow_tf32",
+    "load_c": "path function defines include_dirs target db strict_fp bundle allow_tf32",
     "lookup": "k args target db emulate objective",
     "pin": "k args schedule target db emulate objective",
     "read_t4": "path unit",
@@ -41,7 +41,7 @@ PARAMETERS = {
     "tune": "k args target trials timeout sampler seed db ray patience blas baseline only rules progress emulate objective strategy",
     "unpin": "k args target db emulate objective",
 }
-KERNEL_FLAGS = "--size --inputs -D -I --target --json"
+KERNEL_FLAGS = "--size --inputs -D -I --target --allow-tf32 --json"
 FLAGS = {
     "tune": f"{KERNEL_FLAGS} --trials --timeout --sampler --seed --db --ray --blas --emulate --objective",
     "best": f"{KERNEL_FLAGS} --db --source --schedule --emulate --objective",

@@ -4,6 +4,7 @@ import re
 from dataclasses import replace
 from functools import partial
 from itertools import cycle
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -15,6 +16,7 @@ from benchmarks import (
     driver,
     gpu,
     gpu_calls,
+    gpu_counts,
     gpu_report,
     learning,
     neighbours,
@@ -25,6 +27,7 @@ from benchmarks import (
 )
 from benchmarks import database as database_benchmark
 from benchmarks.gpu_kernels import CASES
+from benchmarks.torch_peers import peers
 from examples.study import study
 from tests.support import assert_agrees
 
@@ -42,12 +45,28 @@ def test_a_row_of_the_gpu_table(case):
     last = "0.75x" if case.passes else "-"
     assert (
         gpu.row(machine, case, case.awkward, rounds=1)
-        == f"| {case.name} | 2.000 | 0 | 1.50x | 4.00x | 0.50x | {last} |"
+        == f"| {case.name} | 2.000 | 0 | 1.50x | 4.00x | 0.50x | {last} | - | - |"
     )
     args = case.inputs(*case.awkward)
     fixed = machine.build(case.function, args, schedule=gpu.fixed_blocks(case.function, args))
     assert "__global__" in fixed.source
     assert_agrees(fixed, case.function, args)
+
+
+@pytest.mark.parametrize("name", peers(SimpleNamespace(nn=SimpleNamespace(functional=None))))
+def test_pytorchs_columns(name, monkeypatch):
+    torch = pytest.importorskip("torch")
+    monkeypatch.setattr(torch, "compile", partial(torch.compile, backend="eager"))
+    (case,) = (case for case in CASES if case.name == name)
+    machine = replace(stand_in([1]), torch=torch)
+    assert gpu.row(machine, case, case.awkward, rounds=1).endswith("| 1.00x | 1.00x |")
+
+
+def test_the_counts_of_a_default_matmul(capsys):
+    pytest.importorskip("cuda.bindings")
+    gpu_counts.main(["batched_matmul"])
+    shares = re.findall(r"(\d+\.\d)% \| \d+ \| 0 \|", capsys.readouterr().out)
+    assert len(shares) == 2 and min(map(float, shares)) >= 80
 
 
 def test_a_wrong_result_stops_the_gpu_benchmark():

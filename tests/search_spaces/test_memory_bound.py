@@ -15,6 +15,7 @@ from autotune.kernels.running import run
 from autotune.search_spaces.choosers import FixedChooser, RandomChooser
 from autotune.search_spaces.space import Space
 from autotune.targets.artifact import generate
+from autotune.targets.emulator.counters import counted_so_far
 from autotune.targets.executable import Executable, compile_artifact
 from benchmarks import gpu_kernels as known
 from tests.conftest import Gpu
@@ -124,6 +125,16 @@ def test_a_schedule_stays_right_at_sizes_with_another_alignment(gpu):
     built = autotune.build(cross, gpu.arrays(CASES["stencil"][1]))
     for shape in (9, 134), (3, 4):
         assert_agrees_on(gpu, built, cross, floats(shape, shape))
+
+
+def test_code_for_any_number_of_rows_keeps_its_wide_accesses():
+    kernel, before = autotune.kernel(known.numpy_softmax), None
+    for rows in range(40, 45):
+        args, before = floats((rows, 131), (rows, 131)), counted_so_far()
+        assert_agrees_on(Gpu("cuda", True), kernel, known.numpy_softmax, args)
+    counted = counted_so_far() - before
+    assert "any size" in kernel.explain(*Gpu("cuda", True).arrays(args))
+    assert counted.wide_bytes > 0.9 * counted.used_bytes
 
 
 def test_fused_time_steps_leave_both_arrays_right(gpu):

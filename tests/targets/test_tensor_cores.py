@@ -192,7 +192,17 @@ def test_float32_is_cut_to_tf32_only_if_that_is_allowed(gpu):
 
 def test_a_kernel_takes_any_size(gpu):
     kernel = autotune.kernel(attention)
-    for queries, keys, features in ((5, 3, 2), (3, 9, 4), (4, 7, 6), (7, 5, 9), (9, 2, 3)):
+    for queries, keys, features in (
+        (5, 3, 2),
+        (3, 9, 4),
+        (4, 7, 6),
+        (7, 5, 6),
+        (9, 2, 6),
+        (2, 3, 1),
+        (3, 2, 3),
+        (4, 4, 5),
+        (5, 6, 7),
+    ):
         args = normal((queries, features), (keys, features), (keys, 5))
         assert_agrees_on(gpu, kernel, attention, args)
 

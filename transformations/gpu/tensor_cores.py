@@ -44,7 +44,7 @@ class TensorCoreOffload(Transformation):
     temporaries never reach memory. A block of `warps` computes `rows` by `columns` results from
     `depth` terms at a time, with `stages` such steps under way. `splits` blocks share each sum, by atomics.
 
-    Example on `half_matmul`: TensorCoreOffload(("i#2",), 32, 32, 16)
+    Example on `half_matmul`: TensorCoreOffload(("sums_0", "sums_0#2", "sums#2_0", "C_0"), 32, 32, 16)
     """
 
     loops: tuple[LoopName, ...]

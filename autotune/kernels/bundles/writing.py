@@ -30,7 +30,7 @@ from autotune.kernels.bundles.contents import (
 )
 from autotune.kernels.bundles.reading import bundle_in, file_name
 from autotune.kernels.c_source import CSource
-from autotune.kernels.families import generic_artifact
+from autotune.kernels.families import generic_artifact, row_lengths
 from autotune.kernels.selection import provenance
 from autotune.kernels.source import Call, Outline, Source
 from autotune.kernels.variants import artifact_for, default_schedule, stored_record
@@ -201,10 +201,11 @@ class _Writer:
             schedule = tuned or default_schedule(call.program, machine)
             artifact = artifact_for(call.program, schedule, machine)
             sized.append(self._variant(artifact, schedule, reason, call.sizes))
-            for wanted, why in ((tuned, reason), (None, "the default")):
-                if found := generic_artifact(call.program, wanted, machine):
-                    generic.append(self._variant(found[1], found[0], why, None))
-                    break
+            for fixed in [*filter(None, [row_lengths(call, machine)]), {}]:
+                for wanted, why in ((tuned, reason), (None, "the default")):
+                    if found := generic_artifact(call.program, wanted, machine, fixed):
+                        generic.append(self._variant(found[1], found[0], why, None))
+                        break
             if machine.gpu:
                 self._support(support_code(machine, machine.cpu))
             self.listing.append(
