@@ -7,12 +7,10 @@ from collections import defaultdict
 from collections.abc import Sequence
 from itertools import permutations
 
-from autotune.ir.alignment import has_shifted_rows
 from autotune.ir.dependences import Kind, accesses
 from autotune.ir.dtypes import itemsize
 from autotune.ir.expr import Load, loads, symbols
 from autotune.ir.limits import GpuLimits
-from autotune.ir.linear import coefficient
 from autotune.ir.nodes import Body, Loop
 from autotune.ir.tree import find_all, written_names
 from autotune.search_spaces.draft import Draft, outermost_loops
@@ -31,7 +29,6 @@ from autotune.transformations import (
 from autotune.transformations.made import Role
 from autotune.transformations.normal_form.loops import stride_cost
 
-_WIDE_ROW, _STAGED_ROWS = 256, 8
 _BLOCKS = {
     "x": (8, 16, 32, 48, 64, 96, 128, 192, 256, 512),
     "y": (1, 2, 3, 4, 8, 16, 32),
@@ -67,19 +64,6 @@ def grid(draft: Draft, maps: Sequence[str], rest: Sequence[str], gpu: GpuLimits)
     sums = [name for name in rest[:1] if draft.verdict(name).kind is Kind.REDUCE]
     bounds = [e for name in sums for e in (draft.loop(name).start, draft.loop(name).stop)]
     is_box = all(symbols(e).isdisjoint(maps) and not loads(e) for e in bounds)
-    # Sums down the columns of a matrix read it in runs, like a map.
-    swept = [
-        load for found in reads.values() for load in found if sums and {x, sums[0]} <= symbols(load)
-    ]
-    sweeps = (
-        len(maps) == 1
-        and is_box
-        and is_leaf
-        and len(rest) == 1
-        and draft.trips(x) >= _WIDE_ROW
-        and bool(swept)
-    )
-    sweeps = sweeps and all(coefficient(load.args[-1], x) == 1 for load in swept)
     axes = dict(zip(maps[::-1], "xyz", strict=False))
     blocks: dict[str, int] = {}
     for name, axis in axes.items():
@@ -93,7 +77,6 @@ def grid(draft: Draft, maps: Sequence[str], rest: Sequence[str], gpu: GpuLimits)
             "y": 8 if crossed else 4,
             "z": 1,
         }[axis]
-        default = 128 if sweeps else default
         blocks[name] = draft.choose(
             f"block {axis}", [n for n in _BLOCKS[axis] if n <= room], default, of=name
         )
@@ -106,37 +89,20 @@ def grid(draft: Draft, maps: Sequence[str], rest: Sequence[str], gpu: GpuLimits)
         on_x = axes[name] == "x"
         default = (vector if streams else 1) if on_x else (1 if streams or axes[name] == "z" else 4)
         factor = draft.choose(
-            f"coarsen {axes[name]}",
-            (1, 2, 4, 8),
-            vector if sweeps else default if busy else 1,
-            of=name,
+            f"coarsen {axes[name]}", (1, 2, 4, 8), default if busy else 1, of=name
         )
         if factor > 1:
-            strided = draft.wants(
-                f"strided {axes[name]}", on_x and not streams and not sweeps, of=name
-            )
+            strided = draft.wants(f"strided {axes[name]}", on_x and not streams, of=name)
             items = draft.add(ThreadCoarsening(name, factor, blocks[name] if strided else 1))
             loops[name], own[items.inner(name)] = (items.outer(name), *loops[name][1:]), factor
     narrow = any(itemsize(a.load.dtype) < 4 for a in accesses(body) if a.writes)
     if sums and len(maps) < 3 and is_leaf and is_box and not narrow:
-        few = (
-            points < (1024 if sweeps else 256) * gpu.multiprocessors and draft.trips(sums[0]) >= 512
-        )
+        few = points < 256 * gpu.multiprocessors and draft.trips(sums[0]) >= 512
         chunk = draft.choose("split", (0, 4, 16, 64, 256), 64 if few else 0, of=sums[0])
         if chunk:
             chunks = draft.add(LoopTiling((sums[0],), (chunk,)))
             loops[sums[0]] = (chunks.outer(sums[0]), "xyz"[len(maps)], 1)
             rest = sums = [chunks.inner(sums[0]), *rest[1:]]
-    shifted = [
-        load.array
-        for load in swept
-        if sweeps and own and has_shifted_rows(draft.program, load, vector)
-    ]
-    if shifted and draft.wants("stage rows", True, of=top):
-        bands = draft.add(LoopTiling((rest[0],), (_STAGED_ROWS,)))
-        rest = sums = [bands.outer(rest[0]), bands.inner(rest[0])]
-    else:
-        shifted = []
     draft.add(LoopInterchange((*(loop[0] for loop in loops.values()), *rest, *own)))
     mapped = map_loops(draft, list(loops.values()))
     draft.add(*(LoopUnrolling(name, factor) for name, factor in own.items()))
@@ -144,9 +110,6 @@ def grid(draft: Draft, maps: Sequence[str], rest: Sequence[str], gpu: GpuLimits)
         draft.attempt(LocalAccumulation(sums[0]))
     if rest and (factor := draft.choose("unroll", (1, 2, 4, 8), 4, of=rest[-1])) > 1:
         draft.add(LoopUnrolling(rest[-1], factor))
-    for array in shifted:
-        stage(draft, SharedMemoryStaging(rest[0], array, vector, swizzled=True), gpu)
-        draft.add(BoundsPropagation(mapped.kernel))
     if len(maps) < 3 and not rest:
         for name in outermost_loops(body)[:1]:
             step = NestedParallelization(

@@ -21,6 +21,7 @@ from autotune.search_spaces.draft import Draft, outermost_loops
 from autotune.search_spaces.fusion import FusionPolicy, fuse_neighbours
 from autotune.search_spaces.gpu.bins import bins
 from autotune.search_spaces.gpu.block_tiles import block_tiles
+from autotune.search_spaces.gpu.columns import columns, swept_matrices
 from autotune.search_spaces.gpu.grids import grid
 from autotune.search_spaces.gpu.recurrences import fuse_time_steps, prepare_scans
 from autotune.search_spaces.gpu.rows import rows
@@ -128,6 +129,9 @@ class GpuRules:
         ):
             as_runs = "runs", partial(runs, pattern=pattern, gpu=self.gpu)
             found.insert(0 if pattern.is_promising(draft) else len(found), as_runs)
+        if len(maps) == len(rest) == 1 and (swept := swept_matrices(draft, name, maps[0], rest[0])):
+            rule = partial(columns, across=maps[0], down=rest[0], matrices=swept, gpu=self.gpu)
+            found.insert(0, ("columns", after_interchange(rule)))
         if scatters:
             found.insert(0, ("bins", after_interchange(partial(bins, name=maps[0], gpu=self.gpu))))
         if nest := find_contraction(band, draft.trips):

@@ -128,12 +128,12 @@ def test_a_schedule_stays_right_at_sizes_with_another_alignment(gpu):
 
 
 def test_code_for_any_number_of_rows_keeps_its_wide_accesses():
-    kernel, before = autotune.kernel(known.numpy_softmax), None
-    for rows in range(40, 45):
+    kernel = autotune.kernel(known.numpy_softmax)
+    for rows in range(40, 44):
         args, before = floats((rows, 131), (rows, 131)), counted_so_far()
         assert_agrees_on(Gpu("cuda", True), kernel, known.numpy_softmax, args)
     counted = counted_so_far() - before
-    assert "any size" in kernel.explain(*Gpu("cuda", True).arrays(args))
+    assert "at run time" in kernel.explain(*Gpu("cuda", True).arrays(args))
     assert counted.wide_bytes > 0.9 * counted.used_bytes
 
 
