@@ -46,6 +46,10 @@ class DeviceError(AutotuneError):
     """A device, or its emulator, reported a fault."""
 
 
+class RaceError(DeviceError):
+    """The emulator saw threads use one element with no barrier between them."""
+
+
 class StorageError(AutotuneError):
     """Results or binaries cannot be stored, so no job can go on."""
 

@@ -14,7 +14,7 @@ from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from typing import Any
 
-from autotune.ir.errors import AutotuneError, DeviceError, OutOfTime
+from autotune.ir.errors import AutotuneError, DeviceError, OutOfTime, RaceError
 from autotune.measure.channel import Channel
 from autotune.measure.crowding import Crowd
 from autotune.measure.workload import Measurement, Reference, Status, Workload
@@ -220,7 +220,8 @@ class Worker:
         except ChildLost as lost:
             return [lost.measurement]
         except DeviceError as error:
-            return [Measurement(Status.CRASHED, reason=str(error))]
+            status = Status.WRONG if isinstance(error, RaceError) else Status.CRASHED
+            return [Measurement(status, reason=str(error))]
 
     def close(self) -> None:
         while self._aside:

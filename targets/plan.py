@@ -26,6 +26,8 @@ class DevicePlan:
     shared_bytes: tuple[int, ...] = ()
     # Those of the kernels that Triton compiles.
     tile_kernels: tuple[TileKernel, ...] = ()
+    # The `__constant__` variables of a hand-written kernel that arguments are copied to.
+    variables: tuple[str, ...] = ()
 
 
 @node

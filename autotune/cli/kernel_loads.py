@@ -79,7 +79,7 @@ def kernel_lines(kernels: list[dict[str, Any]], target: Target) -> Iterator[str]
     card = data_sheet(target.gpu).card
     yield f"Its GPU kernels, by estimated counts and the limits of the {card}. Nothing was timed:"
     for k in kernels:
-        uses = [f"{k['blocks']:,} blocks of {k['threads']} threads"]
+        uses = [f"{k['blocks']:,} block{'s' * (k['blocks'] != 1)} of {k['threads']} threads"]
         uses += [f"{k['registers'] or 'unknown'} registers", f"{k['shared_bytes']:,} shared bytes"]
         uses += [f"{k['spill_bytes']} bytes spilled"] * bool(k["spill_bytes"])
         moves = [
@@ -94,4 +94,4 @@ def kernel_lines(kernels: list[dict[str, Any]], target: Target) -> Iterator[str]
         yield f"  {k['name']}: {', '.join(uses)}"
         yield f"    occupancy  {k['occupancy']:.0%}, limited by {k['occupancy_limit']}; {k['waves']:.2f} waves"
         yield f"    traffic    {', '.join(moves)}"
-        yield f"    roof       {k['roof']} binds" + f" ({', '.join(others)})" * bool(others)
+        yield f"    roof       bound by {k['roof']}" + f" ({', '.join(others)})" * bool(others)

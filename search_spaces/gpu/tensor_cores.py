@@ -121,20 +121,24 @@ def tensor_cores(draft: Draft, group: Group, gpu: GpuLimits) -> None:
     usual = next((tile for tile in tiles if blocks(*tile) >= gpu.multiprocessors), tiles[-1])
     if is_attention:
         usual = 128 if blocks(128, 128) >= gpu.multiprocessors and size == 2 else 64, 128
+    # Exact float32 products run on the ordinary cores, with both operands in registers.
+    is_exact = size == 4 and not (draft.program.allow_tf32 and gpu.has_tf32)
     # Hopper's instruction takes 64 rows at a time.
     rows = draft.choose("tensor:rows", up_to(_SIDES, max(height, 64)), usual[0], of=core)
     columns = draft.choose("tensor:columns", up_to(_SIDES, width, 1), usual[1], of=core)
     depth = draft.choose(
         "tensor:depth",
         up_to(_SIDES[:-1], terms, 1),
-        (128 if is_aligned or is_attention else 64) // size,
+        (128 if (is_aligned or is_attention) and not is_exact else 64) // size,
         of=core,
     )
     held = rows * (columns + depth * is_attention)
     teams = [n for n in (2, 4, 8, 16) if held <= _MOST_SUMS * n * gpu.warp] or [16]
-    warps = draft.choose("tensor:warps", teams[:3], 8 if held >= 128 * 128 else 4, of=core)
+    usual_warps = 8 if held >= 128 * 128 or is_exact else 4
+    warps = draft.choose("tensor:warps", teams[:3], usual_warps, of=core)
     keys = count(product.left.features) if isinstance(product.left, Softmax) else rows
-    room = gpu.shared_bytes // (depth * (keys + columns) * size)
+    queries = rows * min(keys, 256) * size * is_attention
+    room = (gpu.shared_bytes - queries) // (depth * (keys + columns) * size)
     stages = draft.choose(
         "tensor:stages", range(1, max(min(room, 5), 1) + 1), 3 if gpu.generation else 2, of=core
     )

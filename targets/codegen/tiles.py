@@ -261,6 +261,12 @@ class TileWriter(TileExpressionWriter):
             return
         is_rounded = all(_is_rounded(store.value) for store in self.product.stores)
         for piece in range(1 if is_rounded else _PIECES):
+            if piece == 1:
+                # A remainder may be zero or negative, and would turn an infinity into NaN.
+                is_finite = f'tl.abs({values}.to(tl.float32)) < float("inf")'
+                values = self.define(
+                    f"tl.where({is_finite}, {values}.to(tl.float32), 0.0).to(tl.{dtype})"
+                )
             if piece:
                 self.line("weights = weights - piece.to(tl.float32)")
             self.line(f"piece = weights.to(tl.{dtype})")

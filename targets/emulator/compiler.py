@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from autotune.targets.cache import CachedFile, cached
@@ -12,6 +12,9 @@ from autotune.targets.toolchain import Compiler, with_includes
 
 _HERE = Path(__file__).parent
 _COMMON = ["-std=c++14", "-fPIC", "-w", "-fno-exceptions"]
+# Our own headers have their content, so these are empty.
+_PROVIDED_HEADERS = ("hip/hip_runtime.h", "hip/hip_fp16.h", "cuda_fp16.h")
+HAND_WRITTEN_ENTRY = "entry"
 
 
 def cpp_compiler() -> Compiler:
@@ -25,41 +28,51 @@ def compile_driver() -> CachedFile:
     return cached(".so", (source, compiler, flags), lambda: compiler.run(source, ".cpp", flags)[0])
 
 
-def _marked(source: str) -> str:
-    """Announce each iteration of a loop, for the counters, and give dynamic shared memory a place."""
-    source = re.sub(
+def _with_iterations(source: str) -> str:
+    """Announce each iteration of a generated loop, for the counters."""
+    return re.sub(
         r"(?m)^\s*(for|while) \(.*\) \{$", r"\g<0> EmulatedIteration iteration(__LINE__);", source
     )
-    dynamic = r"extern __shared__ (?:__attribute__\S+ )?([\w ]+) (\w+)\[\];"
+
+
+def _with_dynamic_shared(source: str) -> str:
+    dynamic = (
+        r"extern\s+__shared__\s+(?:__(?:attribute|align)__\S+\s+)?([\w\s]+?)\s+(\w+)\s*\[\s*\]\s*;"
+    )
     return re.sub(dynamic, r"\1 *const \2 = (\1 *)emulator_dynamic_shared();", source)
 
 
 def compile_emulated(source: str, kernels: Iterable[str], warp: int) -> CachedFile:
-    compiler = cpp_compiler()
-    header, runtime_source = (with_includes(_HERE / name) for name in ("gpu.h", "runtime.cpp"))
+    parts = _with_iterations(source), *(f"EMULATED({name}, {name})" for name in kernels)
+    return _compiled("gpu.h", "\n".join(parts), warp, [])
+
+
+def compile_hand_written(source: str, entry: str, warp: int, flags: Sequence[str]) -> CachedFile:
+    """The driver finds the kernel `entry` under the name `HAND_WRITTEN_ENTRY`."""
+    macros = [flag for flag in flags if flag.startswith(("-D", "-U"))]
+    text = f"{source}\nEMULATED({HAND_WRITTEN_ENTRY}, &{entry})"
+    return _compiled("builtins.h", text, warp, ["-std=c++17", "-fsanitize=bounds", *macros])
+
+
+def _compiled(header: str, source: str, warp: int, more_flags: Sequence[str]) -> CachedFile:
+    compiler, runtime_source = cpp_compiler(), with_includes(_HERE / "runtime.cpp")
     runtime_flags = [*_COMMON, "-O2", "-c", f"-DWARP={warp}"]
     runtime = cached(
         ".o",
         (runtime_source, compiler, runtime_flags),
         lambda: compiler.run(runtime_source, ".cpp", runtime_flags)[0],
     )
-    text = "\n".join([header, _marked(source), *(f"EMULATED({name})" for name in kernels)])
-    flags = [
-        *_COMMON,
-        "-O1",
-        "-c",
-        "-fsanitize=thread,alignment",
-        "-ffp-contract=off",
-        "-fno-strict-aliasing",
-    ]
+    text = f"{with_includes(_HERE / header)}\n{_with_dynamic_shared(source)}"
+    flags = [*_COMMON, "-O1", "-c", f"-DWARP={warp}", "-fsanitize=thread,alignment"]
+    flags += ["-ffp-contract=off", "-fno-strict-aliasing", *more_flags]
     # The counters need each access of the source to stay one instruction.
     flags += [] if compiler.is_clang else ["-fno-tree-sra", "-fno-tree-ch", "-fno-thread-jumps"]
 
     def make() -> bytes:
         with tempfile.TemporaryDirectory(prefix="autotune-") as folder:
-            # Stub out HIP's header, since the emulator's gpu.h already provides its content.
             Path(folder, "hip").mkdir()
-            Path(folder, "hip/hip_runtime.h").touch()
+            for name in _PROVIDED_HEADERS:
+                Path(folder, name).touch()
             watched = Path(folder, "watched.o")
             watched.write_bytes(compiler.run(text, ".cpp", [*flags, f"-I{folder}"])[0])
             link = ["-shared", "-Wl,-Bsymbolic", str(watched), str(runtime.path())]

@@ -3,6 +3,7 @@
 // Device addresses are unmapped on the host, so host code that dereferences one crashes, as it
 // would with a GPU. GPU kernels run at launch, but a copy reaches the host only at the next wait.
 #include <dlfcn.h>
+#include <link.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -105,7 +106,7 @@ int execute(Launch launch) {
   if (*text) return failure(text);
   for (size_t n = 0; n < buffers.size() && !has_atomics; n++)
     if (memcmp(buffers[n].data, data[n].data(), buffers[n].bytes))
-      return failure(std::string(buffers[n].name) + " depends on the order of the threads");
+      return failure(std::string(buffers[n].name) + " depends on the order of the threads: it is written " IN_A_RACE);
   return 0;
 }
 
@@ -113,7 +114,7 @@ int prepare(void *function, const unsigned *grid, const unsigned *block, void **
   *launch = {static_cast<Function *>(function), {grid[0], grid[1], grid[2]}, {block[0], block[1], block[2]}};
   if (!function || launch->function->device != current) return failure("it is not loaded on this device");
   if (!grid[0] || !grid[1] || !grid[2] || grid[0] >> 31 || grid[1] >> 16 || grid[2] >> 16 ||
-      block[0] * block[1] * block[2] - 1 >= 1024)
+      uint64_t(block[0]) * block[1] * block[2] - 1 >= 1024)
     return failure("no device takes such a grid or block");
   const Kernel *kernel = launch->function->kernel;
   for (int n = 0; n < kernel->count; n++)
@@ -211,6 +212,17 @@ const driver *autotune_driver(const char *, const char **) {
     if (!describe) return failure("there is no such kernel");
     Launcher *launcher = (Launcher *)dlsym(module->library, "emulator_launch");
     return *function = new Function{describe(), launcher, module->device, shared_bytes}, 0;
+  };
+  table.variable = [](void *in, const char *name, void **start, size_t *bytes) {
+    ENTERED;
+    char *data = static_cast<char *>(dlsym(static_cast<Module *>(in)->library, name));
+    Dl_info place;
+    ElfW(Sym) *symbol = nullptr;
+    if (!data || !dladdr1(data, &place, (void **)&symbol, RTLD_DL_SYMENT) || !symbol)
+      return failure("there is no such variable");
+    const uintptr_t address = emulator_allocate(*bytes = symbol->st_size, current);
+    memory[address].data = data;
+    return *start = (void *)address, 0;
   };
   table.launch = [](void *function, const unsigned *grid, const unsigned *block, void **arguments, void *) {
     ENTERED;

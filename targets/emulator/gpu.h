@@ -5,6 +5,7 @@
 #include <math.h>
 #include <string.h>
 
+#include <type_traits>
 #include <utility>
 
 #include "launch.h"
@@ -13,8 +14,11 @@
 
 extern "C" {
 Triple emulator_index(int which);
-void emulator_barrier(int line);
-unsigned long long emulator_shuffle(unsigned long long bits, int distance, int width, int line);
+// Gives the number of true votes.
+int emulator_barrier(int line, bool vote);
+// Waits for these lanes of the warp, or with 0 for those that are active.
+Meeting emulator_meet(unsigned long long bits, unsigned long long lanes, int width, bool orders_accesses, int line);
+unsigned long long emulator_offered(const Meeting *meeting, int lane);
 void emulator_atomic(void *address, int size, bool commutes_exactly, void *instruction);
 char *emulator_dynamic_shared();
 void emulator_begin_iteration(int line);
@@ -40,10 +44,11 @@ struct EmulatedIteration {
 #define __forceinline__ inline
 #define __launch_bounds__(...)
 // The alignment leaves a gap after each array, so that running off its end does not hit the next.
-#define __shared__ static __attribute__((section("emulator_shared"), aligned(8192)))
-#define __syncthreads() emulator_barrier(__LINE__)
-#define __shfl_xor(value, distance, width) shuffle(value, distance, width, __LINE__)
-#define __shfl_xor_sync(mask, value, distance, width) __shfl_xor(value, distance, width)
+#define __shared__ __attribute__((aligned(8192))) thread_local
+#define __syncthreads() (void)emulator_barrier(__LINE__, false)
+#ifndef WARP
+#define WARP 64
+#endif
 
 UNWATCHED static double __longlong_as_double(long long bits) {
   double number;
@@ -51,25 +56,35 @@ UNWATCHED static double __longlong_as_double(long long bits) {
   return number;
 }
 
-template <class T> UNWATCHED T shuffle(T value, int distance, int width, int line) {
-  unsigned long long bits = 0;
-  memcpy(&bits, &value, sizeof value);
-  bits = emulator_shuffle(bits, distance, width, line);
-  memcpy(&value, &bits, sizeof value);
-  return value;
-}
+// `source` gives the lane to read, from the own `lane` and the `first` one of its section of the warp.
+#define SHUFFLE(name, source)                                                                                   \
+  template <class T>                                                                                            \
+  UNWATCHED T name##_sync(unsigned long long mask, T value, int by, int width = WARP, int line = __builtin_LINE()) { \
+    unsigned long long bits = 0;                                                                                \
+    memcpy(&bits, &value, sizeof value);                                                                        \
+    const Meeting meeting = emulator_meet(bits, mask, width, false, line);                                      \
+    const int lane = meeting.own_lane, first = lane / width * width;                                            \
+    bits = emulator_offered(&meeting, source);                                                                  \
+    return memcpy(&value, &bits, sizeof value), value;                                                          \
+  }                                                                                                             \
+  template <class T> T name(T value, int by, int width = WARP, int line = __builtin_LINE()) {                   \
+    return name##_sync(0, value, by, width, line);                                                              \
+  }
+SHUFFLE(__shfl, first + (by & (width - 1)))
+SHUFFLE(__shfl_up, lane - by < first ? lane : lane - by)
+SHUFFLE(__shfl_down, lane + by < first + width ? lane + by : lane)
+SHUFFLE(__shfl_xor, (lane ^ by) < first + width ? lane ^ by : lane)
 
-template <class T> UNWATCHED void atomicAdd(T *cell, T value) {
-  emulator_atomic(cell, sizeof value, false, __builtin_return_address(0));
-  *cell += value;
-}
+#define ATOMIC(name, commutes_exactly, result)                                            \
+  template <class T> UNWATCHED T name(T *cell, std::common_type_t<T> value) {             \
+    emulator_atomic(cell, sizeof value, commutes_exactly, __builtin_return_address(0));   \
+    const T old = *cell;                                                                  \
+    return *cell = result, old;                                                           \
+  }
+ATOMIC(atomicAdd, false, old + value)
+ATOMIC(atomicMax, true, value > old ? value : old)
 
-template <class T> UNWATCHED void atomicMax(T *cell, T value) {
-  emulator_atomic(cell, sizeof value, true, __builtin_return_address(0));
-  if (value > *cell) *cell = value;
-}
-
-template <class T> UNWATCHED T atomicCAS(T *cell, T expected, T wanted) {
+template <class T> UNWATCHED T atomicCAS(T *cell, std::common_type_t<T> expected, std::common_type_t<T> wanted) {
   emulator_atomic(cell, sizeof wanted, false, __builtin_return_address(0));
   T seen = *cell;
   if (seen == expected) *cell = wanted;
@@ -86,7 +101,12 @@ UNWATCHED void call(void (*kernel)(Parameters...), void **addresses, std::intege
 }
 
 template <class T> constexpr unsigned pointee_bytes = 0;
-template <class T> constexpr unsigned pointee_bytes<T *> = sizeof(T);
+template <class T> constexpr unsigned pointee_bytes<T *> = sizeof(std::conditional_t<std::is_void<T>::value, char, T>);
+
+// Races are found for units of at most so many bytes. Hand-written code may take an element apart.
+#ifndef COARSEST
+#define COARSEST 16
+#endif
 
 // Without an unnamed namespace, the loader would merge same-named kernels of different modules.
 namespace {
@@ -96,12 +116,15 @@ template <class... Parameters, void (*kernel)(Parameters...)> struct Described<v
     call(kernel, addresses, std::make_integer_sequence<int, sizeof...(Parameters)>());
   }
   UNWATCHED static const Kernel *description() {
-    static constexpr Parameter parameters[] = {{sizeof(Parameters), pointee_bytes<Parameters>}..., {}};
+    static constexpr Parameter parameters[] = {{sizeof(Parameters), pointee_bytes<Parameters> < COARSEST ? pointee_bytes<Parameters> : COARSEST}..., {}};
     static constexpr Kernel described = {run, sizeof...(Parameters), parameters};
     return &described;
   }
 };
 }
 
-#define EMULATED(kernel) \
-  extern "C" UNWATCHED const Kernel *emulated_##kernel() { return Described<decltype(kernel), kernel>::description(); }
+// The driver finds the kernel, which may be an instance of a template, under `name`.
+#define EMULATED(name, ...)                                          \
+  extern "C" UNWATCHED const Kernel *emulated_##name() {             \
+    return Described<std::remove_pointer_t<std::decay_t<decltype(__VA_ARGS__)>>, __VA_ARGS__>::description(); \
+  }

@@ -1,7 +1,15 @@
 // The interface between the emulator's driver and a compiled module of GPU kernels.
 #pragma once
 
+#include <stdint.h>
+
+// How a problem ends if threads race. Mirrored in device.py.
+#define IN_A_RACE "in a race with another thread"
+
 struct Triple { unsigned x, y, z; };
+
+// The `lanes` that came to one operation of a warp, and the bits that each has `offered`.
+struct Meeting { int own_lane; uint64_t lanes; const uint64_t *offered; };
 
 // `written` has a flag for each byte. Races are detected per element of `itemsize` bytes.
 struct Buffer { const char *name; char *data; unsigned char *written; long long bytes, itemsize; };

@@ -1,5 +1,6 @@
 // Runs a kernel with one fiber for each thread of a block, and checks every access that it makes.
 #undef _FORTIFY_SOURCE  // it forbids a longjmp to another stack
+#include <link.h>
 #include <setjmp.h>
 #include <stdarg.h>
 #include <stdint.h>
@@ -14,16 +15,20 @@
 #include "counting.h"
 #include "launch.h"
 
-// The linker marks the section that holds every __shared__ array.
-extern "C" __attribute__((weak, visibility("hidden"))) char __start_emulator_shared[], __stop_emulator_shared[];
+// The linker marks the two ends of the module.
+extern "C" __attribute__((visibility("hidden"))) char __ehdr_start[], _end[];
+// builtins.h defines this. A hand-written kernel may do what a card allows but our generator never does.
+extern "C" __attribute__((weak, visibility("hidden"))) const bool emulator_hand_written;
 
 namespace {
 
-const size_t STACK_BYTES = 256 << 10;
-const int FINISHED = -1, IN_FLIGHT = 2;
+// There is room for more dynamic shared memory than any card has.
+const size_t STACK_BYTES = 256 << 10, DYNAMIC_BYTES = 256 << 10;
+const int IN_FLIGHT = 2;
+enum State { RUNNABLE, AT_BARRIER, WITH_WARP, FINISHED };
 
 // The last access to an element. Threads are numbered across the whole grid, from 1.
-struct Touch { uint64_t thread; uint32_t epoch; bool several; };
+struct Touch { uint64_t thread; uint32_t epoch, warp_epoch : 30, several : 1, several_warps : 1; };
 struct History { Touch write, read; };
 // Fibers switch by _setjmp, which unlike swapcontext makes no system call.
 struct Copy { char *to; int size; uint64_t group; char bytes[16]; };
@@ -31,9 +36,11 @@ struct Copy { char *to; int size; uint64_t group; char bytes[16]; };
 struct Iteration { uint64_t key; int inner_line; uint64_t inner_count; };
 struct Fiber {
   jmp_buf resume;
+  State state;
   int line;
-  bool started;
-  uint64_t offered[2], groups;
+  bool started, orders_accesses;
+  // `lanes` are those that it waits for, and afterwards those that it met.
+  uint64_t lanes, offered, groups;
   std::vector<Copy> copies;
   std::vector<Iteration> iterations;
 };
@@ -47,18 +54,37 @@ struct Launch {
   std::vector<History *> histories;
   std::vector<Fiber> fibers;
   jmp_buf scheduler;
-  bool backwards, at_barrier, has_atomics;
-  uint64_t current;
-  uint32_t epoch, round;
+  bool backwards, has_atomics, is_hand_written;
+  uint64_t current, offered[WARP];
+  // The barriers so far, those of each warp alone, and the true votes at the latest barrier.
+  uint32_t epoch, warp_epochs[1024 / WARP], votes;
   char *problem;
   size_t first_shared;
   Counters *counters;
 } run;
 
-char *stacks;
+char *stacks, *dynamic_shared;
 WarpRequests requests;
-// There is room for more than any card has. Only the bytes that a launch asks for may be used.
-alignas(256) char dynamic_shared[256 << 10];
+// The module's thread-local storage holds every __shared__ array, and this.
+thread_local char among_shared;
+
+Buffer static_shared() {
+  Buffer found = {"shared memory", &among_shared};
+  dl_iterate_phdr([](dl_phdr_info *module, size_t, void *wanted) {
+    Buffer &buffer = *static_cast<Buffer *>(wanted);
+    char *start = static_cast<char *>(module->dlpi_tls_data);
+    for (int n = 0; n < module->dlpi_phnum; n++)
+      if (module->dlpi_phdr[n].p_type == PT_TLS && size_t(buffer.data - start) < module->dlpi_phdr[n].p_memsz)
+        return buffer.bytes = buffer.data - start, buffer.data = start, 1;
+    return 0;
+  }, &found);
+  return found.itemsize = 1, found;
+}
+
+char *mapped(size_t bytes) {
+  return static_cast<char *>(
+      mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0));
+}
 
 Triple unflatten(uint64_t number, Triple shape) {
   return {unsigned(number % shape.x), unsigned(number / shape.x % shape.y), unsigned(number / shape.x / shape.y)};
@@ -77,11 +103,15 @@ void describe(const char *format, ...) {
 
 #define FAIL(...) (describe(__VA_ARGS__), _longjmp(run.scheduler, 1))
 
+bool is_of_this_warp(const Touch &touch) { return (touch.thread - run.first_thread) / WARP == run.current / WARP; }
+
 // Whether another thread made that access, with no barrier between it and the current access.
 bool unordered(const Touch &touch) {
   if (!touch.thread) return false;
   bool same_block = touch.thread - run.first_thread < run.threads;
   if (same_block && touch.epoch != run.epoch) return false;
+  const bool same_warp = same_block && is_of_this_warp(touch) && !touch.several_warps;
+  if (same_warp && touch.warp_epoch != run.warp_epochs[run.current / WARP]) return false;
   return touch.several || touch.thread != run.first_thread + run.current;
 }
 
@@ -94,17 +124,19 @@ void watch_element(size_t n, long long element, Kind kind) {
   const bool stores = kind == WRITE || kind == COPY_START;
   if (!stores && *written == IN_FLIGHT)
     FAIL("reads element %lld of %s before its copy was waited for", element, buffer.name);
-  if (!stores && (buffer.itemsize == 1 ? !*written : !!memchr(written, 0, buffer.itemsize)))
+  // People load whole tiles and drop what they do not need. What they do use is then NaN.
+  const bool may_be_unwritten = run.is_hand_written && n >= run.first_shared;
+  if (!stores && !may_be_unwritten && (buffer.itemsize == 1 ? !*written : !!memchr(written, 0, buffer.itemsize)))
     FAIL("reads element %lld of %s, which nothing wrote", element, buffer.name);
   History &history = run.histories[n][element];
   const char *verb = kind == READ ? "reads" : "writes";
   bool after_write = !stores && unordered(history.write);
   bool after_read = stores && unordered(history.read);
   if (after_write || after_read)
-    FAIL("%s element %lld of %s in a race with another thread", verb, element, buffer.name);
-  Touch now = {run.first_thread + run.current, run.epoch, false};
+    FAIL("%s element %lld of %s " IN_A_RACE, verb, element, buffer.name);
+  Touch now = {run.first_thread + run.current, run.epoch, run.warp_epochs[run.current / WARP]};
   if (stores) history.write = now, memset(written, kind == WRITE ? 1 : IN_FLIGHT, buffer.itemsize);
-  else if (unordered(history.read)) history.read.several = true;
+  else if (unordered(history.read)) history.read.several = true, history.read.several_warps |= !is_of_this_warp(history.read);
   else history.read = now;
 }
 
@@ -126,11 +158,13 @@ void watch(void *pointer, long long size, Kind kind, void *instruction) {
     }
     return;
   }
+  // Its own `__constant__` and `__device__` variables.
+  if (run.is_hand_written && address >= __ehdr_start && address < _end) return;
   FAIL("%s out of bounds", kind == READ ? "reads" : "writes");
 }
 
-void wait_for_block(int line) {
-  run.fibers[run.current].line = line;
+void pause_thread(State state, int line) {
+  run.fibers[run.current].state = state, run.fibers[run.current].line = line;
   if (!_setjmp(run.fibers[run.current].resume)) _longjmp(run.scheduler, 1);
 }
 
@@ -151,7 +185,7 @@ void fiber_main() {
     run.fibers[run.current].iterations.assign(1, Iteration());
     run.kernel(run.arguments);
     run.fibers[run.current].copies.clear();
-    wait_for_block(FINISHED);
+    pause_thread(FINISHED, 0);
   }
 }
 
@@ -169,21 +203,59 @@ void resume(uint64_t thread) {
   setcontext(&start);
 }
 
+// Lets the lanes go on that have all come to one operation of their warp. Returns whether any did.
+bool release_lanes(Fiber *lanes, int count) {
+  uint64_t present = 0, waiting = 0, group = 0;
+  for (int n = 0; n < count; n++) {
+    present |= uint64_t(lanes[n].state != FINISHED || !run.is_hand_written) << n;
+    waiting |= uint64_t(lanes[n].state == WITH_WARP) << n;
+  }
+  int first = -1;
+  for (int n = 0; n < count; n++) {
+    if (!(waiting >> n & 1) || (first >= 0 && lanes[first].line <= lanes[n].line)) continue;
+    uint64_t wanted = (lanes[n].lanes & present) | uint64_t(1) << n;
+    // With no mask, it meets whoever has come to the same line.
+    for (int other = 0; !lanes[n].lanes && other < count; other++)
+      wanted |= uint64_t(run.is_hand_written ? waiting >> other & 1 && lanes[other].line == lanes[n].line : 1) << other;
+    if (!(wanted & ~waiting)) first = n, group = wanted;
+  }
+  const uint64_t start = lanes - run.fibers.data();
+  if (waiting && !group) {
+    run.current = start + __builtin_ctzll(waiting);
+    describe("waits for lanes of its warp that never come: the shuffle or vote is divergent");
+  }
+  if (group) run.warp_epochs[start / WARP] += lanes[first].orders_accesses;
+  for (int n = 0; n < count; n++)
+    if (group >> n & 1) run.offered[n] = lanes[n].offered, lanes[n].lanes = group, lanes[n].state = RUNNABLE;
+  return group;
+}
+
+// Runs it until each of its threads has finished, or waits for the whole block.
+void run_warp(uint64_t start) {
+  const int count = std::min<uint64_t>(WARP, run.threads - start);
+  do {
+    for (int turn = 0; turn < count && !*run.problem; turn++)
+      if (run.fibers[start + in_order(turn, count)].state == RUNNABLE) resume(start + in_order(turn, count));
+    if (run.counters) requests.flush(*run.counters);
+  } while (!*run.problem && release_lanes(&run.fibers[start], count));
+}
+
 void run_block() {
-  for (run.round = 0;; run.round++) {
-    run.at_barrier = false;
-    for (uint64_t turn = 0; turn < run.threads && !*run.problem; turn++) {
-      resume(in_order(turn, run.threads));
-      if (run.counters && (turn % WARP == WARP - 1 || turn == run.threads - 1)) requests.flush(*run.counters);
+  for (Fiber &fiber : run.fibers) fiber.state = RUNNABLE;
+  for (const uint64_t warps = (run.threads + WARP - 1) / WARP;; run.epoch++) {
+    for (uint64_t turn = 0; turn < warps && !*run.problem; turn++) run_warp(in_order(turn, warps) * WARP);
+    auto is_waiting = [](const Fiber &fiber) { return fiber.state == AT_BARRIER; };
+    const auto first = std::find_if(run.fibers.begin(), run.fibers.end(), is_waiting);
+    if (*run.problem || first == run.fibers.end()) return;
+    run.votes = 0;
+    for (run.current = 0; run.current < run.threads; run.current++) {
+      Fiber &fiber = run.fibers[run.current];
+      // A card does not wait for threads that have returned.
+      if (fiber.state == FINISHED && run.is_hand_written) continue;
+      if (fiber.line != first->line) return describe("does not reach the same barrier as the others: it is divergent");
+      fiber.state = RUNNABLE, run.votes += fiber.offered;
     }
-    for (uint64_t thread = 1; thread < run.threads && !*run.problem; thread++)
-      if (run.fibers[thread].line != run.fibers[0].line) {
-        run.current = thread;
-        describe("does not reach the same barrier as thread 0: the barrier is divergent");
-      }
-    if (*run.problem || run.fibers[0].line == FINISHED) return;
-    run.epoch += run.at_barrier;
-    if (run.counters) run.counters->barriers += run.at_barrier;
+    if (run.counters) run.counters->barriers++;
   }
 }
 
@@ -196,19 +268,24 @@ Triple emulator_index(int which) {
   return which ? others[which] : unflatten(run.current, run.block);
 }
 
-void emulator_barrier(int line) {
-  run.at_barrier = true;
-  wait_for_block(line);
+int emulator_barrier(int line, bool vote) {
+  run.fibers[run.current].offered = vote;
+  pause_thread(AT_BARRIER, line);
+  return run.votes;
 }
 
-// The whole block reaches every generated shuffle, so it waits like a barrier, but orders no accesses.
-unsigned long long emulator_shuffle(unsigned long long bits, int distance, int width, int line) {
-  uint32_t slot = run.round % 2;
-  run.fibers[run.current].offered[slot] = bits;
-  wait_for_block(line);
-  uint64_t partner = run.current ^ distance;
-  if (distance >= width || width > WARP || partner >= run.threads) FAIL("shuffles beyond its warp");
-  return run.fibers[partner].offered[slot];
+Meeting emulator_meet(unsigned long long bits, unsigned long long lanes, int width, bool orders_accesses, int line) {
+  if (width > WARP) FAIL("shuffles beyond its warp");
+  Fiber &fiber = run.fibers[run.current];
+  fiber.offered = bits, fiber.lanes = lanes, fiber.orders_accesses = orders_accesses;
+  pause_thread(WITH_WARP, line);
+  return {int(run.current % WARP), fiber.lanes, run.offered};
+}
+
+unsigned long long emulator_offered(const Meeting *meeting, int lane) {
+  if (lane < WARP && meeting->lanes >> lane & 1) return meeting->offered[lane];
+  if (!run.is_hand_written) FAIL("shuffles beyond its warp");
+  return -1;
 }
 
 void emulator_atomic(void *address, int size, bool commutes_exactly, void *instruction) {
@@ -246,20 +323,21 @@ void __pipeline_wait_prior(size_t pending) { await_copies(pending); }
 
 Launcher emulator_launch;
 bool emulator_launch(const Request *request) {
-  if (!stacks)
-    stacks = static_cast<char *>(mmap(nullptr, 1024 * STACK_BYTES, PROT_READ | PROT_WRITE,
-                                      MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0));
+  if (!stacks) stacks = mapped(1024 * STACK_BYTES), dynamic_shared = mapped(DYNAMIC_BYTES);
+  run.is_hand_written = &emulator_hand_written;
   run.kernel = request->kernel->run, run.arguments = request->arguments, run.backwards = request->backwards;
   run.grid = request->grid, run.block = request->block, run.has_atomics = false;
   run.problem = request->problem, run.counters = request->counters;
   run.threads = run.block.x * run.block.y * run.block.z;
   run.fibers.assign(run.threads, Fiber());
-  const long long fixed = __stop_emulator_shared - __start_emulator_shared, dynamic = request->shared_bytes;
-  std::vector<unsigned char> shared_written(fixed + dynamic);
+  Buffer fixed = static_shared();
+  const long long dynamic = request->shared_bytes;
+  std::vector<unsigned char> shared_written(fixed.bytes + dynamic);
+  fixed.written = shared_written.data();
   run.buffers.assign(request->buffers, request->buffers + request->count);
   run.first_shared = run.buffers.size();
-  run.buffers.push_back({"shared memory", __start_emulator_shared, shared_written.data(), fixed, 1});
-  run.buffers.push_back({"shared memory", dynamic_shared, shared_written.data() + fixed, dynamic, 1});
+  run.buffers.push_back(fixed);
+  run.buffers.push_back({"shared memory", dynamic_shared, fixed.written + fixed.bytes, dynamic, 1});
   run.histories.clear();
   for (const Buffer &buffer : run.buffers)
     run.histories.push_back(static_cast<History *>(calloc(buffer.bytes / buffer.itemsize + 1, sizeof(History))));
@@ -267,11 +345,12 @@ bool emulator_launch(const Request *request) {
   for (uint64_t turn = 0; turn < blocks && !*run.problem; turn++) {
     run.block_index = unflatten(in_order(turn, blocks), run.grid);
     run.first_thread = 1 + turn * run.threads;
+    if (run.is_hand_written) memset(fixed.data, 255, fixed.bytes), memset(dynamic_shared, 255, dynamic);
     run_block();
-    // Shared memory starts afresh in each block. Only what was written has a history.
+    // Shared memory starts afresh in each block. Generated code reads only what it has written.
     for (size_t n = run.first_shared; n < run.buffers.size(); n++)
       for (long long byte = 0; byte < run.buffers[n].bytes; byte++)
-        if (run.buffers[n].written[byte]) run.buffers[n].written[byte] = 0, run.histories[n][byte] = {};
+        if (run.buffers[n].written[byte] || run.is_hand_written) run.buffers[n].written[byte] = 0, run.histories[n][byte] = {};
   }
   for (History *history : run.histories) free(history);
   Counters of_a_failed_run = {};
@@ -291,6 +370,7 @@ void __tsan_write_range(void *address, long size) { WATCH(size, WRITE); }
 void *__tsan_memcpy(void *to, const void *from, size_t size) { return memcpy(to, from, size); }
 void *__tsan_memset(void *to, int value, size_t size) { return memset(to, value, size); }
 void __ubsan_handle_type_mismatch_v1(void *, void *) { FAIL("makes a misaligned access"); }
+void __ubsan_handle_out_of_bounds(void *, void *) { FAIL("indexes an array out of bounds"); }
 void __tsan_init() {}
 void __tsan_func_entry(void *) {}
 void __tsan_func_exit() {}

@@ -25,4 +25,7 @@ struct gpu {
   // The launches between these two go to the device together, as a graph.
   int (*collect)(struct gpu *);
   int (*submit)(struct gpu *);
+  // For a hand-written kernel, whose `shape` is the grid and then the block.
+  int (*launch_shaped)(struct gpu *, const long long *shape, void **arguments);
+  int (*set_variable)(struct gpu *, int variable, int buffer, long long bytes);
 };

@@ -27,6 +27,8 @@ struct launch_node { function kernel; unsigned grid[3], block[3], shared_bytes; 
   X(cuCtxPopCurrent, 4000, (context *))                                                          \
   X(cuModuleLoad, 2000, (module *, const char *))                                                \
   X(cuModuleGetFunction, 2000, (function *, module, const char *))                               \
+  X(cuModuleGetGlobal, 3020, (pointer *, size_t *, module, const char *))                        \
+  X(cuFuncGetAttribute, 2020, (int *, unsigned, function))                                       \
   X(cuFuncSetAttribute, 9000, (function, unsigned, int))                                         \
   X(cuLaunchKernel, 4000, (function, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, \
                            unsigned, stream, void **, void **))                                  \
@@ -111,9 +113,18 @@ static int load(const char *path, void **loaded) { return cuda.cuModuleLoad_((mo
 
 static int find(void *in, const char *name, unsigned shared_bytes, void **handle) {
   function kernel;
-  int status = cuda.cuModuleGetFunction_(&kernel, in, name);
-  if (!status && shared_bytes) status = cuda.cuFuncSetAttribute_(kernel, MOST_DYNAMIC_SHARED, shared_bytes);
+  int allowed = 0, status = cuda.cuModuleGetFunction_(&kernel, in, name);
+  if (!status && shared_bytes) status = cuda.cuFuncGetAttribute_(&allowed, MOST_DYNAMIC_SHARED, kernel);
+  // The limit only ever rises, since another handle of this kernel may need more.
+  if (!status && shared_bytes > (unsigned)allowed)
+    status = cuda.cuFuncSetAttribute_(kernel, MOST_DYNAMIC_SHARED, shared_bytes);
   return status ? status : remember(kernel, shared_bytes, handle);
+}
+
+static int variable(void *in, const char *name, void **start, size_t *bytes) {
+  pointer found = 0;
+  int status = cuda.cuModuleGetGlobal_(&found, bytes, in, name);
+  return *start = (void *)found, status;
 }
 
 static int launch(void *handle, const unsigned *grid, const unsigned *block, void **arguments, void *on) {

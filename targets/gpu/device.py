@@ -9,7 +9,7 @@ from ctypes import POINTER, c_char_p, c_int, c_longlong, c_size_t, c_uint, c_voi
 from functools import cache
 from pathlib import Path
 
-from autotune.ir.errors import DeviceError, SetupError
+from autotune.ir.errors import DeviceError, RaceError, SetupError
 from autotune.ir.limits import CpuLimits
 from autotune.targets.cache import CachedFile, prebuilt
 from autotune.targets.emulator.compiler import compile_emulated
@@ -19,11 +19,13 @@ from autotune.targets.toolchain import compile_c, with_includes
 
 SOURCES = Path(__file__).resolve().parent
 DEVICE_FAILED = -1
+_IN_A_RACE = "in a race with another thread"
 _RUNTIME = ("runtime.c", "graphs.c", "routines.c")
 _STRIDED_KERNELS = ("strided_copy", "product32", "product64")
 _PARAMETERS = {
     "load": (c_void_p, c_char_p, POINTER(c_void_p)),
     "find": (c_void_p, c_void_p, c_char_p, c_uint, POINTER(c_void_p)),
+    "variable": (c_void_p, c_void_p, c_char_p, POINTER(c_void_p), POINTER(c_size_t)),
     "use_blas": (c_void_p, c_char_p),
     "new_program": (c_void_p,) * 6,
     "drop_program": (c_void_p,),
@@ -76,7 +78,8 @@ def runtime() -> ctypes.CDLL:
 
 def device_error() -> DeviceError:
     """The latest failure of a driver in this thread."""
-    return DeviceError(runtime().autotune_problem().decode(errors="replace"))
+    problem = runtime().autotune_problem().decode(errors="replace")
+    return (RaceError if problem.endswith(_IN_A_RACE) else DeviceError)(problem)
 
 
 def driver_table(filler: ctypes.CDLL, vendor_library: str = "") -> int:
@@ -112,7 +115,7 @@ class Device:
         self.target = target
         self.state = _State(table, ordinal)
         self._modules: dict[str, c_void_p] = {}
-        self._functions: dict[tuple[str, str], int | None] = {}
+        self._functions: dict[tuple[str, str, int], int | None] = {}
 
     def call(self, function: str, *arguments: object) -> int:
         """The runtime's `autotune_<function>` for this device."""
@@ -121,15 +124,25 @@ class Device:
             raise device_error()
         return status
 
-    def function(self, module: CachedFile, name: str, shared_bytes: int = 0) -> int | None:
+    def _loaded(self, module: CachedFile) -> c_void_p:
         if module.name not in self._modules:
             self.call("load", os.fsencode(module.path()), loaded := c_void_p())
             self._modules[module.name] = loaded
-        if (module.name, name) not in self._functions:
-            found = c_void_p()
-            self.call("find", self._modules[module.name], name.encode(), shared_bytes, found)
-            self._functions[module.name, name] = found.value
-        return self._functions[module.name, name]
+        return self._modules[module.name]
+
+    def function(self, module: CachedFile, name: str, shared_bytes: int = 0) -> int | None:
+        if (key := (module.name, name, shared_bytes)) not in self._functions:
+            self.call(
+                "find", self._loaded(module), name.encode(), shared_bytes, found := c_void_p()
+            )
+            self._functions[key] = found.value
+        return self._functions[key]
+
+    def variable(self, module: CachedFile, name: str) -> tuple[int | None, int]:
+        """Its address and its bytes."""
+        start, nbytes = c_void_p(), c_size_t()
+        self.call("variable", self._loaded(module), name.encode(), start, nbytes)
+        return start.value, nbytes.value
 
     def load_strided_kernels(self) -> None:
         if not getattr(self.state, _STRIDED_KERNELS[-1]):

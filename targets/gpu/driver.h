@@ -21,6 +21,8 @@ struct driver {
   int (*load)(const char *path, void **module);
   // Every launch of the function gets `shared_bytes` of dynamic shared memory.
   int (*find)(void *module, const char *name, unsigned shared_bytes, void **function);
+  // Where a module's `__constant__` or `__device__` variable is, and how large.
+  int (*variable)(void *module, const char *name, void **start, size_t *bytes);
   int (*launch)(void *function, const unsigned *grid, const unsigned *block, void **arguments, void *stream);
 
   // Tells the emulator that the buffer `name` starts here, and that its first `bytes` are now

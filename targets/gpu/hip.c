@@ -20,6 +20,7 @@ struct launch_node { unsigned block[3]; void *unused, *kernel; unsigned grid[3];
   X(hipGetLastError, (void))                                                                      \
   X(hipModuleLoadData, (module *, const void *))                                                  \
   X(hipModuleGetFunction, (function *, module, const char *))                                     \
+  X(hipModuleGetGlobal, (void **, size_t *, module, const char *))                                \
   X(hipModuleLaunchKernel, (function, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, \
                             unsigned, stream, void **, void **))                                  \
   X(hipMemcpyAsync, (void *, const void *, size_t, unsigned, stream))                             \
@@ -105,6 +106,10 @@ static int find(void *in, const char *name, unsigned shared_bytes, void **handle
   function kernel;
   int status = hip.hipModuleGetFunction_(&kernel, in, name);
   return status ? status : remember(kernel, shared_bytes, handle);
+}
+
+static int variable(void *in, const char *name, void **start, size_t *bytes) {
+  return hip.hipModuleGetGlobal_(start, bytes, in, name);
 }
 
 static int launch(void *handle, const unsigned *grid, const unsigned *block, void **arguments, void *on) {

@@ -55,6 +55,8 @@ class LoadedProgram:
             else device.function(code.module, name, code.shared_bytes)
             for name, code in zip(plan.kernels, kernels, strict=True)
         ]
+        for name in plan.variables:
+            functions += device.variable(kernels[0].module, name)
         self._functions = (c_void_p * len(functions))(*functions)
         self._names = (c_char_p * len(plan.buffers))(*(c.name.encode() for c in plan.buffers))
         resident = sum(buffer.storage is Storage.DEVICE for buffer in plan.buffers)

@@ -112,13 +112,30 @@ static int launch(struct gpu *gpu, int number, const long long *grid, void **arg
                        arguments);
 }
 
+static int launch_shaped(struct gpu *gpu, const long long *shape, void **arguments) {
+  struct call *call = (struct call *)gpu;
+  struct kernel kernel = *call->program->kernels;
+  if (!shape[0] || !shape[1] || !shape[2]) return stopped(call);
+  for (int axis = 0; axis < 3; axis++) kernel.block[axis] = shape[3 + axis];
+  return launch_kernel(call, &kernel, *call->program->functions, (unsigned[]){shape[0], shape[1], shape[2]},
+                       arguments);
+}
+
+// Each variable's start and size follow the program's one function.
+static int set_variable(struct gpu *gpu, int variable, int buffer, long long bytes) {
+  struct call *call = (struct call *)gpu;
+  void **found = call->program->functions + 1 + 2 * variable;
+  if (bytes > (long long)found[1]) return fail_on_buffer(call, buffer, "it is larger than its `__constant__` variable");
+  return bytes ? DRIVE(call, "a copy to constant memory", copy, found[0], gpu->buffers[buffer], bytes, call->stream) : 0;
+}
+
 // Returns the number of the check that failed, DEVICE_FAILED or 0. The device must be current.
 static int run(struct program *program, void **frame, const long long *sizes, int is_timed) {
   const int count = program->buffers, flag = count - program->can_fail;
   char *buffers[count + 1];
   struct call call = {
       .gpu = {buffers, allocate, release, copy_in, copy_out, launch, fill_view, copy_view, multiply_views,
-              collect, submit},
+              collect, submit, launch_shaped, set_variable},
       .device = program->device,
       .program = program,
       .reserved = frame + program->hosted,
@@ -173,6 +190,12 @@ int autotune_find(const struct device *device, void *module, const char *name, u
                   void **function) {
   struct call call = {.device = device};
   ON_DEVICE(call, DRIVE(&call, name, find, module, name, shared_bytes, function));
+  return outcome(&call, 0);
+}
+
+int autotune_variable(const struct device *device, void *module, const char *name, void **start, size_t *bytes) {
+  struct call call = {.device = device};
+  ON_DEVICE(call, DRIVE(&call, name, variable, module, name, start, bytes));
   return outcome(&call, 0);
 }
 

@@ -40,7 +40,7 @@ static int remember(void *function, unsigned shared_bytes, void **handle) {
 // Both files give their functions these names.
 #define VENDOR_TABLE { \
   .explain = explain, .enter = enter, .leave = leave, \
-  .load = load, .find = find, .launch = launch, \
+  .load = load, .find = find, .variable = variable, .launch = launch, \
   .copy_in = copy_in, .copy_out = copy_out, .copy = copy, .fill = fill, \
   .use_blas = use_blas, .multiply = multiply, \
   .wait = wait_for, .is_capturing = is_capturing, \

@@ -84,7 +84,8 @@ def test_explain(run):
     assert status == 0
     assert "Loop _t: sequential" in out
     assert re.search(
-        r"occupancy  \d+%.*\n +traffic    1\.1\dx the minimum.* 0 bank.*\n +roof +memory binds", out
+        r"occupancy  \d+%.*\n +traffic    1\.1\dx the minimum.* 0 bank.*\n +roof +bound by memory",
+        out,
     )
     assert (
         "no       LoopFusion(i, i#2, shift=0): `A[i#2, j#2]` is written after `A[i - 1, j]`" in out

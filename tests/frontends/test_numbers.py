@@ -14,7 +14,7 @@ from tests.support import agrees, assert_same, module_from, random
 def awkward(dtype):
     if dtype == "bool":
         return np.array([False, True, True, False])
-    if dtype.startswith("float"):
+    if "float" in dtype:
         return np.array([0.0, -0.0, 1, -1, 2.5, -7.25, 3, 1e30, np.inf, -np.inf, np.nan], dtype)
     limits = np.iinfo(dtype)
     values = [0, 1, 2, 3, 7, 70, limits.max, limits.max - 1, limits.min]

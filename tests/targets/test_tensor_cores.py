@@ -166,6 +166,45 @@ def test_default_and_sampled_tilings_equal_the_function(name, gpu):
         assert_agrees_on(gpu, sampled, function, args)
 
 
+def softmax(scores):
+    weights = np.exp(scores - scores.max(axis=-1, keepdims=True))
+    return weights / weights.sum(axis=-1, keepdims=True)
+
+
+def before_in_time(Q, K, V, t):
+    return softmax(np.where(t[None, :] <= t[:, None], Q @ K.T, -np.inf)) @ V
+
+
+def fading(Q, K, V, t):
+    return softmax(Q @ K.T - np.abs(t[:, None] - t).astype(Q.dtype)) @ V
+
+
+def biased_by_time(Q, K, V, t):
+    return (softmax(Q @ K.T + t) @ V).astype(Q.dtype)
+
+
+def lowest_for_early(Q, K, V, t):
+    scores = np.where(t[:, None] > t[3], Q @ K.T / np.sqrt(8), -1e300)
+    return (softmax(scores) @ V).astype(Q.dtype)
+
+
+@pytest.mark.parametrize("function", [before_in_time, fading, biased_by_time, lowest_for_early])
+def test_float64_beside_the_scores_keeps_its_digits(function, gpu):
+    args = (*normal((20, 8), (20, 8), (20, 8), dtype="float32"), 1.7e9 + np.arange(20.0))
+    assert_agrees_on(gpu, autotune.build(function, gpu.arrays(args)), function, args)
+
+
+def test_an_infinite_value_stays_infinite(gpu):
+    args = normal((20, 8), (20, 8), (20, 8), dtype=bfloat16)
+    args[2][3, 2] = np.inf
+    assert_agrees_on(gpu, autotune.build(attention, gpu.arrays(args)), attention, args)
+
+
+def test_attention_in_float32_does_not_spill():
+    args = (np.zeros((8, 1024, 128), np.float32),) * 3
+    assert not autotune.build(attention, args, target="cuda", arch="sm_86").resources.spill_bytes
+
+
 def test_the_scores_never_reach_memory(gpu):
     args = gpu.arrays(normal((256, 16), (256, 16), (256, 16)))
     built = autotune.build(attention, args)

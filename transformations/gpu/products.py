@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
-from autotune.ir.dtypes import FLOATS, HALVES, itemsize
+from autotune.ir.dtypes import FLOATS, HALVES, convert, itemsize
 from autotune.ir.errors import IllegalScheduleError
 from autotune.ir.expr import (
     Const,
@@ -91,19 +92,34 @@ def _operand(factors: Sequence[Expr]) -> Expr:
     return value
 
 
-def _in_float32(expr: Expr) -> Expr:
-    def narrowed(e: Expr) -> Expr:
-        if e.dtype != "float64":
-            return e
-        if isinstance(e, Op):
-            return (
-                simplify(replace(e, dtype="float32"))
-                if e.op != "cast"
-                else cast(e.args[0], "float32")
-            )
-        return const(e.value, "float32") if isinstance(e, Const) else cast(e, "float32")
+def _in_float32(score: Expr) -> Expr:
+    """Narrow the operations on `?score`. Masks and all else that it meets keep their own precision."""
+    if not isinstance(score, Op) or SCORE not in loads(score):
+        return score
+    args = tuple(map(_in_float32, score.args))
+    if score.op == "cast" and score.dtype == "float64":
+        return cast(args[0], "float32")
+    if score.op == "cast":
+        return cast(args[0], score.dtype)
+    wide = [arg for arg in args if arg.dtype == "float64"]
+    require(
+        all(_survives_float32(arg, is_scale=score.op in ("mul", "div")) for arg in wide),
+        "the scores meet a float64 value that float32 may not hold",
+    )
+    args = tuple(simplify(cast(arg, "float32")) if arg in wide else arg for arg in args)
+    return replace(score, args=args, dtype=score.dtype.replace("float64", "float32"))
 
-    return cast(rewrite(expr, narrowed), "float32")
+
+def _survives_float32(value: Expr, is_scale: bool) -> bool:
+    """A factor loses only its last digits. A large term would swallow the scores."""
+    match value:
+        case Const(number):
+            return math.isinf(number) or math.isfinite(convert(number, "float32"))
+        case Op("cast", (narrow,)) if itemsize(narrow.dtype) <= 4:
+            return True
+        case Op("select", (_, *branches)):
+            return all(_survives_float32(branch, is_scale) for branch in branches)
+    return is_scale
 
 
 class _Matcher:
@@ -176,7 +192,8 @@ class _Matcher:
         features, factors, scales = self._summed(inner[0])
         key = _operand([factor for factor in factors if keys.name in symbols(factor)])
         query = _operand([factor for factor in factors if keys.name not in symbols(factor)])
-        score = _in_float32(_replaced(score, inner[0], fold("mul", [*scales, SCORE])))
+        score = _replaced(score, inner[0], fold("mul", [*scales, SCORE]))
+        score = cast(_in_float32(score), "float32")
         value = _operand([factor for factor in above if not _references(factor)])
         weights, used = (
             Softmax(features, query, key, score),

@@ -56,6 +56,7 @@ hipError_t hipSetDevice(int device) { return d->enter(current = device, &(size_t
 // The image is the path of the emulator's module.
 hipError_t hipModuleLoadData(hipModule_t *module, const void *image) { return d->load(image, (void **)module); }
 hipError_t hipModuleGetFunction(hipFunction_t *f, hipModule_t module, const char *name) { return find(module, name, 64 << 10, (void **)f); }
+hipError_t hipModuleGetGlobal(hipDeviceptr_t *start, size_t *bytes, hipModule_t module, const char *name) { return d->variable(module, name, start, bytes); }
 hipError_t hipModuleLaunchKernel(hipFunction_t f, unsigned gx, unsigned gy, unsigned gz, unsigned bx, unsigned by, unsigned bz,
                                  unsigned shared, hipStream_t s, void **parameters, void **extra) {
   return launch(f, SHAPES, shared, s, parameters, extra);
@@ -98,6 +99,10 @@ CUresult cuCtxPushCurrent(CUcontext context) { return depth == 16 || d->enter((l
 CUresult cuCtxPopCurrent(CUcontext *context) { return d->leave(contexts[--depth]); }
 CUresult cuModuleLoad(CUmodule *module, const char *path) { return d->load(path, (void **)module); }
 CUresult cuModuleGetFunction(CUfunction *f, CUmodule module, const char *name) { return find(module, name, 48 << 10, (void **)f); }
+CUresult cuModuleGetGlobal(CUdeviceptr *start, size_t *bytes, CUmodule module, const char *name) { return d->variable(module, name, (void **)start, bytes); }
+CUresult cuFuncGetAttribute(int *value, CUfunction_attribute which, CUfunction f) {
+  return *value = ((struct named *)f)->most_shared, which != CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
+}
 CUresult cuFuncSetAttribute(CUfunction f, CUfunction_attribute which, int value) {
   return ((struct named *)f)->most_shared = value, which != CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
 }
