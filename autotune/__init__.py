@@ -19,9 +19,12 @@ if TYPE_CHECKING:
     from autotune.kernels.api import build, lookup, sample
     from autotune.kernels.built import Built
     from autotune.kernels.bundles.writing import bundle
+    from autotune.kernels.templates.api import template
+    from autotune.kernels.templates.t1 import read_t1
     from autotune.research.replays import replay, to_optuna
     from autotune.research.schedules import ablate, pin, unpin
     from autotune.research.t4 import read_t4
+    from autotune.research.t4_writing import write_t4
     from autotune.results.exchange import export_records, import_records
     from autotune.results.records import Record
     from autotune.results.report import report
@@ -37,11 +40,14 @@ _LATE = {
     "kernels.api": ("build", "lookup", "sample"),
     "kernels.built": ("Built",),
     "kernels.bundles.writing": ("bundle",),
+    "kernels.templates.api": ("template",),
+    "kernels.templates.t1": ("read_t1",),
     "results.records": ("Record",),
     "transformations": ("Schedule",),
     "research.replays": ("replay", "to_optuna"),
     "research.schedules": ("ablate", "pin", "unpin"),
     "research.t4": ("read_t4",),
+    "research.t4_writing": ("write_t4",),
     "results.exchange": ("export_records", "import_records"),
     "results.report": ("report",),
     "search.api": ("TuningResult", "trials", "tune"),
@@ -69,14 +75,17 @@ __all__ = [
     "load_c",
     "lookup",
     "pin",
+    "read_t1",
     "read_t4",
     "replay",
     "report",
     "sample",
+    "template",
     "to_optuna",
     "trials",
     "tune",
     "unpin",
+    "write_t4",
 ]
 
 

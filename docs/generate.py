@@ -142,6 +142,8 @@ def transformations():
 
 def _transformation(kind):
     text = inspect.getdoc(kind)
+    if kind is steps.KnobValues:  # it changes no loop
+        return f"### {kind.__name__}\n\n`{kind.__name__}{_parameters(kind)}`\n\n{text}"
     if not (example := _EXAMPLE.search(text)):
         raise ValueError(f"end the docstring of {kind.__name__} with: Example on `KERNEL`: STEPS")
     function = getattr(example_kernels, example[1])

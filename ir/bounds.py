@@ -54,7 +54,7 @@ def _index_expressions(program: Program) -> Iterator[Expr]:
 def size_symbols(program: Program) -> list[str]:
     """The symbols used in shapes, bounds, conditions or subscripts, and not only as data."""
     used = {name for expr in _index_expressions(program) for name in symbols(expr)}
-    return [name for name in program.symbols if name in used]
+    return [name for name in program.symbols if name in used or program.template]
 
 
 def resolve(program: Program, sizes: Mapping[str, int]) -> Program:

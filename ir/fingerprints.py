@@ -7,6 +7,7 @@ encoding covers only the nodes that front ends produce, and shares no code with 
 from __future__ import annotations
 
 import hashlib
+import json
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
 
@@ -43,13 +44,20 @@ def fingerprint(program: Program, sorts_terms: bool = True) -> str:
     The IR orders the terms of `i + j` by name, so they are sorted again here after renaming.
     `sorts_terms=False` gives the digest that earlier releases stored, which skipped this sorting.
     """
+    if template := program.template:
+        text = template.source, template.flags, dict(template.constants)
+        return _digest(json.dumps([structure(program), *text]))
     encoder = _Encoder(program, sorts_terms)
     title = "strict" if program.strict_fp else "tf32" if program.allow_tf32 else "kernel"
     lines = [f"def {title}({', '.join(map(encoder.container, program.arguments))}):"]
     lines += encoder.block(program.body, program.locals)
     if program.results:
         lines.append(f"  return {', '.join(encoder.names[name] for name in program.results)}")
-    return hashlib.sha256("\n".join(lines).encode()).hexdigest()[:32]
+    return _digest("\n".join(lines))
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:32]
 
 
 class _Encoder:
@@ -117,6 +125,10 @@ class _Encoder:
 @lru_cache(maxsize=256)
 def structure(program: Program) -> str:
     """A digest of the loops and subscripts alone: the arithmetic and the loops' bounds play no part."""
+    if template := program.template:
+        # The knobs' values play no part, so that a study goes on when their lists grow.
+        types = [(c.dtype, len(c.shape)) for c in program.arguments if c.shape]
+        return _digest(json.dumps([template.entry, sorted(dict(template.options)), types]))
     numbers = {name: n for n, name in enumerate(element_names(program))}
     shapes = [(len(c.shape), itemsize(c.dtype)) for c in program.containers.values()]
     outline: list[object] = [program.strict_fp, shapes]
@@ -130,4 +142,4 @@ def structure(program: Program) -> str:
             for x in touched
         }
         outline.append((type(statement).__name__, len(path), sorted(places)))
-    return hashlib.sha256(repr(outline).encode()).hexdigest()[:32]
+    return _digest(repr(outline))

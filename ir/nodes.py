@@ -11,6 +11,7 @@ from typing import Any, TypeAlias
 from autotune.ir.expr import ONE, Expr, Load, fold
 from autotune.ir.immutable import node
 from autotune.ir.simplify import simplify
+from autotune.ir.templates import Template
 
 AXES = ("x", "y", "z")
 
@@ -387,7 +388,8 @@ class Program:
     """A kernel for one set of dtypes and ranks.
 
     `symbols` are the sizes that a call supplies, and the program is right for all of their values
-    that meet the `assumptions`. `sizes` holds the values that a build will be specialised on.
+    that meet the `assumptions`. `sizes` holds the values that a build will be specialised on. A
+    hand-written kernel has a `template` in place of a body.
     """
 
     name: str
@@ -401,6 +403,7 @@ class Program:
     strict_fp: bool = False
     options: HostOptions = HostOptions()
     allow_tf32: bool = False
+    template: Template | None = None
 
     @cached_property
     def containers(self) -> dict[str, Container]:

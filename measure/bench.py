@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import statistics
 import time
 from collections.abc import Callable, Sequence
@@ -53,13 +54,16 @@ class Bench:
         for name in workload.poisoned | results.keys():
             self.start[name] = self.start[name].copy()
             poison(self.start[name])
-        self.copies = Copies(self.start, workload.resident, place)
+        is_guarded = bool(self.baseline.artifact.hand_written)
+        self.copies = Copies(self.start, workload.resident, place, is_guarded)
         self.expectations: list[Expectation] = []
         self.baseline_seconds = 0.0
         self.probes: list[Callable[[], None]] = [
             self._probe_inputs,
             *(partial(self._probe_rounding, mode) for mode in DIRECTED_ROUNDING),
         ]
+        # A probe allows for how far the baseline is from the expected, which it must not decide.
+        self.probes *= workload.expected is None
         self.is_crowded = False
         self._rivals: dict[tuple[str, bool], Rival] = {}
 
@@ -105,12 +109,17 @@ class Bench:
 
     def run_baseline(self, deadline: float) -> Reference:
         # A slow baseline is timed only now, before it is known whether the cores are crowded.
-        is_serial = (
-            not self.place and "autotune_share_out" not in self.baseline.artifact.host_source
+        source = self.baseline.artifact.host_source
+        is_serial = not self.place and not re.search(
+            r"autotune_share_out|pthread_create|omp parallel", source
         )
         self.is_crowded = is_serial and HAS_SCHEDULER_TIMES
         samples = [self._run(self.baseline, deadline).seconds]
         outputs = {name: array.copy() for name, array in self._outputs().items()}
+        if (expected := self.workload.expected) is not None:
+            self.expect(Reference(outputs := dict(expected), 0.0))
+        if problem := self._mismatch():
+            raise KernelFault(problem)
         sample = self._sampler(self.baseline, deadline)
         while len(samples) < 5 and sum(samples) < 0.5:
             samples.append(sample().seconds)
@@ -125,6 +134,8 @@ class Bench:
         ]
 
     def _mismatch(self) -> str:
+        if overrun := self.copies.overrun():
+            return f"it writes outside `{overrun}`"
         found = self.copies.sets[0]
         doubted = [e for e in self.expectations if e.mismatch(found[e.name])]
         # A probe reruns the baseline to widen the tolerances, so run one only after a mismatch.
@@ -133,7 +144,10 @@ class Bench:
             with suppress(KernelFault):
                 self.probes.pop(0)()
             doubted = [e for e in doubted if e.mismatch(found[e.name])]
-        return doubted[0].mismatch(found[doubted[0].name]) if doubted else ""
+        problem = doubted[0].mismatch(found[doubted[0].name]) if doubted else ""
+        return (
+            problem if self.workload.expected is None else problem.replace("baseline", "reference")
+        )
 
     def _probe_rounding(self, mode: int) -> None:
         with rounding(mode):

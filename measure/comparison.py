@@ -22,7 +22,7 @@ DIRECTED_ROUNDING = (0x400, 0x800) if platform.machine() == "x86_64" else (0x800
 # A smaller array reaches the host in about the time that comparing it on the device takes.
 LEAST_DEVICE_BYTES = 1 << 20
 # A sum in another order may round to the neighbouring half, and so may what is computed from it.
-_COARSE_ROUNDINGS = 4
+COARSE_ROUNDINGS = 4
 _LEAST_FLOAT16 = 2.0**-24
 
 
@@ -82,7 +82,7 @@ class Expectation:
         self._uploaded: tuple[Any, DeviceArray, DeviceArray | None] | None = None
         if self.dtype.name in FLOATS and depth:
             limits = np.finfo(self.expected.dtype)
-            relative = float(limits.eps) * self.roundings + _COARSE_ROUNDINGS * coarse_epsilon
+            relative = float(limits.eps) * self.roundings + COARSE_ROUNDINGS * coarse_epsilon
             least = _LEAST_FLOAT16 if self.dtype == np.float16 else limits.tiny
             self.tolerance = self._scale() * relative + least
 

@@ -173,6 +173,14 @@ class Worker:
         self._setup.append(("expect", reference))
         return reference.seconds
 
+    def changes_nothing(self) -> bool:
+        """Whether the expected results are what the arrays hold already."""
+        (_, workload), (_, reference) = self._setup
+        return all(
+            name in workload.arrays and output.tobytes() == workload.arrays[name].tobytes()
+            for name, output in reference.outputs.items()
+        )
+
     def set_aside(self) -> None:
         """Park the child and its workload until `take_back`, so that another can be loaded."""
         self._aside.append((self._child, self._setup))
@@ -183,15 +191,21 @@ class Worker:
         self._child, self._setup = self._aside.pop()
 
     def check(self, binary: Binary, deadline: float) -> Measurement:
-        return self._guarded(lambda: [self._ask("check", binary, deadline)])[0]
+        return self._after(binary, self._guarded(lambda: [self._ask("check", binary, deadline)])[0])
+
+    def _after(self, binary: Binary, result: Measurement) -> Measurement:
+        if result.status is Status.WRONG and binary.artifact.hand_written:
+            self._end_child()  # it may have written anywhere
+        return result
 
     def measure(
         self, binary: Binary, best: float, deadline: float, rival: Binary | None = None
     ) -> Measurement:
         """Check the code, and time it by turns with the `rival`, which takes about `best` seconds."""
-        return self._timed(
+        (result,) = self._timed(
             lambda: [self._ask("measure", binary, best, deadline, rival, self._is_crowded)]
-        )[0]
+        )
+        return self._after(binary, result)
 
     def retime(
         self, binaries: Sequence[Binary], budget: float, deadline: float

@@ -64,6 +64,8 @@ class Workload:
     resident: frozenset[str]
     # The epsilon of a half or of TF32, if the kernel rounds to one on its way.
     coarse_epsilon: float = 0.0
+    # Results from elsewhere, which the baseline must give too.
+    expected: Mapping[str, Any] | None = None
 
 
 @dataclass(frozen=True)

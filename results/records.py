@@ -9,7 +9,7 @@ from typing import Any
 
 from autotune.ir.errors import DatabaseError, UsageError
 from autotune.search_spaces.knobs import Knob
-from autotune.transformations import Schedule
+from autotune.transformations import KnobValues, Schedule
 from autotune.transformations.schedule import renaming
 
 LONGEST_EXPERIMENT = 100
@@ -71,6 +71,11 @@ class Record:
         return self.default_seconds and self.default_seconds / self.seconds
 
     @property
+    def knobs(self) -> dict[str, Any]:
+        """The value of each knob of a hand-written kernel. For others it is empty."""
+        return knobs_of(self.schedule)
+
+    @property
     def exact(self) -> bool:
         return self.origin == "exact"
 
@@ -121,6 +126,11 @@ class Trial:
             if all(self.knobs[knob.name] in knob.options for knob in set(knobs)):
                 return knobs
         raise DatabaseError(f"the knobs of the stored trial {self.number} are damaged")
+
+
+def knobs_of(schedule: Schedule) -> dict[str, Any]:
+    steps = (step for step in schedule.steps if isinstance(step, KnobValues))
+    return {name: value for step in steps for name, value in step.knobs.items()}
 
 
 def require_experiment(name: object, what: str) -> None:

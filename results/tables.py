@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import pandas as pd
@@ -11,7 +11,7 @@ import sqlalchemy as sql
 
 from autotune.results.database import Database
 from autotune.results.location import Location
-from autotune.results.records import Trial
+from autotune.results.records import Trial, sizes_text
 from autotune.results.schema import runs, studies, trials
 from autotune.transformations import Schedule
 
@@ -72,6 +72,22 @@ def _as_cell(value: object) -> object:
         return json.dumps(value)
     # A spreadsheet would run such text as a formula.
     return f"'{value}" if isinstance(value, str) and value.lstrip()[:1] in tuple("=+-@") else value
+
+
+def matching_trials(db: Location, texts: Iterable[str]) -> pd.DataFrame:
+    """The trials of the studies whose kernel, sizes, device or experiment holds each of the texts."""
+    database = Database(db)
+    database.require_existing()
+    table = trial_table(database)
+    for text in texts:
+        columns = (
+            table["kernel"],
+            table["sizes"].map(sizes_text),
+            table["device"],
+            table["experiment"],
+        )
+        table = table[[any(text in cell for cell in row) for row in zip(*columns, strict=True)]]
+    return table
 
 
 def trials_csv(db: Location) -> str:

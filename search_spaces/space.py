@@ -17,6 +17,7 @@ from autotune.search_spaces.draft import Draft, Restrictions
 from autotune.search_spaces.gpu.host_side import host_side
 from autotune.search_spaces.gpu.nests import GpuRules
 from autotune.search_spaces.roles import Roles
+from autotune.search_spaces.templates import template_knobs
 from autotune.transformations import Normalization, Schedule
 
 
@@ -34,6 +35,9 @@ class Space:
     def draw(self, chooser: Chooser) -> Draft:
         """Every step has been proven, but the verifier has yet to see the whole."""
         draft = Draft(self.program, chooser, self.only)
+        if self.program.template:
+            template_knobs(draft, self.program.template)
+            return draft
         draft.add(Normalization())
         # Roles describe the normal form, which is the same however the loops were written.
         draft.roles = Roles(draft.program)

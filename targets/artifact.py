@@ -8,9 +8,22 @@ from autotune.ir.expr import Check, Expr
 from autotune.ir.immutable import node
 from autotune.ir.kernels import launch_of
 from autotune.ir.nodes import Assign, Container, HostOptions, Program
+from autotune.ir.templates import LaunchShape, Setting
 from autotune.ir.tree import walk_paths, written_names
 from autotune.targets.machine import Target
 from autotune.targets.plan import DevicePlan
+from autotune.targets.templates.parameters import Parameter
+
+
+@node
+class HandWritten:
+    """What it takes to compile and call a template's function, for these `knobs`."""
+
+    entry: str
+    flags: tuple[str, ...]
+    knobs: tuple[tuple[str, Setting], ...]
+    launch: LaunchShape | None
+    parameters: tuple[Parameter, ...]
 
 
 @node
@@ -35,6 +48,7 @@ class Artifact:
     computes_on_host: bool
     timed_nests: tuple[str, ...]
     options: HostOptions
+    hand_written: HandWritten | None = None
 
     @property
     def source(self) -> str:
@@ -45,6 +59,7 @@ class Artifact:
     @property
     def digest(self) -> str:
         text = f"{self.host_source}\0{self.device_source}\0{self.plan}"
+        text += f"\0{self.hand_written}" if self.hand_written else ""
         return hashlib.sha256(text.encode()).hexdigest()[:32]
 
 
@@ -56,7 +71,10 @@ def generate(program: Program, target: Target) -> Artifact:
     from autotune.targets.codegen.host import HostWriter, passed_containers
     from autotune.targets.lowering import lower
     from autotune.targets.lowering.memory import uses_device
+    from autotune.targets.templates.calling import generate_template
 
+    if program.template:
+        return generate_template(program, program.template, target)
     program = lower(program, target)
     host, body = HostWriter(program), program.body
     if target.gpu and uses_device(program):

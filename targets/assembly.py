@@ -34,6 +34,7 @@ def assembly_of(artifact: Artifact) -> str:
         texts.append(run_triton(kernel, target).text)
     if len(plan.kernels) > len(plan.tile_kernels):
         compiler, flags = hip_command(target.gpu.arch, artifact.strict_fp)
+        flags += artifact.hand_written.flags if artifact.hand_written else ()
         texts.append(compiler.run(artifact.device_source, ".hip", [*flags, "-S"])[0].decode())
     return "\n".join(texts)
 

@@ -6,7 +6,7 @@ import ctypes
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import lru_cache, partial
 from typing import Any
 
@@ -14,7 +14,7 @@ import numpy as np
 
 from autotune.ir.errors import AutotuneError, KernelFault
 from autotune.ir.expr import symbols
-from autotune.targets.artifact import Artifact
+from autotune.targets.artifact import Artifact, HandWritten
 from autotune.targets.cache import CachedFile
 from autotune.targets.cpu import runtime as cpu_runtime
 from autotune.targets.entry import ENTRY_POINT, OUT_OF_MEMORY, STOPPED, TIMESTAMPS
@@ -25,6 +25,7 @@ from autotune.targets.gpu.programs import KernelCode, LoadedProgram
 from autotune.targets.gpu_compilers import Resources
 from autotune.targets.plan import CopyRecord
 from autotune.targets.processor import processor_identity
+from autotune.targets.templates.compiling import compile_function
 from autotune.targets.toolchain import compile_c
 
 
@@ -40,7 +41,18 @@ class Binary:
     processor: str = field(default_factory=processor_identity)
 
 
+def _compile_hand_written(artifact: Artifact, own: HandWritten) -> Binary:
+    module = compile_function(artifact.source, own.entry, own.flags, artifact.target)
+    if not own.launch:
+        return Binary(artifact, module.file)
+    host, dynamic = compile_c(artifact.host_source, artifact.target.cpu), own.launch.shared_bytes
+    used = replace(module.resources, shared_bytes=module.resources.shared_bytes + dynamic)
+    return Binary(artifact, host, (KernelCode(module.file, dynamic),), used)
+
+
 def compile_artifact(artifact: Artifact) -> Binary:
+    if artifact.hand_written:
+        return _compile_hand_written(artifact, artifact.hand_written)
     target = artifact.target
     host = compile_c(artifact.host_source, target.cpu, artifact.strict_fp, artifact.options)
     if not artifact.plan or not artifact.plan.kernels:
@@ -101,8 +113,9 @@ class Executable:
         return self._frame_builder(shapes, shape_sizes, place)(arrays, self.numbers(sizes))
 
     def numbers(self, sizes: Mapping[str, int]) -> ctypes.Array[ctypes.c_longlong]:
-        names = self.artifact.symbols
-        return (ctypes.c_longlong * len(names))(*[sizes[name] for name in names])
+        numbers, own = [sizes[name] for name in self.artifact.symbols], self.artifact.hand_written
+        numbers += (*own.launch.grid, *own.launch.block) if own and own.launch else ()
+        return (ctypes.c_longlong * len(numbers))(*numbers)
 
     def run(
         self, arrays: Mapping[str, Any], sizes: Mapping[str, int], place: Place | None

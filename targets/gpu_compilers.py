@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import astuple
 from pathlib import Path
 from typing import Any
@@ -12,7 +12,9 @@ from typing import Any
 from autotune.ir.errors import BuildError, SetupError
 from autotune.ir.immutable import node
 from autotune.targets.cache import CachedFile, cached
-from autotune.targets.toolchain import Compiler
+from autotune.targets.toolchain import Compiler, first_errors
+
+_LINKED_AS = "The entry is linked as "
 
 
 @node
@@ -76,10 +78,17 @@ def nvrtc_options(arch: str, strict_fp: bool) -> list[str]:
     return options + ["--no-cache"] * (tuple(nvrtc().nvrtcVersion()[1:]) >= (12, 9))
 
 
-def run_nvrtc(source: str, arch: str, strict_fp: bool = False) -> dict[str, bytes]:
-    """The `CUBIN`, the `PTX` and the `ProgramLog` of a source."""
+def run_nvrtc(
+    source: str, arch: str, strict_fp: bool = False, entry: str = "", flags: Sequence[str] = ()
+) -> dict[str, bytes]:
+    """The `CUBIN`, the `PTX` and the `ProgramLog` of a source, and the linker's `name` for an `entry`."""
     require_compiler("cuda", arch)
     api, options = nvrtc(), nvrtc_options(arch, strict_fp)
+    own = {flag.partition("=")[0].lstrip("-") for flag in flags}
+    options = [
+        *(o for o in options if o.partition("=")[0].lstrip("-") not in own - {"ptxas-options"}),
+        *flags,
+    ]
     _, program = api.nvrtcCreateProgram(source.encode(), b"kernel.cu", 0, [], [])
 
     def fetch(what: str) -> bytes:
@@ -89,12 +98,14 @@ def run_nvrtc(source: str, arch: str, strict_fp: bool = False) -> dict[str, byte
         return bytes(content if what == "CUBIN" else content.rstrip(b"\0"))
 
     try:
+        if entry:
+            api.nvrtcAddNameExpression(program, entry.encode())
         (status,) = api.nvrtcCompileProgram(program, len(options), [o.encode() for o in options])
         if status != api.nvrtcResult.NVRTC_SUCCESS:
-            raise BuildError(
-                f"NVRTC failed:\n{fetch('ProgramLog').decode(errors='replace')[-2000:]}"
-            )
-        return {what: fetch(what) for what in ("CUBIN", "PTX", "ProgramLog")}
+            log = fetch("ProgramLog").decode(errors="replace")
+            raise BuildError(f"NVRTC failed:\n{first_errors(log)}")
+        name = {"name": api.nvrtcGetLoweredName(program, entry.encode())[1]} if entry else {}
+        return {what: fetch(what) for what in ("CUBIN", "PTX", "ProgramLog")} | name
     finally:
         api.nvrtcDestroyProgram(program)
 
@@ -129,22 +140,59 @@ def compile_kernels(
 def resources_by_kernel(
     source: str, dialect: str, arch: str, strict_fp: bool
 ) -> dict[str, Resources]:
-    log = _compiled(source, dialect, arch, strict_fp)[1]
+    return _by_kernel(_compiled(source, dialect, arch, strict_fp)[1])
+
+
+def _by_kernel(log: str) -> dict[str, Resources]:
     _, *parts = re.split(r"(?:Compiling entry function '|Function Name: )(\w+)", log)
     return dict(zip(parts[::2], map(Resources.from_log, parts[1::2]), strict=True))
 
 
-def _compiled(source: str, dialect: str, arch: str, strict_fp: bool) -> tuple[CachedFile, str]:
+def compile_entry(
+    source: str, entry: str, flags: Sequence[str], dialect: str, arch: str
+) -> tuple[CachedFile, str, Resources]:
+    """Compile a hand-written file. The text is the linker's name for the kernel `entry`."""
+    if dialect == "cuda":
+        flags = [*flags, *_toolkit_headers()]
+    code, log = _compiled(source, dialect, arch, False, entry, flags)
+    used, plain = _by_kernel(log), entry.partition("<")[0].rpartition(":")[2]
+    names = re.findall(rf"(?m)^{_LINKED_AS}(\w+)", log) or [
+        name for name in used if name == plain or f"{len(plain)}{plain}" in name
+    ]
+    if len(names) != 1:
+        raise BuildError(
+            f"the file must have one __global__ function `{plain}`, and has {len(names)}"
+        )
+    return code, names[0], used.get(names[0], Resources())
+
+
+def _toolkit_headers() -> list[str]:
+    """The flag with which NVRTC finds cuda_fp16.h and its like, if they are installed."""
+    from cuda.pathfinder import find_nvidia_header_directory
+
+    return [f"-I{folder}"] if (folder := find_nvidia_header_directory("cudart")) else []
+
+
+def _compiled(
+    source: str,
+    dialect: str,
+    arch: str,
+    strict_fp: bool,
+    entry: str = "",
+    own_flags: Sequence[str] = (),
+) -> tuple[CachedFile, str]:
     made: dict[str, bytes] = {}
     if dialect == "cuda":
-        inputs: object = (source, nvrtc_options(arch, strict_fp), nvrtc().nvrtcVersion()[1:])
+        options = [*nvrtc_options(arch, strict_fp), *own_flags, entry]
+        inputs: object = (source, options, nvrtc().nvrtcVersion()[1:])
 
         def make() -> None:
-            output = run_nvrtc(source, arch, strict_fp)
-            made.update(code=output["CUBIN"], log=output["ProgramLog"])
+            output = run_nvrtc(source, arch, strict_fp, entry, own_flags)
+            name = f"\n{_LINKED_AS}".encode() + output["name"] if entry else b""
+            made.update(code=output["CUBIN"], log=output["ProgramLog"] + name)
     else:
         compiler, flags = hip_command(arch, strict_fp)
-        flags.append("-Rpass-analysis=kernel-resource-usage")
+        flags += ["-Rpass-analysis=kernel-resource-usage", *own_flags]
         inputs = (source, compiler, flags)
 
         def make() -> None:

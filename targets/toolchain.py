@@ -24,7 +24,7 @@ from autotune.ir.nodes import HostOptions
 from autotune.targets.cache import CachedFile, cached, storing
 from autotune.targets.processor import processor_identity
 
-_DEADLINE_SECONDS = 120
+_DEADLINE_SECONDS, _LOG_CHARACTERS = 120, 2000
 _COMMANDS = {"gcc": ("gcc",), "clang": ("clang", *(f"clang-{n}" for n in range(22, 13, -1)))}
 _USUAL = HostOptions()
 _wanted_by = ContextVar("wanted_by", default=math.inf)
@@ -95,8 +95,18 @@ class Compiler:
             if process.returncode and "No space left on device" in log:
                 raise StorageError(f"cannot compile: the disk that holds {folder} is full")
             if process.returncode:
-                raise BuildError(f"{self.command[0]} failed:\n{log[-2000:]}")
+                raise BuildError(f"{self.command[0]} failed:\n{first_errors(log)}")
             return Path(folder, "output").read_bytes(), log
+
+
+def first_errors(log: str) -> str:
+    """Warnings may come before the first error, and its consequences after it."""
+    found = re.search(r"(?m)^.*\berror\b", log)
+    return (
+        log[found.start() :][:_LOG_CHARACTERS]
+        if found and len(log) > _LOG_CHARACTERS
+        else log[-_LOG_CHARACTERS:]
+    )
 
 
 def with_includes(*files: Path) -> str:
@@ -153,11 +163,15 @@ def c_flags(
 
 
 def compile_c(
-    source: str, cpu: CpuLimits, strict_fp: bool = False, options: HostOptions = _USUAL
+    source: str,
+    cpu: CpuLimits,
+    strict_fp: bool = False,
+    options: HostOptions = _USUAL,
+    more_flags: Sequence[str] = (),
 ) -> CachedFile:
     compiler = c_compiler(options.compiler)
     flags = c_flags(compiler, cpu, strict_fp, "autotune_share_out" in source, options)
-    flags = ["-fPIC", "-shared", "-pthread", "-DAUTOTUNE_RUNTIME", *flags]
+    flags = ["-fPIC", "-shared", "-pthread", "-DAUTOTUNE_RUNTIME", *flags, *more_flags]
 
     def make() -> bytes:
         return compiler.run(source, ".c", flags)[0]

@@ -36,6 +36,7 @@ from autotune.transformations.gpu.warp_tiling import WarpTiling
 from autotune.transformations.gpu.widening import LoopWidening
 from autotune.transformations.host_options import CompilerOptions, StreamingStores, ThreadLimit
 from autotune.transformations.interchange import LoopInterchange
+from autotune.transformations.knob_values import KnobValues
 from autotune.transformations.math_staging import MathStaging
 from autotune.transformations.multithreading import Multithreading
 from autotune.transformations.normalization import Normalization
@@ -63,6 +64,7 @@ __all__ = [
     "GpuOffload",
     "GraphReplay",
     "IdleBlockSkipping",
+    "KnobValues",
     "LibraryOffload",
     "LocalAccumulation",
     "LoopAlignment",

@@ -98,6 +98,8 @@ class Schedule:
                 program = applied(step, program)
             except IllegalScheduleError as error:
                 raise IllegalScheduleError(f"step {number}, {step}: {error}") from None
+        if program.template:
+            return program
         if program.resident:
             # Whatever stayed on the host needs copies of the arrays that live on the device.
             program = applied(TransferMinimization(), program)

@@ -15,6 +15,7 @@ from autotune.kernels.drop_in import drop_in
 from autotune.kernels.drop_in import header as c_header
 from autotune.kernels.gpu_drop_in import GpuDropIn
 from autotune.targets.artifact import generate
+from autotune.targets.templates.sources import macros_of, source_of
 
 
 @expand_options
@@ -46,7 +47,11 @@ def best(
         )
     record = replace(record, schedule=record.schedule.in_terms_of(call.program))
     code = ""
-    if machine.gpu and (source or header):
+    if call.program.template and (source or header):
+        template = record.schedule.replay(call.program).template
+        assert template
+        code = macros_of(template) if header else source_of(template, machine.name, emulated=True)
+    elif machine.gpu and (source or header):
         file = GpuDropIn(call, record.schedule, machine)
         code = file.header() if header else file.source()
     elif isinstance(function.definition, CSource) and (source or header):

@@ -1,5 +1,6 @@
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from itertools import pairwise
 from typing import Any
@@ -11,9 +12,11 @@ from autotune.ir.dependences import carried_dependences, classify
 from autotune.ir.errors import IllegalScheduleError
 from autotune.ir.nodes import Loop, Program
 from autotune.ir.printer import show
+from autotune.ir.templates import Template, settings_text
 from autotune.ir.tree import Path, loops_of, siblings, walk_paths
 from autotune.kernels.api import aim, lookup
 from autotune.kernels.variants import default_schedule
+from autotune.results.records import Record
 from autotune.search_spaces.choosers import FixedChooser
 from autotune.search_spaces.space import Space
 from autotune.targets.machine import Target
@@ -40,6 +43,9 @@ def explain(options: RunOptions, arch: Arch = None, db: Db = None, json: Json = 
     """Show a kernel's loops and dependences, what applies to them, and why the rest does not."""
     function, arguments = options.load()
     _, call, machine = aim(function, arguments, arch=arch, **options.keywords)
+    if template := call.program.template:
+        _explain_template(template, lookup(function, arguments, db=db, **options.keywords), json)
+        return
     program = applied(Normalization(), call.program)
     loops = [
         _describe(program, s, path, machine)
@@ -81,6 +87,31 @@ def explain(options: RunOptions, arch: Arch = None, db: Db = None, json: Json = 
         print(f"\nStored schedule:\n{indented(stored.schedule.in_terms_of(call.program))}")
         if kernels := described_kernels(call.program, stored.schedule, machine):
             print("", *kernel_lines(kernels, machine), sep="\n")
+
+
+def _explain_template(template: Template, stored: Record | None, json: bool) -> None:
+    knobs, default = dict(template.options), dict(template.knobs)
+    if json:
+        print_json(
+            {
+                "kernel": template.entry,
+                "knobs": knobs,
+                "default": default,
+                "stored": stored and stored.knobs,
+            }
+        )
+        return
+    count = math.prod(map(len, knobs.values()))
+    print(
+        f"`{template.entry}` is hand-written. Its knobs have {count:,} combinations before `where`:"
+    )
+    for name, values in knobs.items():
+        print(f"  {name}: {', '.join(map(str, values))}")
+    print(f"\nDefault: {settings_text(default)}")
+    if launch := template.launch:
+        print(f"  grid {launch.grid}, block {launch.block}")
+    if stored:
+        print(f"Stored: {settings_text(stored.knobs)}")
 
 
 _KINDS = {"map": "parallel map", "reduce": "reduction", "for": "sequential"}

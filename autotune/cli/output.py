@@ -31,7 +31,7 @@ def record_json(kernel: str, record: Record) -> dict[str, Any]:
         "speedup": speedup,
         "gain": record.gain,
         "schedule": json.loads(record.schedule.to_json()),
-    }
+    } | ({"knobs": record.knobs} if record.knobs else {})
 
 
 def record_text(kernel: str, record: Record) -> str:

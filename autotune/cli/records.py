@@ -41,6 +41,15 @@ def export(
         str | None,
         typer.Option(metavar="URL", help="Copy the studies there instead, for optuna-dashboard."),
     ] = None,
+    t4: Annotated[
+        bool, typer.Option("--t4", help="One study's trials as T4 results instead.")
+    ] = False,
+    study: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="TEXT", help="For --t4: part of its kernel, sizes, device or experiment."
+        ),
+    ] = None,
     json: Annotated[bool, typer.Option("--json", hidden=True)] = False,
 ) -> None:
     """Write the best schedules as JSON."""
@@ -48,6 +57,11 @@ def export(
         from autotune.research.replays import to_optuna
 
         print("\n".join(to_optuna(optuna if "://" in optuna else f"sqlite:///{optuna}", db)))
+    elif t4:
+        from autotune.research.t4_writing import t4_text
+        from autotune.results.tables import matching_trials
+
+        _write(t4_text(matching_trials(db, study or ())), output, db)
     elif csv:
         from autotune.results.tables import trials_csv
 

@@ -50,7 +50,7 @@ def aim(
 ) -> tuple[Kernel, Call, Target]:
     """The kernel, the call under that objective, and what it is to run on."""
     made, call = prepare(k, args)
-    machine = call.target(target or made.target, arch, emulate)
+    machine = call.target(made.target_for(target), arch, emulate)
     return made, call.with_objective(objective, machine), machine
 
 
@@ -100,7 +100,9 @@ def sample(
         known = len(found)
         with suppress(IllegalScheduleError):
             program = schedule.replay(call.program)
-            if not offloads or _has_kernels(program, blas):
+            if program.template:
+                found.setdefault(str(schedule), schedule)
+            elif not offloads or _has_kernels(program, blas):
                 found.setdefault(generate(program, machine).digest, schedule)
         return len(found) > known
 

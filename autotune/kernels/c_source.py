@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
-import keyword
 import os
 from collections.abc import Iterable, Mapping
 from numbers import Integral, Real
@@ -22,7 +20,7 @@ from autotune.ir.errors import UsageError
 from autotune.ir.simplify import evaluate
 from autotune.kernels.arguments import Arguments
 from autotune.kernels.bundles.reading import opened
-from autotune.kernels.source import Call, Outline, Source, within_depth
+from autotune.kernels.source import Call, Outline, Source, signature_of, within_depth
 from autotune.targets.toolchain import c_compiler
 
 Folder = str | os.PathLike[str]
@@ -69,7 +67,7 @@ class CSource(Source):
                 unit = parse(declarations, function, file, files)
         self.unit: Unit = unit
         self._translate()
-        super().__init__(unit.name, str(file), _signature(list(self.parameters)), strict_fp)
+        super().__init__(unit.name, str(file), signature_of(list(self.parameters)), strict_fp)
 
     def arguments(self, given: Mapping[str, Any]) -> Arguments:
         typed = {name: as_declared(self.parameters[name], value) for name, value in given.items()}
@@ -112,15 +110,6 @@ class CSource(Source):
                 return None
             arguments.sizes[extent_name(name, 0)] = rows
         return Call(lifted, arguments)
-
-
-def _signature(names: list[str]) -> inspect.Signature:
-    """`inspect` accepts a parameter named like a Python keyword only as positional-only."""
-    last = max((n for n, name in enumerate(names) if keyword.iskeyword(name)), default=-1)
-    kinds = inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.POSITIONAL_ONLY
-    return inspect.Signature(
-        [inspect.Parameter(name, kinds[n <= last]) for n, name in enumerate(names)]
-    )
 
 
 def as_declared(parameter: Parameter, value: Any) -> Any:

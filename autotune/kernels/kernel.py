@@ -61,6 +61,11 @@ class Kernel:
         self.bundle = bundle
         self._forget()
 
+    def target_for(self, wanted: str | None) -> str:
+        """A hand-written kernel has only one kind of target, so there `auto` means its own."""
+        name = self.target if wanted is None else target_name(wanted)
+        return self.target if name == "auto" and hasattr(self.definition, "template") else name
+
     def _forget(self) -> None:
         self._generation = Kernel.generation
         self._selector: Selector | None = None
@@ -178,6 +183,7 @@ def kernel(
             kernel, target=target, db=db, strict_fp=strict_fp, bundle=bundle, allow_tf32=allow_tf32
         )
     source = fn.definition.with_strictness(strict_fp) if isinstance(fn, Kernel) else fn
+    target = fn.target_for(target) if isinstance(fn, Kernel) else target
     return Kernel(source, target, db, strict_fp, bundle, allow_tf32)
 
 

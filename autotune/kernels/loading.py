@@ -17,13 +17,13 @@ from typing import TYPE_CHECKING, Any, cast
 
 from autotune.ir.errors import AutotuneError, UsageError, unknown
 from autotune.kernels.kernel import Kernel, load_c
-from autotune.kernels.source import PythonSource
 
 if TYPE_CHECKING:
     from autotune.kernels.c_source import CSource
 
 
 _REDIRECTING = threading.RLock()
+_C_SUFFIXES = (".c", ".h", ".i")
 
 
 @dataclass(frozen=True)
@@ -49,17 +49,33 @@ class KernelFile:
         if "\0" in f"{self.spec}{self.inputs}{''.join(self.include_dirs)}{''.join(self.defines)}":
             raise UsageError("a path or a macro holds a null character")
         path, name = _split(self.spec)
-        if path.suffix.lower() in (".c", ".h", ".i"):
+        if path.suffix.lower() in _C_SUFFIXES:
             return load_c(path, name, defines=self.defines, include_dirs=self.include_dirs)
         if self.defines or self.include_dirs:
             raise UsageError(f"macros and header folders are for C files, which {path} is not")
+        if self._problem:
+            return self._problem[0]
+        if path.suffix.lower() in (".cu", ".hip", ".cuh"):
+            raise UsageError(
+                f"{path} is a hand-written GPU kernel: name a Python file that makes an "
+                "`autotune.template` of it, or a T1 file that describes it"
+            )
         module = _module(path)
         function = _function(module, name or _only_kernel(module, self.spec))
         return function if isinstance(function, Kernel) else Kernel(function)
 
     @cached_property
+    def _problem(self) -> tuple[Kernel, tuple[Any, ...]] | None:
+        from autotune.kernels.templates.t1 import read_t1
+
+        path = _split(self.spec)[0]
+        return read_t1(path) if path.suffix.lower() == ".json" else None
+
+    @cached_property
     def _maker(self) -> Callable[..., Any] | None:
-        if not self.inputs and not isinstance(self.kernel.definition, PythonSource):
+        if not self.inputs and (problem := self._problem):
+            return lambda: problem[1]
+        if not self.inputs and _split(self.spec)[0].suffix.lower() in _C_SUFFIXES:
             return None
         path, name = _split(self.inputs) if self.inputs else (_split(self.spec)[0], None)
         module = _module(path)

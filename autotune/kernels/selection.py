@@ -64,7 +64,7 @@ class Selector:
         self, call: Call, target: Target, schedule: Schedule | None, is_tuned: bool
     ) -> tuple[Schedule, Executable, bool]:
         """The last item is whether the code takes its sizes at run time."""
-        if not is_tuned:
+        if not is_tuned and not call.lifted.program.template:
             key = call.lifted.program, target, schedule or tuple(map(typical, call.sizes.values()))
             if key not in self._families:
                 self._families[key] = Family(call, target, schedule)

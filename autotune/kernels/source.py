@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import inspect
+import keyword
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache, partial
@@ -21,6 +22,7 @@ from autotune.ir.fingerprints import fingerprint, structure
 from autotune.ir.half_precision import with_wide_accumulators
 from autotune.ir.nodes import Container, Program, Storage
 from autotune.ir.simplify import evaluate
+from autotune.ir.templates import with_knobs
 from autotune.kernels.arguments import Arguments
 from autotune.kernels.pickling import Sources, packed, remember_sources
 from autotune.targets.gpu.arrays import Place
@@ -34,12 +36,20 @@ _MOST_LIFTED = 16
 OBJECTIVES = ("host", "device")
 
 
+class Expected(NamedTuple):
+    """What a template's results are checked against, and the relative error that they may have."""
+
+    reference: Callable[..., Any] | None = None
+    tolerance: float | None = None
+
+
 @dataclass(frozen=True)
 class Call:
     """A kernel together with the arguments of one call."""
 
     lifted: Lifted
     arguments: Arguments
+    expected: Expected = Expected()  # noqa: RUF009 (immutable)
 
     @cached_property
     def sizes(self) -> dict[str, int]:
@@ -48,6 +58,9 @@ class Call:
     @cached_property
     def program(self) -> Program:
         """The program for these sizes. Raises if they put a subscript out of range."""
+        if (template := self.lifted.program.template) and (rules := template.rules):
+            program = replace(self.lifted.program, sizes=tuple(self.sizes.items()))
+            return with_knobs(program, rules.defaults_for(program))
         with within_depth(self.lifted.program.name):
             resolved = _resolved(self.lifted.program, tuple(self.arguments.sizes.items()))
         return replace(self.with_results_placed(resolved), sizes=tuple(self.sizes.items()))
@@ -70,7 +83,12 @@ class Call:
         return target
 
     def require_usable(self, target: Target) -> None:
-        place = self.arguments.place
+        place, template = self.arguments.place, self.lifted.program.template
+        if template and template.is_c == bool(target.gpu):
+            raise UsageError(
+                f"`{self.lifted.program.name}` is written for {'the CPU' if template.is_c else 'a GPU'}, "
+                f"and cannot run on {target.name}"
+            )
         if place and (target.name, target.emulated) != (
             place.library.dialect,
             place.library.emulated,
@@ -94,7 +112,11 @@ class Call:
             return self
         arrays = self.arguments.originals.keys() - self.lifted.captured.keys()
         program = _moved(self.lifted.program, arrays, Storage(objective))
-        return Call(replace(self.lifted, program=program), self.arguments)
+        return replace(self, lifted=replace(self.lifted, program=program))
+
+    def as_timed(self, objective: str | None, target: Target) -> Call:
+        """No knob of a template changes its transfers, so it is timed without them."""
+        return self.with_objective("device" if self.lifted.program.template else objective, target)
 
     def meets(self, assumptions: Iterable[Expr]) -> bool:
         return all(evaluate(assumption, self.arguments.sizes) for assumption in assumptions)
@@ -102,15 +124,26 @@ class Call:
     def key(self, target: Target) -> StudyKey:
         from autotune.results.records import StudyKey  # a bundle needs no schedules
 
+        program = self.lifted.program
+        is_resident = program.resident or (program.template and target.gpu)
         return StudyKey(
             fingerprint(self.lifted.program),
             target.name,
             target.device,
-            "device" if self.lifted.program.resident else "host",
+            "device" if is_resident else "host",
             tuple(self.sizes.values()),
             structure(self.lifted.program),
             fingerprint(self.lifted.program, sorts_terms=False),
         )
+
+
+def signature_of(names: list[str]) -> inspect.Signature:
+    """`inspect` accepts a parameter named like a Python keyword only as positional-only."""
+    last = max((n for n, name in enumerate(names) if keyword.iskeyword(name)), default=-1)
+    kinds = inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.POSITIONAL_ONLY
+    return inspect.Signature(
+        [inspect.Parameter(name, kinds[n <= last]) for n, name in enumerate(names)]
+    )
 
 
 def objective_name(name: object) -> str | None:

@@ -49,7 +49,7 @@ def artifact_for(program: Program, schedule: Schedule, target: Target) -> Artifa
     def make() -> Artifact:
         return generate(schedule.replay(program), target)
 
-    if not all(step.is_built_in() for step in schedule.steps):
+    if program.template or not all(step.is_built_in() for step in schedule.steps):
         return make()
     inputs = program, schedule, target, release()
     artifact: Artifact = pickle.loads(
@@ -77,6 +77,8 @@ def mention_triton(space: Space) -> None:
 
 def default_schedule(program: Program, target: Target) -> Schedule:
     space = Space(program, target.cpu, target.gpu)
+    if program.template:
+        return space.default()
     mention_triton(space)
 
     def make() -> bytes:
@@ -106,7 +108,9 @@ def candidates(
     _, database, rows = remembered[kernel]
     for record in islice(records(database, key, list(call.sizes), rows), _MOST_TRIED):
         # An empty schedule only says that nothing beat the baseline at the size that was tuned.
-        if record.exact or record.schedule.steps:
+        is_of_use = record.exact or record.schedule.steps
+        # Nothing can prove that knobs suit another hand-written source.
+        if is_of_use and not (record.origin == "similar" and call.lifted.program.template):
             yield record
 
 

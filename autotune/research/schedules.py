@@ -24,13 +24,13 @@ from autotune.results.lookup import records
 from autotune.results.records import Record
 from autotune.results.studies import Study
 from autotune.search.candidates import built, described
-from autotune.search.workloads import binary_of, load
+from autotune.search.references import load_unhurried
+from autotune.search.workloads import binary_of
 from autotune.search_spaces.space import Space
 from autotune.targets.machine import Target
 from autotune.transformations import Schedule
 from autotune.transformations.schedule import applied
 
-_BASELINE_DEADLINE = 1800.0
 _SECONDS_EACH = 0.3
 
 
@@ -38,11 +38,12 @@ def _timed(
     call: Call, target: Target, schedules: Sequence[Schedule]
 ) -> tuple[float, list[Measurement]]:
     """The baseline's seconds, and each schedule checked and timed by turns."""
+    call = call.as_timed(None, target)
     space = Space(call.program, target.cpu, target.gpu)
     baseline, *binaries = (binary_of(built(space, target, s)) for s in (Schedule(), *schedules))
     place = call.place(target)
     with local_pool(target, place.ordinal if place else None) as pool:
-        seconds = load(call, baseline, pool, _BASELINE_DEADLINE)
+        seconds = load_unhurried(call, baseline, pool)
         return seconds, pool.timer.retime(
             binaries, _SECONDS_EACH * len(binaries), 100 * seconds + 20
         )

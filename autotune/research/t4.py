@@ -23,7 +23,7 @@ from autotune.search_spaces.knobs import Option
 from autotune.transformations import Schedule
 from autotune.transformations.base import expect
 
-_STATUSES = {
+STATUSES = {
     "correct": Status.OK,
     "constraints": Status.ILLEGAL,
     "compile": Status.BUILD_FAILED,
@@ -96,13 +96,13 @@ def _rows(document: Mapping[str, Any], unit: str | None) -> list[dict[str, Any]]
 def _row(result: Mapping[str, Any], unit: str | None) -> dict[str, Any]:
     configuration = expect(result.get("configuration"), dict, "`configuration`")
     invalidity = expect(result.get("invalidity"), str, "`invalidity`")
-    if invalidity not in _STATUSES:
-        raise UsageError(unknown("`invalidity`", invalidity, _STATUSES))
+    if invalidity not in STATUSES:
+        raise UsageError(unknown("`invalidity`", invalidity, STATUSES))
     times = expect(result.get("times", {}), dict, "`times`")
     listed = expect(result.get("measurements", []), list, "`measurements`")
     named = (each for each in listed if expect(each, dict, "a measurement").get("name") == "time")
     measured: Mapping[str, Any] = next(named, {})
-    value, status = measured.get("value"), _STATUSES[invalidity]
+    value, status = measured.get("value"), STATUSES[invalidity]
     if status is Status.OK and result.get("correctness", 1) == 0:
         status = Status.WRONG
     # Without a unit for the whole file, all times are in that of the measurement.

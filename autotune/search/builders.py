@@ -7,18 +7,23 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterable
 from concurrent.futures import FIRST_COMPLETED, Future, wait
+from contextlib import suppress
+from dataclasses import replace
 from typing import Any, TypeVar
 
-from autotune.ir.errors import OutOfTime
+from autotune.ir.errors import IllegalScheduleError, OutOfTime
+from autotune.ir.templates import without_rules
 from autotune.measure.pools import Pool
 from autotune.search import candidates
 from autotune.search.budget import Budget
 from autotune.search.candidates import Candidate
 from autotune.search.strategies import Preview, Proposal
+from autotune.search_spaces.choosers import MovesChooser
 from autotune.search_spaces.draft import Draft
 from autotune.search_spaces.knobs import Moves
 from autotune.search_spaces.space import Space
 from autotune.targets.toolchain import compiling_within
+from autotune.transformations import Schedule
 
 T = TypeVar("T")
 
@@ -32,7 +37,8 @@ class Builders:
     """Waiting for them raises `OutOfTime` once the budget has no seconds left."""
 
     def __init__(self, pool: Pool, space: Space, budget: Budget) -> None:
-        self._pool, self._space, self.budget = pool, pool.share(space), budget
+        self._pool, self.space, self.budget = pool, space, budget
+        self._shared = None if space.program.template else pool.share(space)
         self._pending: deque[tuple[Proposal, Future[Candidate]]] = deque()
 
     @property
@@ -50,9 +56,32 @@ class Builders:
 
     def start(self, job: Callable[..., T], argument: Any) -> Future[T]:
         """Run one of the functions of `candidates` on a worker."""
+        if self.space.program.template:
+            return self._start_for_template(job, argument)
+        return self._submit(job, self._shared, argument)
+
+    def _submit(self, job: Callable[..., T], space: Any, argument: Any) -> Future[T]:
         left = self.budget.seconds_left
         limited = (_within, left) if left < math.inf else ()
-        return self._pool.submit(*limited, job, self._space, self._pool.target, argument)
+        return self._pool.submit(*limited, job, space, self._pool.target, argument)
+
+    def _start_for_template(self, job: Callable[..., Any], argument: Any) -> Future[Any]:
+        """Its rules are the user's code, so the knobs are chosen here. A worker only compiles."""
+        space, done = self.space, Future[Any]()
+        if job is candidates.drawn:
+            draft = space.draw(MovesChooser(argument))
+            space = replace(space, program=without_rules(draft.program))
+            return self._submit(
+                candidates.from_knobs,
+                space,
+                (draft.schedule, candidates.preview_of(draft, self._pool.target)),
+            )
+        if isinstance(argument, Schedule):
+            with suppress(IllegalScheduleError):
+                program = without_rules(argument.replay(space.program))
+                return self._submit(job, replace(space, program=program), argument)
+        done.set_result(job(space, self._pool.target, argument))
+        return done
 
     def result(self, future: Future[T]) -> T:
         self._wait_for([future])

@@ -43,16 +43,19 @@ class Candidate:
 
 
 def built(space: Space, target: Target, schedule: Schedule) -> Candidate:
+    began, digest = (
+        time.perf_counter(),
+        hashlib.sha256(schedule.to_json().encode()).hexdigest()[:32],
+    )
     try:
         artifact = generate(schedule.replay(space.program), target)
+        # A template is compiled while it is generated.
+        began, digest = began if artifact.hand_written else time.perf_counter(), artifact.digest
+        candidate = Candidate(schedule, digest, compile_artifact(artifact))
     except IllegalScheduleError as refusal:
-        digest = hashlib.sha256(schedule.to_json().encode()).hexdigest()[:32]
         return Candidate(schedule, digest, reason=str(refusal), is_legal=False)
-    began = time.perf_counter()
-    try:
-        candidate = Candidate(schedule, artifact.digest, compile_artifact(artifact))
     except BuildError as error:
-        candidate = Candidate(schedule, artifact.digest, reason=str(error))
+        candidate = Candidate(schedule, digest, reason=str(error))
     return replace(candidate, compile_seconds=time.perf_counter() - began)
 
 
@@ -60,22 +63,30 @@ def drafted(space: Space, target: Target, moves: Moves) -> Draft:
     return space.draw(MovesChooser(moves))
 
 
+def preview_of(draft: Draft, target: Target) -> Preview:
+    features = {} if draft.program.template else features_of(draft.program, target)
+    return Preview(tuple(draft.offered.values()), draft.knobs, features)
+
+
 def previewed(space: Space, target: Target, moves: Moves) -> Preview:
-    draft = drafted(space, target, moves)
-    return Preview(tuple(draft.offered.values()), draft.knobs, features_of(draft.program, target))
+    return preview_of(drafted(space, target, moves), target)
 
 
 def drawn(space: Space, target: Target, moves: Moves) -> Candidate:
     draft = drafted(space, target, moves)
-    candidate = built(space, target, draft.schedule)
+    candidate = from_knobs(space, target, (draft.schedule, preview_of(draft, target)))
+    return replace(candidate, sections=tuple(draft.sections))
+
+
+def from_knobs(space: Space, target: Target, chosen: tuple[Schedule, Preview]) -> Candidate:
+    candidate, preview = built(space, target, chosen[0]), chosen[1]
     binary = candidate.binary
     report = reported(binary.resources) if binary and binary.kernels else {}
     return replace(
         candidate,
-        features=features_of(draft.program, target) | report,
-        knobs=draft.knobs,
-        offered=tuple(draft.offered.values()),
-        sections=tuple(draft.sections),
+        features={**preview.features, **report},
+        knobs=preview.knobs,
+        offered=tuple(preview.offered),
     )
 
 
@@ -87,6 +98,8 @@ def moves_to(space: Space, target: Target, knobs: Mapping[str, Option]) -> Moves
 def described(space: Space, target: Target, schedule: Schedule) -> dict[str, Any]:
     """What a report shows of a best schedule. It is stored, since a report has no kernel at hand."""
     program: Program = space.program
+    if program.template:
+        return {"source": generate(schedule.replay(program), target).source}
     after = schedule.apply(program, target.gpu)
     source = generate(after, target).source
     sizes = dict(program.sizes)

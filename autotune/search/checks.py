@@ -6,13 +6,14 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from autotune.ir.errors import BuildError
+from autotune.ir.errors import BuildError, IllegalScheduleError
 from autotune.kernels.api import Function, aim, sample
 from autotune.kernels.variants import default_schedule
 from autotune.measure.pools import local_pool
 from autotune.measure.workload import Measurement, Status
 from autotune.search.candidates import built
-from autotune.search.workloads import binary_of, load
+from autotune.search.references import load_unhurried
+from autotune.search.workloads import binary_of
 from autotune.search_spaces.space import Space
 from autotune.targets.artifact import generate
 from autotune.targets.executable import compile_artifact
@@ -50,7 +51,7 @@ def check(
     # The workload is a copy on the host, so even a real GPU's arrays can be checked here.
     with local_pool(find_target(real.name, arch, emulate=real.gpu is not None)) as pool:
         space = Space(call.program, real.cpu, real.gpu)
-        load(call, binary_of(built(space, pool.target, Schedule())), pool, _DEADLINE_SECONDS)
+        load_unhurried(call, binary_of(built(space, pool.target, Schedule())), pool)
         for schedule in list(dict.fromkeys(schedules))[:count]:
             try:
                 compile_artifact(generate(schedule.replay(call.program), real))
@@ -59,4 +60,6 @@ def check(
                 )
             except BuildError as error:
                 outcome = Measurement(Status.BUILD_FAILED, reason=str(error))
+            except IllegalScheduleError as error:
+                outcome = Measurement(Status.ILLEGAL, reason=str(error))
             yield Checked(schedule, outcome.status, outcome.reason, pool.target.device)

@@ -138,7 +138,9 @@ class Evaluator:
         if candidate.binary is None:
             status = Status.BUILD_FAILED if candidate.is_legal else Status.ILLEGAL
             return Measurement(status, reason=candidate.reason)
-        if (spilled := candidate.binary.resources.spill_bytes) > _MOST_SPILL_BYTES and self._count:
+        spilled = candidate.binary.resources.spill_bytes
+        # Of a hand-written kernel, even the best may spill.
+        if spilled > _MOST_SPILL_BYTES and self._count and not self.program.template:
             reason = f"each thread spills {spilled} bytes of registers"
             return Measurement(Status.PRUNED, reason=reason)
         if reason := self._overload(candidate):

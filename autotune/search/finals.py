@@ -61,7 +61,9 @@ class FinalRound:
 
     def __init__(self, timing: Timing, leaders: Leaderboard, baseline: Schedule) -> None:
         self.timing, self.leaders = timing, leaders
-        trial = Trial(-1, Status.OK, baseline, leaders.baseline.seconds)
+        trial = Trial(
+            -1, Status.OK, leaders.baseline.schedule or baseline, leaders.baseline.seconds
+        )
         self.baseline = Entry(trial, leaders.baseline.binary)
         self.tallies: dict[Entry, _Tally] = {}
         self.failed: list[Trial] = []

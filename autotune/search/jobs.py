@@ -13,6 +13,7 @@ from optuna.samplers import BaseSampler
 
 from autotune.ir.errors import UsageError
 from autotune.kernels.api import Function, require_count
+from autotune.kernels.kernel import Kernel
 from autotune.kernels.source import objective_name
 from autotune.results.records import require_experiment
 from autotune.search.budget import Budget
@@ -103,9 +104,10 @@ class Job:
 
     @property
     def target_name(self) -> str:
-        name = target_name(
-            getattr(self.kernel, "target", "auto") if self.target is None else self.target
-        )
+        if isinstance(self.kernel, Kernel):
+            name = self.kernel.target_for(self.target)
+        else:
+            name = target_name("auto" if self.target is None else self.target)
         return self._library.dialect if self._library and name == "auto" else name
 
     @property

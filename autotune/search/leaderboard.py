@@ -13,6 +13,7 @@ from autotune.measure.ratios import Ratio
 from autotune.measure.workload import Measurement, Status
 from autotune.results.records import Trial
 from autotune.targets.executable import Binary
+from autotune.transformations import Schedule
 
 _FINALISTS = 4
 # On crowded cores threads sleep between loops. Waking them can slow short loops down this much.
@@ -27,6 +28,8 @@ class Baseline:
 
     binary: Binary | None
     seconds: float
+    # Where it is not the job's own.
+    schedule: Schedule | None = None
 
     @property
     def competes(self) -> bool:

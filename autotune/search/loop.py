@@ -107,7 +107,9 @@ def _start(run: Run) -> tuple[Strategy, Evaluator]:
     builders = Builders(run.pool, space_of(run.call, run.pool.target, job), run.budget)
     # A resumed run must not repeat the draws of the first.
     seed = None if job.seed is None else job.seed + len(stored)
-    experience = Experience.stored(study.database, study.key, run.budget.seconds_left)
+    # Other kernels have nothing to teach a template, whose knobs are its own.
+    to_learn = 0 if run.call.program.template else run.budget.seconds_left
+    experience = Experience.stored(study.database, study.key, to_learn)
     strategy = (
         job.strategy(builders.draw)
         if job.strategy
@@ -145,6 +147,7 @@ def _best_on_an_excerpt(evaluator: Evaluator, run: Run) -> list[Moves]:
     deadline = budget.deadline - confirming
     if (
         run.pool.target.gpu
+        or run.call.program.template
         or job.trial_budget is not None
         or job.has_own_strategy
         or best < _LONG_SECONDS

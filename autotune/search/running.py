@@ -121,7 +121,7 @@ def run_job(
         processor = replace(
             processor, target=call.target(processor.target.name), ordinal=place.ordinal
         )
-    call = call.with_objective(job.objective, processor.target)
+    call = call.as_timed(job.objective, processor.target)
     # The search itself needs most of the time.
     checked_by = min(began + (job.timeout or math.inf) / 2, latest)
     require_known_patterns(space_of(call, processor.target, job), checked_by)

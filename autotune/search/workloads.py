@@ -18,6 +18,7 @@ from autotune.measure.worker import ChildLost
 from autotune.measure.workload import Status, Workload
 from autotune.search.candidates import Candidate
 from autotune.search.jobs import Job
+from autotune.search.template_checks import load_template, with_expectations
 from autotune.search_spaces.space import Space
 from autotune.targets.executable import Binary
 from autotune.targets.gpu.arrays import on_host
@@ -43,7 +44,7 @@ def binary_of(candidate: Candidate) -> Binary:
 
 def make_workload(call: Call, baseline: Binary) -> Workload:
     program = call.program
-    written = written_names(program.body)
+    written = written_names(program.body) | baseline.artifact.written
     call.arguments.check_access(written)
     require_memory(sum(array.nbytes for array in call.arguments.arrays.values()))
     arrays = {
@@ -51,6 +52,11 @@ def make_workload(call: Call, baseline: Binary) -> Workload:
         for name, array in call.arguments.arrays.items()
     }
     outputs = tuple(name for name in program.containers if name in program.visible & written)
+    if program.template:
+        plain = Workload(
+            arrays, call.arguments.sizes, outputs, frozenset(), 0, baseline, program.resident
+        )
+        return with_expectations(plain, call)
     # Right answers left over from an earlier call would hide a candidate's missing stores.
     poisoned = {name for name in outputs if not reads_old_content(program, program.body, name)}
     # A GPU's exp and sin round differently from the host's, however strict the arithmetic.
@@ -75,6 +81,8 @@ def make_workload(call: Call, baseline: Binary) -> Workload:
 def load(call: Call, baseline: Binary, pool: Pool, deadline: float) -> float:
     """Hand the call to the pool's timer. Gives the baseline's seconds."""
     workload = make_workload(call, baseline)
+    if call.program.template:
+        return load_template(call, workload, pool, deadline)
     try:
         return pool.timer.load(pool.share(workload), deadline)
     except ChildLost as lost:

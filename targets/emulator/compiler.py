@@ -67,6 +67,8 @@ def _compiled(header: str, source: str, warp: int, more_flags: Sequence[str]) ->
     flags += ["-ffp-contract=off", "-fno-strict-aliasing", *more_flags]
     # The counters need each access of the source to stay one instruction.
     flags += [] if compiler.is_clang else ["-fno-tree-sra", "-fno-tree-ch", "-fno-thread-jumps"]
+    # Otherwise two modules would share the `__shared__` arrays of a C++ template.
+    flags += [] if compiler.is_clang else ["-fno-gnu-unique"]
 
     def make() -> bytes:
         with tempfile.TemporaryDirectory(prefix="autotune-") as folder:

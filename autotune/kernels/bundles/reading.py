@@ -7,11 +7,13 @@ import json
 import os
 import pickle
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias
 
-from autotune.ir.errors import BundleError, UsageError
+from autotune.ir.errors import BundleError, IllegalScheduleError, UsageError
+from autotune.ir.templates import with_knobs
 from autotune.kernels.bundles.contents import (
     FORMAT_VERSION,
     MANIFEST,
@@ -30,6 +32,7 @@ from autotune.targets.executable import Binary, Executable
 from autotune.targets.gpu.programs import KernelCode
 from autotune.targets.machine import Target
 from autotune.targets.processor import instruction_sets_here
+from autotune.targets.templates.parameters import require_fitting
 
 if TYPE_CHECKING:
     from autotune.frontends.c.parsing import Unit
@@ -102,13 +105,11 @@ class Bundle:
         if not variants:
             self._require_fresh(source, call)
         for variant in variants:
-            if _suits(variant, call, target):
+            if _suits(variant, call, target) and (executable := self._executable(variant, call)):
                 if variant.checks_all:
                     _ = call.program  # raises for what the sizes show, before anything is changed
                 reason = f"{variant.reason}, from the bundle {self.folder}"
-                return Choice(
-                    self._executable(variant), reason, variant.sizes is None, variant.schedule.strip
-                )
+                return Choice(executable, reason, variant.sizes is None, variant.schedule.strip)
         return None
 
     def _entries(self, source: Source, call: Call) -> list[Entry]:
@@ -132,7 +133,23 @@ class Bundle:
         if (entries := self._entries(source, call)) and not any(map(is_fresh, entries)):
             raise self._stale(f"`{source.name}`, or a value or function that it uses,")
 
-    def _executable(self, variant: Variant) -> Executable:
+    def _executable(self, variant: Variant, call: Call) -> Executable | None:
+        """None if a template's rules refuse the variant's knobs at these sizes."""
+        loaded = self._load(variant)
+        if not (own := variant.artifact.hand_written):
+            return loaded
+        try:
+            program = with_knobs(call.program, dict(own.knobs))
+        except IllegalScheduleError:
+            return None
+        require_fitting(program, own.parameters)
+        if not program.template or not (launch := program.template.launch):
+            return loaded
+        artifact = replace(variant.artifact, hand_written=replace(own, launch=launch))
+        kernels = (loaded.binary.kernels[0]._replace(shared_bytes=launch.shared_bytes),)
+        return Executable(replace(loaded.binary, artifact=artifact, kernels=kernels))
+
+    def _load(self, variant: Variant) -> Executable:
         if id(variant) not in self._loaded:
             prebuilt.update({role: self._files[n] for role, n in self._contents.support.items()})
             kernels = tuple(

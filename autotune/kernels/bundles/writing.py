@@ -77,7 +77,7 @@ def bundle(
         record = stored_record(call, machine, db or made.db)
         machines = _machines(machine, [arch] if isinstance(arch, str) else arch)
         writer.add(made.definition, call, machines, record, machine)
-        for other in _other_shapes(made.definition, args):
+        for other in () if call.program.template else _other_shapes(made.definition, args):
             writer.add_plain(
                 made.definition,
                 other.with_objective(call.key(machine).objective, machine),
@@ -191,7 +191,7 @@ class _Writer:
         self, source: Source, call: Call, machines: list[Target], record: Record | None, own: Target
     ) -> None:
         """The `record` serves those of the `machines` that are like the one it was tuned on."""
-        sized, generic = [], []
+        sized, generic = list[Variant](), list[Variant]()
         for machine in machines:
             is_alike = machine.gpu == own.gpu and (
                 own.gpu or machine.cpu.vector_bytes == own.cpu.vector_bytes
@@ -201,11 +201,7 @@ class _Writer:
             schedule = tuned or default_schedule(call.program, machine)
             artifact = artifact_for(call.program, schedule, machine)
             sized.append(self._variant(artifact, schedule, reason, call.sizes))
-            for fixed in [*filter(None, [row_lengths(call, machine)]), {}]:
-                for wanted, why in ((tuned, reason), (None, "the default")):
-                    if found := generic_artifact(call.program, wanted, machine, fixed):
-                        generic.append(self._variant(found[1], found[0], why, None))
-                        break
+            generic += self._for_any_size(call, machine, tuned, reason)
             if machine.gpu:
                 self._support(support_code(machine, machine.cpu))
             self.listing.append(
@@ -218,11 +214,30 @@ class _Writer:
             )
         for variants in filter(None, (sized, generic)):
             self._enter(source, call, variants)
-        self.add_plain(source, call, machines)
+        if not call.program.template:
+            self.add_plain(source, call, machines)
         if isinstance(source, CSource):
             self.contents.c_units.append(
                 (source.request, source.folders, pickle.dumps(source.unit))
             )
+
+    def _for_any_size(
+        self, call: Call, machine: Target, tuned: Schedule | None, reason: str
+    ) -> Iterator[Variant]:
+        choices = (tuned, reason), (None, "the default")
+        if call.program.template:
+            # Its code takes any size, but its rules may refuse the tuned knobs at some.
+            for wanted, why in choices[not tuned :]:
+                schedule = wanted or default_schedule(call.program, machine)
+                yield self._variant(
+                    artifact_for(call.program, schedule, machine), schedule, why, None
+                )
+            return
+        for fixed in [*filter(None, [row_lengths(call, machine)]), {}]:
+            for wanted, why in choices:
+                if found := generic_artifact(call.program, wanted, machine, fixed):
+                    yield self._variant(found[1], found[0], why, None)
+                    break
 
     def add_plain(self, source: Source, call: Call, machines: list[Target]) -> None:
         """The loops as written with all their checks, for the sizes that the other code assumes away."""

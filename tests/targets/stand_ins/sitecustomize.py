@@ -13,8 +13,13 @@ import numpy as np
 
 from autotune.targets.cache import CachedFile
 from autotune.targets.emulator.arrays import EmulatedArray, emulated_library, uploaded
-from autotune.targets.emulator.compiler import compile_emulated
+from autotune.targets.emulator.compiler import (
+    HAND_WRITTEN_ENTRY,
+    compile_emulated,
+    compile_hand_written,
+)
 from autotune.targets.gpu import device, timing
+from autotune.targets.templates import compiling
 
 VENDOR = os.environ["STAND_IN_VENDOR"]
 IS_HIP = "hip" in os.path.basename(VENDOR)
@@ -42,7 +47,15 @@ def compile_and_emulate(source, dialect, arch, strict_fp, for_real=device.compil
     return twin, for_real(source, dialect, arch, strict_fp)[1]
 
 
+def compile_and_emulate_entry(
+    source, entry, flags, dialect, arch, for_real=compiling.compile_entry
+):
+    twin = compile_hand_written(source, entry, 64 if IS_HIP else 32, flags)
+    return twin, HAND_WRITTEN_ENTRY, for_real(source, entry, flags, dialect, arch)[2]
+
+
 device.compile_kernels = compile_and_emulate
+compiling.compile_entry = compile_and_emulate_entry
 timing._LEAST_FLUSH_BYTES = 0
 
 

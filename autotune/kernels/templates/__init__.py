@@ -1,0 +1,1 @@
+"""Hand-written CUDA, HIP and C functions as kernels, with knobs to tune."""
