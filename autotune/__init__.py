@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from autotune.kernels.bundles.writing import bundle
     from autotune.kernels.templates.api import template
     from autotune.kernels.templates.t1 import read_t1
+    from autotune.research.comparisons import compare
     from autotune.research.replays import replay, to_optuna
     from autotune.research.schedules import ablate, pin, unpin
     from autotune.research.t4 import read_t4
@@ -44,6 +45,7 @@ _LATE = {
     "kernels.templates.t1": ("read_t1",),
     "results.records": ("Record",),
     "transformations": ("Schedule",),
+    "research.comparisons": ("compare",),
     "research.replays": ("replay", "to_optuna"),
     "research.schedules": ("ablate", "pin", "unpin"),
     "research.t4": ("read_t4",),
@@ -69,6 +71,7 @@ __all__ = [
     "batch",
     "build",
     "bundle",
+    "compare",
     "export_records",
     "import_records",
     "kernel",

@@ -7,7 +7,7 @@ import statistics
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,7 @@ from autotune.measure.comparison import DIRECTED_ROUNDING, Expectation, nudged, 
 from autotune.measure.copies import Copies
 from autotune.measure.crowding import HAS_SCHEDULER_TIMES, ThreadClocks
 from autotune.measure.device_timer import DeviceTimer
+from autotune.measure.energy import EnergyMeter
 from autotune.measure.races import (
     FEWEST_SAMPLES,
     HOPELESS,
@@ -34,6 +35,7 @@ from autotune.targets.cpu.runtime import account_threads
 from autotune.targets.executable import Binary, Executable
 from autotune.targets.frames import shape_of
 from autotune.targets.gpu.arrays import Place, on_host
+from autotune.targets.gpu.conditions import energy_counter
 
 # A shorter run depends on what the one before it left in the caches, and on threads being awake.
 _SHORT_SECONDS = 2e-3
@@ -205,6 +207,23 @@ class Bench:
         if not rival:
             return time_alone(first, sample, best)
         return race(first, sample, self._loaded_rival(rival, best, deadline))
+
+    @cached_property
+    def _meter(self) -> EnergyMeter | str:
+        if not self.place or self.place.library.emulated:
+            return "only a real GPU has a counter for it"
+        counter = energy_counter(self.place.ordinal)
+        return (
+            counter
+            if isinstance(counter, str)
+            else EnergyMeter(self.copies, self.workload.sizes, counter)
+        )
+
+    def why_no_energy(self) -> str:
+        return self._meter if isinstance(self._meter, str) else ""
+
+    def joules(self, binary: Binary) -> float | None:
+        return None if isinstance(self._meter, str) else self._meter.joules(Executable(binary))
 
     def _loaded_rival(self, binary: Binary, seconds: float, deadline: float) -> Rival:
         key = binary.artifact.digest, self.is_crowded

@@ -6,7 +6,9 @@ import importlib.util
 import logging
 import os
 import secrets
+import signal
 import socket
+import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
@@ -43,6 +45,7 @@ def connected(address: str) -> Iterator[Any]:
         if not ray.is_initialized():
             options = _private(stack) if address == "local" else _reachable(address)
             stack.callback(ray.shutdown)
+            handler = signal.getsignal(signal.SIGTERM)
             try:
                 ray.init(address, logging_level=logging.ERROR, log_to_driver=False, **options)
             except ray.exceptions.AuthenticationError as error:
@@ -53,6 +56,8 @@ def connected(address: str) -> Iterator[Any]:
                 ) from None
             except (ConnectionError, ValueError) as error:
                 raise SetupError(f"cannot use Ray at `{address}`: {error}") from None
+            if callable(handler) and threading.current_thread() is threading.main_thread():
+                signal.signal(signal.SIGTERM, handler)  # Ray has put its own in place
         yield ray
 
 

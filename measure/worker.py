@@ -11,7 +11,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Sequence
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from typing import Any
 
 from autotune.ir.errors import AutotuneError, DeviceError, OutOfTime, RaceError
@@ -19,7 +19,7 @@ from autotune.measure.channel import Channel
 from autotune.measure.crowding import Crowd
 from autotune.measure.workload import Measurement, Reference, Status, Workload
 from autotune.targets.executable import Binary
-from autotune.targets.machine import Target
+from autotune.targets.machine import Target, gpus_here
 
 # The time limit for the child's work between runs: starting, copying and comparing arrays.
 _HOUSEKEEPING_SECONDS = 600
@@ -151,6 +151,10 @@ class Worker:
         target: Target = self._ask("find_target", name, arch, emulate)
         return target
 
+    def gpus(self, name: str) -> list[Target]:
+        """Each GPU that the child sees."""
+        return list(self._ask("call", gpus_here, name))
+
     def why_unusable(self) -> str:
         return str(self._ask("why_unusable"))
 
@@ -206,6 +210,16 @@ class Worker:
             lambda: [self._ask("measure", binary, best, deadline, rival, self._is_crowded)]
         )
         return self._after(binary, result)
+
+    def why_no_energy(self) -> str:
+        return str(self._ask("why_no_energy"))
+
+    def joules(self, binary: Binary) -> float | None:
+        """The energy of one call of code that has been checked."""
+        with suppress(ChildLost, DeviceError):
+            found: float | None = self._ask("joules", binary)
+            return found
+        return None
 
     def retime(
         self, binaries: Sequence[Binary], budget: float, deadline: float

@@ -8,6 +8,7 @@ from html import escape
 
 Point = tuple[float, float]
 _COLOURS = ("#2563eb", "#d97706", "#059669", "#dc2626", "#7c3aed", "#64748b")
+_MOST_NAMES = 16
 _GRID = 'stroke="#e2e8f0"'
 
 
@@ -25,6 +26,27 @@ def _text(x: float, y: float, text: str, anchor: str = "middle", extra: str = ""
 
 def _line(start: Point, end: Point, style: str) -> str:
     return f'<path d="M{start[0]:.1f} {start[1]:.1f}L{end[0]:.1f} {end[1]:.1f}" {style}/>'
+
+
+def _colour(number: int) -> str:
+    """After the first few, hues that go round by the golden angle, and so never repeat."""
+    if number < len(_COLOURS):
+        return _COLOURS[number]
+    return f"hsl({number * 137.508 % 360:.0f} 70% {28 + 14 * (number % 3)}%)"
+
+
+def _marker(number: int, x: float, y: float, name: str) -> str:
+    """Shapes tell apart what colours alone would not."""
+    outline = (
+        "m-3.5 0a3.5 3.5 0 1 0 7 0a3.5 3.5 0 1 0-7 0",
+        "m-3.2-3.2h6.4v6.4h-6.4z",
+        "m0-4.5l4.2 7.5h-8.4z",
+        "m0-4.7l4.7 4.7-4.7 4.7-4.7-4.7z",
+    )[number // len(_COLOURS) % 4]
+    return (
+        f'<path d="M{x:.1f} {y:.1f}{outline}" fill="{_colour(number)}" opacity=".75">'
+        f"{f'<title>{escape(name)}</title>' * bool(name)}</path>"
+    )
 
 
 def _axis(
@@ -86,9 +108,15 @@ def plot(
     up: str,
     log_across: bool = False,
     width: int = 480,
+    bands: Mapping[str, Sequence[Point]] | None = None,
 ) -> str:
-    """Named lines and groups of dots over a logarithmic vertical axis."""
-    height, points = 280, [p for series in (*lines.values(), *dots.values()) for p in series]
+    """Named lines and groups of dots over a logarithmic vertical axis. `bands` outline areas round lines."""
+    areas, height = bands or {}, 280
+    points = [p for each in (lines, dots, areas) for series in each.values() for p in series]
+
+    def path(series: Sequence[Point]) -> str:
+        return " ".join(f"{x(a):.1f},{y(b):.1f}" for a, b in series)
+
     x, x_ticks = _axis([p[0] for p in points], 58, width - 130, log_across)
     y, y_ticks = _axis([p[1] for p in points], height - 40, 10, log=True)
 
@@ -102,15 +130,27 @@ def plot(
                 53, y(tick) + 4, f"{tick:g}", "end"
             )
         for number, (name, series) in enumerate([*lines.items(), *dots.items()]):
-            colour = _COLOURS[number % len(_COLOURS)]
-            if number < len(lines):
-                path = " ".join(f"{x(a):.1f},{y(b):.1f}" for a, b in series)
-                yield f'<polyline points="{path}" fill="none" stroke="{colour}" stroke-width="2"/>'
-            for a, b in series if number >= len(lines) else ():
-                yield f'<circle cx="{x(a):.1f}" cy="{y(b):.1f}" r="3.5" fill="{colour}" opacity=".7">'
-                yield f"<title>{escape(name)}</title></circle>"
-            if number < 16:
-                yield _text(width - 122, 20 + 15 * number, name[:19], "start", f'fill="{colour}"')
+            colour, is_line = _colour(number), number < len(lines)
+            if is_line and name in areas:
+                yield f'<polygon points="{path(areas[name])}" fill="{colour}" opacity=".15"/>'
+            if is_line:
+                yield f'<polyline points="{path(series)}" fill="none" stroke="{colour}" stroke-width="2"/>'
+            for a, b in () if is_line else series:
+                yield _marker(number, x(a), y(b), name * (len(dots) > 1))
+            if number < _MOST_NAMES:
+                row = 20 + 15 * number
+                yield (
+                    _line(
+                        (width - 124, row - 4),
+                        (width - 114, row - 4),
+                        f'stroke="{colour}" stroke-width="2"',
+                    )
+                    if is_line
+                    else _marker(number, width - 119, row - 4, "")
+                )
+                yield _text(width - 110, row, name if len(name) < 18 else f"{name[:16]}…", "start")
+        if (unnamed := len(lines) + len(dots) - _MOST_NAMES) > 0:
+            yield _text(width - 110, 20 + 15 * _MOST_NAMES, f"and {unnamed} more", "start")
         yield _text((width - 72) / 2, height - 6, across)
         yield _text(-(height - 30) / 2, 13, up, extra='transform="rotate(-90)"')
 

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import json
 import threading
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import lru_cache
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import sqlalchemy as sql
 from sqlalchemy.exc import SQLAlchemyError
@@ -20,10 +21,16 @@ from autotune.ir.errors import (
     UsageError,
 )
 from autotune.results import schema
-from autotune.results.location import Location, locate_database
+from autotune.results.commits import SharedCommits, Write, one_by_one
+from autotune.results.location import Location, locate_database, warn_if_on_network
 
+T = TypeVar("T")
 _BUSY_SECONDS = 60
 _LOCK_NUMBER = int.from_bytes(b"autotune")
+
+
+class JsonText(str):
+    """A JSON column's value that is encoded already."""
 
 
 class Database:
@@ -60,6 +67,7 @@ class Database:
             url = url.set(drivername="postgresql+psycopg")
         self._is_current = False
         self._kept: sql.Connection | None = None
+        self._commits = SharedCommits()
         # Our threads wait on this lock, which wakes them at once. SQLite's busy handler
         # sleeps and retries.
         self._turn: AbstractContextManager[object] = (
@@ -118,17 +126,27 @@ class Database:
             raise UsageError(f"there is no database at {self.label}")
 
     def read(self, query: sql.Select[Any]) -> Sequence[sql.RowMapping]:
+        return [row._mapping for row in self._rows(query)]
+
+    def read_tuples(self, query: sql.Select[Any]) -> list[tuple[Any, ...]]:
+        return list(map(tuple, self._rows(query)))
+
+    def _rows(self, query: sql.Select[Any]) -> Sequence[sql.Row[Any]]:
         if self.file and not self.file.exists():
             return []
+        if self._is_current and self._commits.is_busy:
+            # Between commits that follow each other at once, a reader would never get its turn.
+            with self.parsing():
+                return self.write(lambda connection: connection.execute(query).all())
         with self._errors(), self.parsing(), self._turn, self.engine.connect() as connection:
             version = schema.SCHEMA_VERSION if self._is_current else self._version(connection)
             later = range(version + 1, schema.SCHEMA_VERSION + 1)
             if all(number in schema.ADDED_COLUMNS for number in later):
-                return connection.execute(self._with_columns_of(later, query)).mappings().all()
+                return connection.execute(self._with_columns_of(later, query)).all()
         if not version:
             return []
         self.create()
-        return self.read(query)
+        return self._rows(query)
 
     def _with_columns_of(self, versions: range, query: sql.Select[Any]) -> sql.Select[Any]:
         """Hide each older table behind a subquery of its name that has the columns it lacks."""
@@ -171,6 +189,7 @@ class Database:
         if self.file and not self._is_current:
             with self._errors():
                 self.file.parent.mkdir(parents=True, exist_ok=True)
+            warn_if_on_network(self.file)
         with self.writing() as connection:
             if self.engine.name == "postgresql":
                 connection.execute(sql.select(sql.func.pg_advisory_xact_lock(_LOCK_NUMBER)))
@@ -183,6 +202,14 @@ class Database:
                 upgrade(connection, version)
             yield connection
         self._is_current = True
+
+    def write(self, operation: Callable[[sql.Connection], T]) -> T:
+        """Run it in a `changing` transaction, which other threads' writes may share."""
+        result: T = self.write_together(one_by_one, operation)
+        return result
+
+    def write_together(self, write: Write, item: object) -> Any:
+        return self._commits.write(self.changing, write, item)
 
     def create(self) -> None:
         with self.changing():
@@ -201,5 +228,10 @@ def _engine(url: sql.URL) -> sql.Engine:
     }
     # No pool: a caller's lookup must not leave a connection open for a fork to inherit.
     return sql.create_engine(
-        url, connect_args=options.get(url.get_backend_name(), {}), poolclass=sql.NullPool
+        url,
+        connect_args=options.get(url.get_backend_name(), {}),
+        poolclass=sql.NullPool,
+        json_serializer=lambda value: (
+            str(value) if isinstance(value, JsonText) else json.dumps(value)
+        ),
     )

@@ -5,7 +5,8 @@ from __future__ import annotations
 import json
 import math
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
 import sqlalchemy as sql
 
@@ -13,7 +14,6 @@ from autotune.results.database import Database
 from autotune.results.records import Record, StudyKey
 from autotune.results.schema import studies
 from autotune.results.studies import PREFERRED, stored_gain
-from autotune.search_spaces.knobs import Moves
 from autotune.transformations import Schedule
 
 _TUNED = sql.select(*(column for column in studies.c if column.name != "details")).where(
@@ -21,7 +21,7 @@ _TUNED = sql.select(*(column for column in studies.c if column.name != "details"
 )
 
 
-def distance(row: sql.RowMapping, key: StudyKey) -> tuple[bool, float]:
+def distance(row: Mapping[Any, Any], key: StudyKey) -> tuple[bool, float]:
     """Whether a study is of another kernel, and how far its sizes are from the key's."""
     sizes = json.loads(row["sizes"])
     gaps = [abs(math.asinh(a) - math.asinh(b)) for a, b in zip(sizes, key.sizes, strict=False)]
@@ -86,25 +86,10 @@ def records(
 
 
 def own_record(database: Database, key: StudyKey, size_names: Sequence[str]) -> Record:
-    """The record of the key's own experiment, which must have one."""
-    return next(r for r in records(database, key, size_names) if r.experiment == key.experiment)
-
-
-def starting_points(database: Database, key: StudyKey) -> list[Moves]:
-    """The best knob settings of other sizes, similar kernels and other devices, to seed a search.
-
-    Experiments on the same problem are there to be compared, so none starts from another's answer.
-    """
-
-    def is_same_problem(row: sql.RowMapping) -> bool:
-        found = row["device"], row["objective"], tuple(json.loads(row["sizes"]))
-        wanted = key.device, key.objective, key.sizes
-        return row["fingerprint"] in key.fingerprints and found == wanted
-
-    with database.parsing():
-        rows = sorted(_related(database, key, target=key.target), key=lambda r: distance(r, key))
-        moves = [dict(r["best_moves"]) for r in rows if r["best_moves"] and not is_same_problem(r)]
-    return [each for n, each in enumerate(moves) if each not in moves[:n]]
+    """The record of the key's own study, which must have one."""
+    own = {name: getattr(key, name) for name in ("target", "device", "objective", "experiment")}
+    rows = _related(database, key, **own, sizes=json.dumps(key.sizes))
+    return next(records(database, key, size_names, rows))
 
 
 def devices_of(database: Database, kernel: str) -> set[str]:

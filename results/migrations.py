@@ -75,7 +75,14 @@ def _to_version_2(operations: Operations) -> None:
         )
 
 
-STEPS: list[Callable[[Operations], None]] = [_to_version_1, _to_version_2]
+def _to_version_3(operations: Operations) -> None:
+    operations.add_column("autotune_trials", Column("joules", Double))
+    operations.add_column(
+        "autotune_trials", Column("timed_on", String(100), nullable=False, server_default="")
+    )
+
+
+STEPS: list[Callable[[Operations], None]] = [_to_version_1, _to_version_2, _to_version_3]
 
 
 def upgrade(connection: sql.Connection, version: int) -> None:

@@ -108,6 +108,9 @@ class Trial:
     resources: Mapping[str, int] = field(default_factory=dict)
     offered: Sequence[Sequence[Any]] = ()
     features: Mapping[str, float] = field(default_factory=dict)
+    # The energy of one call, if that was measured.
+    joules: float | None = None
+    timed_on: str = ""
 
     def renamed(self, names: Sequence[str]) -> Trial:
         """Its knobs, as they are called in a version of the kernel whose elements have these names."""

@@ -22,7 +22,7 @@ from sqlalchemy import (
 
 from autotune.results.records import LONGEST_EXPERIMENT
 
-SCHEMA_VERSION = 2
+SCHEMA_VERSION = 3
 
 metadata = MetaData()
 
@@ -100,6 +100,9 @@ trials = Table(
     Column("resources", JSON, nullable=False),
     Column("offered", JSON, nullable=False),
     Column("features", JSON(none_as_null=True)),
+    Column("joules", Double),
+    # Which of a run's devices timed it.
+    Column("timed_on", String(100), nullable=False, server_default=""),
     Index("autotune_trials_by_code", "study_id", "digest", unique=True),
 )
 
@@ -113,5 +116,6 @@ ADDED_COLUMNS: dict[int, dict[Table, dict[str, str]]] = {
             **dict.fromkeys(("default_seconds", "gain_low", "gain_high"), "CAST(NULL AS FLOAT)"),
         },
         trials: {"features": "NULL"},
-    }
+    },
+    3: {trials: {"joules": "CAST(NULL AS FLOAT)", "timed_on": "''"}},
 }

@@ -14,19 +14,17 @@ import sqlalchemy as sql
 from autotune.results.database import Database
 from autotune.results.records import Gain, StudyKey, Trial
 from autotune.results.schema import runs, studies, trials
+from autotune.results.trial_rows import SPENT, Addition, add_trials, row_of
 from autotune.search_spaces.knobs import Moves
 from autotune.transformations import Schedule
 
 _THIS_STUDY = sql.bindparam("study", type_=sql.Integer)
-_LOCK = studies.update().where(studies.c.id == _THIS_STUDY).values(settled=False)
-_LAST = sql.select(sql.func.max(trials.c.number)).where(trials.c.study_id == _THIS_STUDY)
-_SAME_CODE = sql.select(trials.c.number).where(
-    trials.c.study_id == _THIS_STUDY, trials.c.digest == sql.bindparam("code")
-)
+_CHANGE = studies.update().where(studies.c.id == _THIS_STUDY)
+_CHANGE_UNPINNED = _CHANGE.where(~studies.c.pinned)
+_BEGIN = runs.insert().returning(runs.c.id)
 _REVISE = trials.update().where(
     trials.c.study_id == _THIS_STUDY, trials.c.number == sql.bindparam("trial")
 )
-_SPENT = runs.update().where(runs.c.id == sql.bindparam("run"))
 # An import can add a second study of a kernel, under its former fingerprint.
 PREFERRED = studies.c.pinned.desc(), studies.c.best_seconds.nulls_last()
 
@@ -71,8 +69,7 @@ class Study:
         self, database: Database, key: StudyKey, kernel: str, size_names: Sequence[str]
     ) -> None:
         self.database, self.key = database, key
-        with database.changing() as connection:
-            self.id = study_id(connection, key, kernel, size_names)
+        self.id = database.write(lambda connection: study_id(connection, key, kernel, size_names))
         self._run_id: int | None = None
         self._began = 0.0
 
@@ -84,9 +81,12 @@ class Study:
             "seconds": 0,
             "provenance": provenance,
         }
-        with self.database.writing() as connection:
-            self._run_id = connection.scalar(runs.insert().values(row).returning(runs.c.id))
+        self._run_id = self.database.write(lambda connection: connection.scalar(_BEGIN, row))
         self._began = began
+
+    @property
+    def has_begun(self) -> bool:
+        return self._run_id is not None
 
     def state(self) -> tuple[int, float, bool]:
         """The trial count, all runs' total seconds, and whether a final round saw every trial."""
@@ -121,29 +121,17 @@ class Study:
 
     def add(self, trial: Trial, budget: float) -> Trial | None:
         """Store a trial under the next number, unless another run has stored it or used up the budget."""
-        row = vars(trial) | {
-            "schedule": trial.schedule.to_json(),
-            "features": {name: float(value) for name, value in trial.features.items()} or None,
-            "study_id": self.id,
-            "run_id": self._run_id,
-        }
-        this = {"study": self.id}
-        with self.database.writing() as connection:
-            if not connection.execute(_LOCK, this).rowcount:
-                raise self.database.lost()
-            latest = connection.scalar(_LAST, this)
-            number = 0 if latest is None else latest + 1
-            if (
-                number >= budget
-                or connection.scalar(_SAME_CODE, this | {"code": trial.digest}) is not None
-            ):
-                connection.rollback()
-                return None
-            connection.execute(trials.insert(), row | {"number": number})
-            connection.execute(
-                _SPENT, {"run": self._run_id, "seconds": time.monotonic() - self._began}
-            )
-        return replace(trial, number=number)
+        number = self.add_row(row_of(trial), budget)
+        return None if number is None else replace(trial, number=number)
+
+    def add_row(self, row: Mapping[str, Any], budget: float) -> int | None:
+        own = {**row, "study_id": self.id, "run_id": self._run_id}
+        try:
+            addition = Addition(own, budget, time.monotonic() - self._began)
+            number: int | None = self.database.write_together(add_trials, addition)
+        except LookupError:
+            raise self.database.lost() from None
+        return number
 
     def set_best(
         self,
@@ -170,29 +158,31 @@ class Study:
             "baseline_is_estimate": baseline_is_estimate,
             **gain_columns(gain),
         }
-        this = studies.update().filter_by(id=self.id)
-        with self.database.writing() as connection:
-            connection.execute((this if pin else this.filter_by(pinned=False)).values(values))
-            connection.execute(this.values(settled=details is not None and not pin))
+        this, settled = {"study": self.id}, {"settled": details is not None and not pin}
+
+        def store(connection: sql.Connection) -> None:
+            connection.execute(_CHANGE if pin else _CHANGE_UNPINNED, this | values)
+            connection.execute(_CHANGE, this | settled)
+
+        self.database.write(store)
 
     def finish(self, seconds: float, provenance: Mapping[str, Any]) -> None:
         row = {"run": self._run_id, "seconds": seconds, "provenance": provenance}
-        with self.database.writing() as connection:
-            connection.execute(_SPENT, row)
+        self.database.write(lambda connection: connection.execute(SPENT, row))
 
     def unpin(self) -> None:
-        with self.database.writing() as connection:
-            connection.execute(
-                studies.update().filter_by(id=self.id).values(pinned=False, settled=False)
-            )
+        row = {"study": self.id, "pinned": False, "settled": False}
+        self.database.write(lambda connection: connection.execute(_CHANGE, row))
 
     def revise(self, revised: Sequence[Trial]) -> None:
         """Replace the outcomes of trials by those of a later, better measurement."""
-        rows = [
-            {name: getattr(trial, name) for name in ("status", "seconds", "samples", "reason")}
-            | {"study": self.id, "trial": trial.number}
-            for trial in revised
-        ]
-        if rows:
-            with self.database.writing() as connection:
-                connection.execute(_REVISE, rows)
+        self.revise_rows(list(map(revision_of, revised)))
+
+    def revise_rows(self, revised: Sequence[Mapping[str, Any]]) -> None:
+        if rows := [{**row, "study": self.id} for row in revised]:
+            self.database.write(lambda connection: connection.execute(_REVISE, rows))
+
+
+def revision_of(trial: Trial) -> dict[str, Any]:
+    outcome = {name: getattr(trial, name) for name in ("status", "seconds", "samples", "reason")}
+    return outcome | {"trial": trial.number}

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import math
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -24,7 +25,7 @@ TRIAL_COLUMNS = (
     *(trials.c[name] for name in ("knobs", "samples", "compile_seconds", "resources", "offered")),
     runs.c.provenance,
     studies.c.experiment,
-    trials.c.features,
+    *(trials.c[name] for name in ("features", "joules", "timed_on")),
 )
 
 
@@ -48,7 +49,7 @@ def trial_table(database: Database, study_id: int | None = None) -> pd.DataFrame
             for row in found
         ]
     table = pd.DataFrame(rows, columns=[column.name for column in TRIAL_COLUMNS])
-    return table.astype({"number": "int64", "seconds": "float64"})
+    return table.astype({"number": "int64", "seconds": "float64", "joules": "float64"})
 
 
 def _knob_cells(row: Mapping[Any, Any], latest_schedule: str) -> dict[str, Any]:
@@ -65,6 +66,13 @@ def _knob_cells(row: Mapping[Any, Any], latest_schedule: str) -> dict[str, Any]:
 def with_knob_columns(table: pd.DataFrame) -> pd.DataFrame:
     knobs = pd.DataFrame(list(table["knobs"]), table.index, dtype=object)
     return table.drop(columns=["knobs", "offered"]).join(knobs.add_prefix("knob:"))
+
+
+def front(trials: pd.DataFrame) -> pd.DataFrame:
+    """The trials that no other beats in both time and energy, the fastest first."""
+    known = trials[(trials["status"] == "ok") & (trials["joules"] > 0)]
+    known = known.sort_values(["seconds", "joules"])
+    return known[known["joules"] < known["joules"].cummin().shift(fill_value=math.inf)]
 
 
 def _as_cell(value: object) -> object:

@@ -133,6 +133,10 @@ def find_card(ordinal: int | None = None) -> Card | None:
     return card if isinstance(card, Card) else None
 
 
+def card_count() -> int:
+    return 0 if isinstance(cupy := _cupy(), str) else int(cupy.cuda.runtime.getDeviceCount())
+
+
 def why_unusable(ordinal: int | None = None) -> str:
     """What is wrong, if the machine has a GPU that cannot be used."""
     card = _probe(ordinal)

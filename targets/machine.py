@@ -109,3 +109,8 @@ def find_target(
         return replace(host(), name=name, device=card.name, gpu=_with_triton(card.limits))
     limits = _with_triton(architecture(name, arch))
     return Target(name, f"emulated {limits.arch}" if emulate else "", host().cpu, limits, emulate)
+
+
+def gpus_here(name: str) -> list[Target]:
+    """By ordinal. One that cannot be used has no `device`."""
+    return [find_target(name, ordinal=ordinal) for ordinal in range(cupy_device.card_count())]

@@ -6,14 +6,16 @@ import math
 import os
 import time
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from pathlib import Path
 
 from autotune.batches.dispatch import BatchProgress, Dispatcher, JobResult
 from autotune.batches.job_files import read_jobs
 from autotune.ir.errors import UsageError
+from autotune.measure.pools import LocalDevices
 from autotune.results.database import Database
 from autotune.results.location import Location
-from autotune.search.api import open_devices
+from autotune.search.api import open_devices, require_wait
 from autotune.search.jobs import Job, require_seconds
 from autotune.search.optuna_trials import quiet_optuna
 
@@ -25,10 +27,14 @@ def batch(
     ray: str | None = None,
     timeout: float | None = None,
     progress: Callable[[BatchProgress], object] | None = None,
+    wait: float | None = None,
+    portability: bool = False,
 ) -> list[JobResult]:
     """Run the jobs of a list or a TOML file. One that fails does not stop the others.
 
     Budgets count what is stored already, so running again resumes. `timeout` is for this whole run.
+    A job will `wait` so many seconds for its device to join a cluster. With `portability`, each model's
+    best knobs are timed on the others afterwards.
     """
     began = time.monotonic()
     listed, overall = (
@@ -38,8 +44,22 @@ def batch(
         raise UsageError("`jobs` must be the path of a TOML file, or a list of autotune.Job")
     if timeout is not None:
         require_seconds("timeout", timeout)
+    require_wait(wait)
     database = Database(db)
     database.create()
-    with open_devices(ray) as devices, quiet_optuna():
-        dispatcher = Dispatcher(listed, devices, database, began + (timeout or overall or math.inf))
-        return dispatcher.run(progress or (lambda _: None))
+    deadline, report = began + (timeout or overall or math.inf), progress or (lambda _: None)
+    emulated = max((job.devices for job in listed if isinstance(job.devices, int)), default=1)
+    with open_devices(ray, LocalDevices(math.inf, emulated)) as devices, quiet_optuna():
+        results = Dispatcher(listed, devices, database, deadline, wait).run(report)
+        done = [result for result in results if result.status == "done"] * portability
+        crossing = [replace(r.job, device=r.device, portability=True) for r in done]
+        again = Dispatcher(crossing, devices, database, deadline, wait).run(report) if done else []
+    for result, crossed in zip(done, again, strict=True):
+        if crossed.status == "done":
+            result.best, result.progress = crossed.best, crossed.progress
+        else:
+            result.status, result.reason = (
+                crossed.status,
+                f"in timing the others' best: {crossed.reason}",
+            )
+    return results

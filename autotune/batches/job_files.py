@@ -28,6 +28,8 @@ _SETTINGS = (
     "blas",
     "only",
     "experiment",
+    "devices",
+    "energy",
 )
 _KEYS = ("kernel", "sizes", "inputs", "defines", "include_dirs", "allow_tf32", "target", *_SETTINGS)
 _MOST_PROBLEMS = 20

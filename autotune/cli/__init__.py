@@ -7,7 +7,18 @@ import warnings
 
 import typer
 
-from autotune.cli import batch, best, bundle, check, doctor, explain, records, schedules, tune
+from autotune.cli import (
+    batch,
+    best,
+    bundle,
+    check,
+    compare,
+    doctor,
+    explain,
+    records,
+    schedules,
+    tune,
+)
 from autotune.ir.errors import AutotuneError, UsageError
 
 app = typer.Typer(
@@ -22,6 +33,7 @@ for command in (
     *(
         schedules.ablate,
         records.report,
+        compare.compare,
         records.export,
         records.import_,
         bundle.bundle,

@@ -14,7 +14,7 @@ from rich.live import Live
 from rich.table import Table
 from rich.text import Text
 
-from autotune.cli.options import Db, Json, Ray
+from autotune.cli.options import Db, Json, Ray, Wait
 from autotune.cli.output import print_json, record_json, resumable, suggest_device_objective
 from autotune.results.records import gain_text
 
@@ -33,13 +33,25 @@ def batch(
     timeout: Annotated[
         float | None, typer.Option(metavar="S", help="Seconds for the whole run.")
     ] = None,
+    wait: Wait = None,
+    portability: Annotated[
+        bool, typer.Option("--portability", help="Then time each model's best on the others.")
+    ] = False,
     json: Json = False,
 ) -> None:
     """Tune many kernels, on this machine or a Ray cluster. Running again resumes."""
     from autotune.batches import api  # the other commands start faster without Optuna
 
     with resumable(), _display() as progress:
-        results = api.batch(jobs, db=db, ray=ray, timeout=timeout, progress=progress)
+        results = api.batch(
+            jobs,
+            db=db,
+            ray=ray,
+            timeout=timeout,
+            progress=progress,
+            wait=wait,
+            portability=portability,
+        )
     unspecified = [r.best for r in results if r.best and not r.job.objective]
     suggest_device_objective(unspecified, 'objective = "device"')
     if json:
@@ -100,12 +112,15 @@ def _display() -> Iterator[Callable[[BatchProgress], None]]:
         with Live(console=console, auto_refresh=False, transient=True) as live:
             yield lambda state: live.update(_table(state), refresh=True)
         return
-    known: dict[int, str] = {}
+    known: dict[int, tuple[str, bool]] = {}
 
     def log(state: BatchProgress) -> None:
-        for number, result in enumerate(state.jobs):
-            if known.get(number, "waiting") != result.status:
-                known[number] = result.status
+        for result in state.jobs:
+            # A job that waits has a reason only while no node has its device.
+            if known.get(id(result), ("waiting", False)) != (
+                now := (result.status, bool(result.reason))
+            ):
+                known[id(result)] = now
                 print(f"{_line(result)} [{_summary(state)}]", file=sys.stderr, flush=True)
 
     yield log

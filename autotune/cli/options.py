@@ -23,6 +23,10 @@ Seed = Annotated[int | None, Option(metavar="N", help="Makes the draws repeatabl
 Json = Annotated[bool, Option("--json", help="Print one JSON value.")]
 Ray = Annotated[str | None, Option(metavar="local|ADDRESS", help="Compile and time through Ray.")]
 
+Wait = Annotated[
+    float | None, Option(metavar="S", help="How long to wait for a device to join the cluster.")
+]
+
 # These fields are the arguments of `load_kernel`, in order. All the others go to the API.
 _FOR_LOADING = ("kernel", "size", "inputs", "define", "include", "allow_tf32")
 

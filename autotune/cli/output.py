@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import json
+import signal
 import sys
 import textwrap
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stdout
 from typing import Any
 
 import typer
@@ -67,8 +68,20 @@ def suggest_device_objective(records: Iterable[Record], setting: str) -> None:
 
 @contextmanager
 def resumable() -> Iterator[None]:
+    """A scheduler's SIGTERM ends a run as Ctrl-C does."""
+    received = [signal.SIGINT]
+
+    def interrupt(*_: object) -> None:
+        received.append(signal.SIGTERM)
+        raise KeyboardInterrupt
+
+    former = signal.signal(signal.SIGTERM, interrupt)
     try:
-        yield
+        # Ray tells of a lost node on standard output, which is for results.
+        with redirect_stdout(sys.stderr):
+            yield
     except KeyboardInterrupt:
         print("Interrupted. Every finished trial is stored: run again to resume.", file=sys.stderr)
-        raise typer.Exit(130) from None
+        raise typer.Exit(128 + received[-1]) from None
+    finally:
+        signal.signal(signal.SIGTERM, former)

@@ -9,7 +9,7 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, TextColumn, TimeElapsedColumn
 from rich.progress import Progress as ProgressBar
 
-from autotune.cli.options import Db, Json, Ray, RunOptions, Seed, expand_options
+from autotune.cli.options import Db, Json, Ray, RunOptions, Seed, Wait, expand_options
 from autotune.cli.output import (
     print_json,
     record_json,
@@ -46,6 +46,13 @@ def tune(
         str | None,
         typer.Option(metavar="NAME", help="A study of its own, with its own trials and budget."),
     ] = None,
+    devices: Annotated[
+        str, typer.Option(metavar="N|all", help="How many devices of one model it may use.")
+    ] = "1",
+    energy: Annotated[
+        bool, typer.Option("--energy", help="Also seek the front of time against energy.")
+    ] = False,
+    wait: Wait = None,
     json: Json = False,
 ) -> None:
     """Search for a kernel's fastest schedule, and store it. Running again resumes."""
@@ -72,6 +79,9 @@ def tune(
             blas=blas,
             experiment=experiment,
             progress=progress,
+            devices=int(devices) if devices.isdecimal() else devices.lower(),
+            energy=energy,
+            wait=wait,
             **options.keywords,
         )
     if result.best.origin == "unmeasured":
@@ -90,6 +100,12 @@ def tune(
         print(
             f"Trials: {', '.join(f'{count} {status}' for status, count in statuses.items()) or 'none'}"
         )
+        if len(result.front):
+            print("The front of time against energy:")
+        for trial in result.front.to_dict("records"):
+            print(
+                f"  trial {trial['number']}: {duration(trial['seconds'])}, {trial['joules']:.4g} J"
+            )
 
 
 @contextmanager

@@ -64,13 +64,13 @@ def read_t4(path: str | os.PathLike[str], *, unit: str | None = None) -> pd.Data
         "device": file.name.partition(".json")[0].removesuffix("_T4"),
         "fingerprint": hashlib.sha256(repr(sorted(knobs)).encode()).hexdigest()[:32],
         "schedule": Schedule().to_json(),
-        **dict.fromkeys(("target", "objective", "experiment"), ""),
+        **dict.fromkeys(("target", "objective", "experiment", "timed_on"), ""),
     }
     for row in rows:
         row["offered"] = [knob for name, knob in knobs.items() if name in row["knobs"]]
         row |= study | {"sizes": {}, "resources": {}, "provenance": {}, "features": {}}
     return pd.DataFrame(rows, columns=[column.name for column in TRIAL_COLUMNS]).astype(
-        {"seconds": "float64"}
+        {"seconds": "float64", "joules": "float64"}
     )
 
 
@@ -128,7 +128,11 @@ def _row(result: Mapping[str, Any], unit: str | None) -> dict[str, Any]:
     )
     if not seconds:
         raise UsageError("it is correct, but its time is 0")
-    return row | {"samples": samples, "seconds": seconds}
+    energies = (each for each in listed if (each.get("name"), each.get("unit")) == ("energy", "J"))
+    joules = next(
+        (each["value"] for each in energies if type(each.get("value")) in (int, float)), None
+    )
+    return row | {"samples": samples, "seconds": seconds, "joules": joules}
 
 
 def _seconds(value: Any, unit: object) -> float:

@@ -3,29 +3,40 @@
 from __future__ import annotations
 
 import math
+import threading
 import time
 import warnings
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import pandas as pd
 from optuna.samplers import BaseSampler
 
-from autotune.ir.errors import UsageError
+from autotune.ir.errors import SetupError, UsageError
 from autotune.kernels.api import Function
-from autotune.measure.pools import Devices, LocalDevices, WorkerLost
+from autotune.measure.pools import Devices, LocalDevices, Processor, WorkerLost
 from autotune.measure.ray_pool import ray_devices
 from autotune.results.database import Database
+from autotune.results.history import Archive
 from autotune.results.location import Location
 from autotune.results.lookup import own_record
 from autotune.results.records import Record, StudyKey, gain_text
-from autotune.results.tables import trial_table, with_knob_columns
-from autotune.search.jobs import Job
-from autotune.search.loop import Progress
+from autotune.results.tables import front, trial_table, with_knob_columns
+from autotune.search.jobs import Job, require_seconds
 from autotune.search.optuna_trials import quiet_optuna
-from autotune.search.running import MOST_LOSSES, Unmeasured, checked_call, models_for, run_job
+from autotune.search.running import (
+    MOST_LOSSES,
+    Terms,
+    Unmeasured,
+    ask_for_devices,
+    checked_call,
+    models_for,
+    patience_for,
+    run_job,
+)
+from autotune.search.runs import Loans, Progress
 from autotune.search.strategies import Draw, Strategy
 from autotune.search_spaces.draft import Draft
 from autotune.search_spaces.knobs import Option
@@ -33,6 +44,8 @@ from autotune.transformations import Schedule
 
 # `tune` returns within its timeout, a tenth more, and 2 s. Some of those go to storing the result.
 _GRACE_SHARE, _GRACE_SECONDS = 0.1, 1.55
+# How many devices "all" is on the emulator.
+_EMULATED_DEVICES = 2
 
 
 @dataclass(frozen=True)
@@ -72,6 +85,11 @@ class TuningResult:
         """The bounds of the gain, with 95% confidence."""
         return self.best.gain_interval
 
+    @property
+    def front(self) -> pd.DataFrame:
+        """The trials that no other beats in both `seconds` and `joules`. It needs `energy=True`."""
+        return front(self.trials)
+
     def __repr__(self) -> str:
         gain = f"{gain_text(self.gain, self.gain_interval)}, " if self.gain else ""
         return (
@@ -81,10 +99,15 @@ class TuningResult:
         )
 
 
-def open_devices(ray: str | None) -> AbstractContextManager[Devices]:
+def open_devices(ray: str | None, local: LocalDevices) -> AbstractContextManager[Devices]:
     if not isinstance(ray, str | None):
         raise UsageError(f'`ray` must be None, "local" or the address of a cluster, not {ray!r}')
-    return nullcontext(LocalDevices()) if ray is None else ray_devices(ray)
+    return nullcontext(local) if ray is None else ray_devices(ray)
+
+
+def require_wait(wait: object) -> None:
+    if wait is not None and (wait != 0 or isinstance(wait, bool)):
+        require_seconds("wait", wait)
 
 
 def tune(
@@ -108,6 +131,9 @@ def tune(
     objective: str | None = None,
     strategy: Callable[[Draw], Strategy] | None = None,
     experiment: str | None = None,
+    devices: int | str = 1,
+    energy: bool = False,
+    wait: float | None = None,
 ) -> TuningResult:
     """Search for the fastest schedule for arguments like these, and store it.
 
@@ -122,6 +148,9 @@ def tune(
 
     An `experiment` is a study of its own, with its own trials and budget. A call of the kernel runs
     the best schedule of all experiments.
+
+    It uses up to so many `devices` of one model, or "all". On a cluster it will `wait` so many seconds
+    for the first. With `energy`, it also seeks the `front` of time against energy.
     """
     began = time.monotonic()
     job = Job(
@@ -141,27 +170,30 @@ def tune(
         objective=objective,
         strategy=strategy,
         experiment="" if experiment is None else experiment,
+        devices=devices,
+        energy=energy,
     )
+    require_wait(wait)
     call, grace = checked_call(job), _GRACE_SHARE * (timeout or 0) + _GRACE_SECONDS
-    database = Database(getattr(k, "db", None) if db is None else db)
-    with open_devices(ray) as devices, quiet_optuna():
+    database, terms = (
+        Database(getattr(k, "db", None) if db is None else db),
+        Terms(began, grace=grace),
+    )
+    # Arrays that are on a GPU of this machine decide the model.
+    first = place.ordinal if (place := call.arguments.place) else None
+    local = LocalDevices(
+        job.most_devices, devices if isinstance(devices, int) else _EMULATED_DEVICES, first
+    )
+    with open_devices(ray, local) as cluster, quiet_optuna():
+        ask_for_devices(cluster, [job])
+        for own in local.processors(job.target_name, job.is_emulated)[:1] if ray is None else ():
+            job = replace(job, device=own.target.device)
         for losses in range(MOST_LOSSES + 1):
-            (model,) = models_for(job, devices, database)
-            processor = next(
-                s
-                for s in devices.processors(job.target_name, job.is_emulated)
-                if s.target.device == model
-            )
+            processor = _awaited(job, cluster, database, wait, began + (timeout or math.inf))
+            loans, report = _Siblings(job, cluster, processor).loans, progress or (lambda _: None)
             try:
                 study = run_job(
-                    job,
-                    call,
-                    devices,
-                    processor,
-                    database,
-                    progress or (lambda _: None),
-                    began,
-                    grace=grace,
+                    job, call, cluster, processor, Archive(database), report, loans, terms
                 )
                 break
             except Unmeasured as failure:
@@ -170,9 +202,55 @@ def tune(
             except WorkerLost:
                 if losses == MOST_LOSSES:
                     raise
+                job = replace(job, device=processor.target.device)
     return TuningResult(
         own_record(database, study.key, list(call.sizes)), trial_table(database, study.id)
     )
+
+
+def _awaited(
+    job: Job, devices: Devices, database: Database, wait: float | None, deadline: float
+) -> Processor:
+    began = time.monotonic()
+    while True:
+        try:
+            (model,) = models_for(job, devices, database)
+        except SetupError:
+            if time.monotonic() >= min(began + patience_for(devices, wait), deadline):
+                raise
+            time.sleep(0.5)
+        else:
+            found = devices.processors(job.target_name, job.is_emulated)
+            return next(processor for processor in found if processor.target.device == model)
+
+
+class _Siblings:
+    """Lends a job the other devices of its `first` one's model, as they join. Each is lent once."""
+
+    def __init__(self, job: Job, devices: Devices, first: Processor) -> None:
+        self._job, self._devices, self._model = job, devices, first.target.device
+        self._used, self._lent = {first.identity}, dict[Processor, bool]()
+        self._lock = threading.Lock()
+        self.loans = Loans(self._lent_now, self._take_back)
+
+    def _lent_now(self) -> dict[Processor, bool]:
+        job = self._job
+        with self._lock:
+            has_room = len(self._lent) + 1 < job.most_devices
+            for processor in (
+                self._devices.processors(job.target_name, job.is_emulated) if has_room else ()
+            ):
+                is_new = (
+                    processor.target.device == self._model and processor.identity not in self._used
+                )
+                if is_new and len(self._lent) + 1 < job.most_devices:
+                    self._used.add(processor.identity)
+                    self._lent[processor] = True
+            return dict(self._lent)
+
+    def _take_back(self, processor: Processor, was_lost: bool) -> None:
+        with self._lock:
+            del self._lent[processor]
 
 
 def _unmeasured(key: StudyKey, sizes: Mapping[str, int], database: Database) -> TuningResult:

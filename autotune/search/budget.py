@@ -36,32 +36,37 @@ class Budget:
         # What the next trial may take on the device: the longest of the recent ones.
         self.trial_seconds = 0.0
         self._best_seconds, self._last_gain, self._repeats = math.inf, 0, 0
-        self._is_searching = False
+        # How many devices are searching.
+        self._searchers = 0
 
     @property
     def seconds_left(self) -> float:
         """When these are over, whatever is being built or run is given up."""
-        grace = 0 if self._is_searching and self.spent else self.grace
+        grace = 0 if self._searchers and self.spent else self.grace
         return self.deadline + grace - time.monotonic()
 
     @contextmanager
     def searching(self) -> Iterator[None]:
         """A trial that the deadline cuts off ends the search, unless it was the first."""
-        self._is_searching = True
+        self._searchers += 1
         try:
             yield
         except OutOfTime:
             if not self.spent:
                 raise
         finally:
-            self._is_searching = False
+            self._searchers -= 1
+
+    @property
+    def trials_since_gain(self) -> int:
+        return self.spent - self._last_gain
 
     def allows_more(self, reserve: float = 0.0) -> bool:
         """Whether another trial would leave `reserve` seconds to spare. The first is always allowed."""
         if self.spent >= self.trials or self._repeats >= _EXHAUSTED:
             return False
         ends = time.monotonic() + self.trial_seconds + self.final_seconds + reserve
-        is_gaining = self.spent - self._last_gain < self.patience
+        is_gaining = self.trials_since_gain < self.patience
         return not self.spent or (is_gaining and ends < self.deadline)
 
     def charge(self, outcome: Outcome, seconds: float = 0.0) -> None:

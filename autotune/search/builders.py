@@ -46,6 +46,10 @@ class Builders:
         return len(self._pending)
 
     @property
+    def proposals(self) -> list[Proposal]:
+        return [proposal for proposal, _ in self._pending]
+
+    @property
     def free(self) -> int:
         """A GPU is timed while the next candidates compile. For a CPU they compile in batches."""
         if self._pool.target.gpu:
@@ -99,9 +103,11 @@ class Builders:
         if self.budget.spent and (left := self.budget.seconds_left) < math.inf:
             wait([future for _, future in self._pending], max(left, 0), FIRST_COMPLETED)
             ready = next((each for each in self._pending if each[1].done()), ready)
-        self._pending.remove(ready)
-        proposal, future = ready
-        return proposal, self.result(future)
+        return ready[0], self.result(ready[1])
+
+    def done_with(self, proposal: Proposal) -> None:
+        """Until then it counts as under way."""
+        self._pending.remove(next(each for each in self._pending if each[0] is proposal))
 
     def draw(self, moves: Iterable[Moves]) -> list[Draft]:
         futures = [self.start(candidates.drafted, each) for each in moves]

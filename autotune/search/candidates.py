@@ -10,9 +10,11 @@ from typing import Any
 
 from autotune.ir.dtypes import itemsize
 from autotune.ir.errors import BuildError, IllegalScheduleError
-from autotune.ir.nodes import Program
+from autotune.ir.half_precision import coarsest_rounding
+from autotune.ir.nodes import Launch, Program
 from autotune.ir.printer import show
 from autotune.ir.simplify import evaluate
+from autotune.ir.tree import find_all
 from autotune.ir.work import arithmetic
 from autotune.search.learning.features import features_of, reported
 from autotune.search.strategies import Preview
@@ -95,6 +97,17 @@ def moves_to(space: Space, target: Target, knobs: Mapping[str, Option]) -> Moves
     return space.draw(FixedChooser(knobs)).moves
 
 
+def _arithmetic_kind(program: Program) -> str:
+    """Which of a device's peak rates applies to it."""
+    if any(launch.tiles for launch in find_all(program.body, Launch)) and coarsest_rounding(
+        program
+    ):
+        return "tensor"
+    return (
+        "float64" if any(c.dtype == "float64" for c in program.arguments if c.shape) else "float32"
+    )
+
+
 def described(space: Space, target: Target, schedule: Schedule) -> dict[str, Any]:
     """What a report shows of a best schedule. It is stored, since a report has no kernel at hand."""
     program: Program = space.program
@@ -109,5 +122,6 @@ def described(space: Space, target: Target, schedule: Schedule) -> dict[str, Any
         "after": show(after),
         "source": source,
         "operations": arithmetic(program),
+        "arithmetic": _arithmetic_kind(after),
         "bytes": sum(evaluate(c.elements, sizes) * itemsize(c.dtype) for c in visible),
     }

@@ -26,8 +26,3 @@ class Drift:
         if is_last or time.monotonic() >= self._due:
             self.ratios.append(statistics.median(self._levels))
             self._levels, self._due = [], time.monotonic() + _PERIOD_SECONDS
-
-    @property
-    def worst(self) -> float:
-        """The largest change, as a share."""
-        return max((abs(ratio - 1) for ratio in self.ratios), default=0.0)

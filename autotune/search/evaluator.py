@@ -15,6 +15,7 @@ from autotune.measure.workload import Measurement, Status
 from autotune.results.records import Trial
 from autotune.results.studies import Study
 from autotune.search import candidates
+from autotune.search.builders import Builders
 from autotune.search.candidates import Candidate
 from autotune.search.finals import FinalRound, Verdict, gain_of
 from autotune.search.leaderboard import Entry, Leaderboard
@@ -45,8 +46,10 @@ class Evaluator:
         timing: Timing,
         leaders: Leaderboard,
         default: Schedule | None = None,
+        with_energy: bool = False,
     ) -> None:
-        self._default = default
+        self._default, self._with_energy = default, with_energy
+        self._joules: dict[str, float | None] = {}
         self.study, self.program, self.timing, self.leaders = study, program, timing, leaders
         # The time of each trial by the digest of its code, and of an earlier run's by its steps too.
         self._seen: dict[object, float] = {}
@@ -65,26 +68,49 @@ class Evaluator:
             # After a renaming, or in another release, the same steps give other text.
             self._seen[trial.schedule.in_terms_of(self.program).steps] = seconds
             offered = trial.offered_knobs()
-            outcomes.append(Outcome(offered, trial.knobs, seconds, features=trial.features))
+            outcome = Outcome(offered, trial.knobs, seconds, features=trial.features)
+            outcomes.append(replace(outcome, joules=trial.joules))
         return outcomes
 
     def evaluate(
-        self, proposal: Proposal, candidate: Candidate, most_trials: float
+        self, proposal: Proposal, candidate: Candidate, most_trials: float, timing: Timing
     ) -> list[Outcome]:
         """The candidate's outcome, after those that other runs of the study have stored meanwhile."""
         known = self._seen.get(candidate.digest) or self._seen.get(candidate.schedule.steps)
         seconds = known or self.leaders.slow_seconds
         repeat = Outcome(candidate.offered, candidate.knobs, seconds, proposal, is_repeat=True)
-        repeat = replace(repeat, features=candidate.features)
+        repeat = replace(
+            repeat, features=candidate.features, joules=self._joules.get(candidate.digest)
+        )
         if known:
             return [repeat]
-        result = self._measure(candidate)
-        trial = self.study.add(self._as_trial(candidate, result), most_trials)
+        result, rival = self._measure(candidate, timing)
+        binary = candidate.binary if self._with_energy and result.status is Status.OK else None
+        joules = timing.joules(binary) if binary else None
+        trial = replace(
+            self._as_trial(candidate, result, rival), joules=joules, timed_on=timing.pool.label
+        )
+        # Another device may have timed the same code meanwhile.
+        if candidate.digest in self._seen:
+            return [replace(repeat, seconds=self._seen[candidate.digest])]
+        return self._stored(self.study.add(trial, most_trials), candidate, result, rival, repeat)
+
+    def _stored(
+        self,
+        trial: Trial | None,
+        candidate: Candidate,
+        result: Measurement,
+        rival: Entry | None,
+        repeat: Outcome,
+    ) -> list[Outcome]:
         if trial is None or trial.number != self._count:
             others = self.adopt(self.study.trials(self._count))
-            return [*others, replace(repeat, seconds=self._seen.get(candidate.digest, seconds))]
+            return [
+                *others,
+                replace(repeat, seconds=self._seen.get(candidate.digest, repeat.seconds)),
+            ]
         leaders, entry = self.leaders, Entry(trial, candidate.binary)
-        seconds = self._note(entry, result)
+        seconds = self._note(entry, result, rival)
         if entry is leaders.incumbent and (entry is leaders.finalists[0] or not trial.number):
             # Until the final round confirms it, this is what an interrupted run leaves behind.
             gain = gain_of(entry.seconds, entry.over_default) if leaders.default else None
@@ -96,13 +122,17 @@ class Evaluator:
             for section in candidate.sections
             if (own := sum(result.nest_seconds.get(name, 0) for name in section.loops))
         }
-        return [replace(repeat, seconds=seconds, is_repeat=False, sections=sections)]
+        return [
+            replace(
+                repeat, seconds=seconds, is_repeat=False, sections=sections, joules=trial.joules
+            )
+        ]
 
     def final_round(self, baseline: Schedule, seconds: float) -> Verdict:
         """Time the finalists afresh, and store the winner."""
         leaders, builders, pool = self.leaders, self.timing.builders, self.timing.pool
         builders.cancel()
-        self._build(lambda: leaders.finalists)
+        self._build(lambda: leaders.finalists, builders)
         verdict = FinalRound(self.timing, leaders, baseline).run(seconds)
         details: dict[str, object] = {
             "samples": verdict.winner.samples,
@@ -134,7 +164,16 @@ class Evaluator:
             baseline_is_estimate=not self.leaders.baseline.binary,
         )
 
-    def _measure(self, candidate: Candidate) -> Measurement:
+    def _measure(self, candidate: Candidate, timing: Timing) -> tuple[Measurement, Entry | None]:
+        """The result, and the rival that it was raced against."""
+        if (refusal := self._refusal(candidate)) or not candidate.binary:
+            assert refusal
+            return refusal, None
+        self._build(lambda: [self.leaders.incumbent], timing.builders)
+        rival = self.leaders.incumbent
+        return timing.candidate(candidate.binary, rival, self.leaders.slow_seconds), rival
+
+    def _refusal(self, candidate: Candidate) -> Measurement | None:
         if candidate.binary is None:
             status = Status.BUILD_FAILED if candidate.is_legal else Status.ILLEGAL
             return Measurement(status, reason=candidate.reason)
@@ -145,8 +184,7 @@ class Evaluator:
             return Measurement(Status.PRUNED, reason=reason)
         if reason := self._overload(candidate):
             return Measurement(Status.PRUNED, reason=reason)
-        self._build(lambda: [self.leaders.incumbent])
-        return self.timing.candidate(candidate.binary, self.leaders)
+        return None
 
     def _overload(self, candidate: Candidate) -> str:
         """Why the card's limits alone rule a candidate out, if they do."""
@@ -162,8 +200,8 @@ class Evaluator:
             return ""
         return f"it asks {own / usual:.1f} times as much of the card's limits as the default does"
 
-    def _as_trial(self, candidate: Candidate, result: Measurement) -> Trial:
-        binary, seconds, holder = candidate.binary, result.seconds, self.leaders.incumbent
+    def _as_trial(self, candidate: Candidate, result: Measurement, holder: Entry | None) -> Trial:
+        binary, seconds = candidate.binary, result.seconds
         if holder and result.rival:
             seconds = holder.seconds * Ratio.of(result.samples, result.rival.samples).value
         return Trial(
@@ -181,10 +219,14 @@ class Evaluator:
             features=candidate.features,
         )
 
-    def _note(self, entry: Entry, race: Measurement | None = None) -> float:
+    def _note(
+        self, entry: Entry, race: Measurement | None = None, rival: Entry | None = None
+    ) -> float:
         """Returns the time that strategies are told. They would learn nothing from a bare failure."""
         seconds = self._seen[entry.trial.digest] = entry.seconds or 10 * self.leaders.slow_seconds
-        self.leaders.add(entry, race, not self.leaders.default and self._is_default(entry.trial))
+        self._joules[entry.trial.digest] = entry.trial.joules
+        is_default = not self.leaders.default and self._is_default(entry.trial)
+        self.leaders.add(entry, race, is_default, rival)
         return seconds
 
     def _is_default(self, trial: Trial) -> bool:
@@ -192,9 +234,8 @@ class Evaluator:
             return not trial.number
         return is_same(trial.schedule, self._default, self.program)
 
-    def _build(self, needed: Callable[[], Iterable[Entry | None]]) -> None:
+    def _build(self, needed: Callable[[], Iterable[Entry | None]], builders: Builders) -> None:
         """Build stored trials again. One of another release, or that was edited, may drop out."""
-        builders = self.timing.builders
         while missing := [entry for entry in needed() if entry and not entry.binary]:
             futures = [builders.start(candidates.built, entry.trial.schedule) for entry in missing]
             for entry, future in zip(missing, futures, strict=True):

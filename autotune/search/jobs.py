@@ -45,7 +45,10 @@ class Job:
 
     `device` is part of a model's name, or "each". With `emulate`, GPU code runs on the CPU.
     The `objective` is "device" to time it with its arrays resident, or "host" with their transfers.
-    Each `experiment` has its own trials and budget.
+    Each `experiment` has its own trials and budget. It may use so many `devices` of one model, or
+    "all"; by default a batch lends it idle ones while it is gaining. With `energy`, it also seeks the
+    front of time against energy. With `portability` it searches nothing, and times the knobs that
+    are best on other devices.
     """
 
     kernel: Function
@@ -67,16 +70,25 @@ class Job:
     objective: str | None = None
     strategy: Callable[[Draw], Strategy] | None = None
     experiment: str = ""
+    devices: int | str | None = None
+    energy: bool = False
+    portability: bool = False
 
     def __post_init__(self) -> None:
         for name, least in (("trials", 0), ("seed", 0), ("patience", 1)):
             if getattr(self, name) is not None:
                 require_count(name, getattr(self, name), least)
+        if self.devices not in (None, "all") and (
+            type(self.devices) is not int or self.devices < 1
+        ):
+            raise UsageError(
+                f'`devices` must be a whole number of at least 1, or "all", not {self.devices!r:.40}'
+            )
         if self.timeout is not None:
             require_seconds("timeout", self.timeout)
         for name, kind, what in (
             ("emulate", bool, "true or false"),
-            ("blas", bool, "true or false"),
+            *((name, bool, "true or false") for name in ("blas", "energy", "portability")),
             ("device", str | None, "text"),
             ("baseline", Schedule, "a Schedule"),
         ):
@@ -125,6 +137,10 @@ class Job:
         return DEFAULT_TRIALS if self.trials is None and self.timeout is None else self.trials
 
     @property
+    def most_devices(self) -> float:
+        return self.devices if isinstance(self.devices, int) else math.inf
+
+    @property
     def has_own_strategy(self) -> bool:
         return bool(self.strategy) or not isinstance(self.sampler, str)
 
@@ -136,5 +152,7 @@ class Job:
     def budget(self, deadline: float, grace: float = math.inf) -> Budget:
         """A number of trials that was asked for is run in full, unless `patience` says otherwise."""
         patience = self.patience or (DEFAULT_PATIENCE if self.trials is None else math.inf)
+        if self.portability:
+            return Budget(math.inf, math.inf, math.inf)
         trials = math.inf if self.trial_budget is None else self.trial_budget
         return Budget(trials, deadline, patience, grace)

@@ -92,8 +92,13 @@ class Leaderboard:
     def final_round_seconds(self) -> float:
         return sum(entry.seconds for entry in self.finalists)
 
-    def add(self, entry: Entry, race: Measurement | None, is_default: bool) -> None:
-        """Take in a trial, with its `race` against the incumbent if it had one."""
+    def add(
+        self, entry: Entry, race: Measurement | None, is_default: bool, rival: Entry | None = None
+    ) -> None:
+        """Take in a trial, with its `race` against a `rival` if it had one.
+
+        The rival was the incumbent then. Another device may have found a better one since.
+        """
         self.trials.append(entry.trial)
         # A default that is tried late can be far behind, and the gain still needs its time.
         if not entry.seconds or (entry.trial.status != Status.OK and not is_default):
@@ -106,7 +111,9 @@ class Leaderboard:
         ratio, penalty = Ratio.of([entry.seconds], [holder.seconds]), Ratio()
         if race and race.rival:
             ratio, penalty = Ratio.of(race.samples, race.rival.samples), handicap(race, race.rival)
-        entry.over_default = ratio * holder.over_default
+        entry.over_default = ratio * (rival or holder).over_default
+        if race and race.rival and rival:
+            ratio *= Ratio(rival.seconds / holder.seconds)
         if is_default:
             # In a resumed study, the others were so far compared with the first trial.
             for other in {holder, *self._fastest}:

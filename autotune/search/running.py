@@ -7,10 +7,9 @@ import platform
 import time
 import warnings
 from collections import Counter
-from collections.abc import Callable, Sequence
-from contextlib import suppress
-from dataclasses import replace
-from functools import cache, partial
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cache
 from importlib.metadata import version
 from typing import Any
 
@@ -19,21 +18,24 @@ from autotune.ir.tree import written_names
 from autotune.kernels.api import prepare
 from autotune.kernels.kernel import Kernel
 from autotune.kernels.source import Call
-from autotune.measure.pools import Devices, Pool, Processor, WorkerLost
+from autotune.measure.pools import Devices, Processor, WorkerLost
 from autotune.measure.worker import ChildLost
 from autotune.results.database import Database
+from autotune.results.history import Archive
 from autotune.results.lookup import devices_of
 from autotune.results.records import StudyKey
 from autotune.results.studies import Study
-from autotune.search.budget import Budget
+from autotune.search.hosted import tune_on_its_node
 from autotune.search.jobs import Job
-from autotune.search.loop import Progress, Run, tune_study
+from autotune.search.loop import tune_study
 from autotune.search.restrictions import require_known_patterns
+from autotune.search.runs import Driver, Loans, Progress, Run
 from autotune.search.workloads import space_of
 
 # How often in a row a job may lose its worker without gaining a trial.
 MOST_LOSSES = 3
 _NOTABLE_DRIFT = 0.1
+_SECONDS_FOR_A_STARTING_CLUSTER = 600.0
 
 
 class Unmeasured(AutotuneError):
@@ -65,6 +67,20 @@ def models_for(job: Job, devices: Devices, database: Database) -> list[str]:
     return [min(named, key=lambda model: (model not in used, -counts[model], model))]
 
 
+def patience_for(devices: Devices, wait: float | None) -> float:
+    """How long a job waits for a device that is not there."""
+    return _SECONDS_FOR_A_STARTING_CLUSTER * devices.is_starting if wait is None else wait
+
+
+def ask_for_devices(devices: Devices, jobs: Iterable[Job]) -> None:
+    counts = Counter[bool]()
+    for job in jobs:
+        counts[job.target_name in ("cuda", "hip") and not job.is_emulated] += (
+            job.devices if isinstance(job.devices, int) else 1
+        )
+    devices.ask_for(gpus=counts[True], cpus=counts[False])
+
+
 def checked_call(job: Job) -> Call:
     args: Sequence[Any] = job.args() if callable(job.args) else job.args
     _, call = prepare(job.kernel, args)
@@ -78,8 +94,8 @@ def _versions() -> dict[str, str]:
     return {"python": platform.python_version()} | {n: version(p) for n, p in packages.items()}
 
 
-def _warn_of_drift(job: Job, drift: float) -> None:
-    if drift > _NOTABLE_DRIFT:
+def _warn_of_drift(job: Job, ratios: Sequence[float]) -> None:
+    if (drift := max((abs(ratio - 1) for ratio in ratios), default=0)) > _NOTABLE_DRIFT:
         warnings.warn(
             f"the GPU's speed changed by {drift:.0%} while `{job.label}` was tuned. Each trial "
             "was timed by turns with the best so far, so they still compare, but the stored times "
@@ -89,13 +105,18 @@ def _warn_of_drift(job: Job, drift: float) -> None:
         )
 
 
-def _begin(
-    study: Study, pool: Pool, call: Call, provenance: dict[str, Any], budget: Budget, began: float
-) -> None:
-    """Add the device's facts to the `provenance`, and store the start of the run."""
-    pool.timer.allow(budget.seconds_left)
-    provenance |= pool.timer.facts(pool.target, call.program.strict_fp)
-    study.begin(provenance, began)
+@dataclass(frozen=True)
+class Terms:
+    """A run `began` and must end by `latest`, which are monotonic times.
+
+    The first trial and the final round may run for `grace` seconds past its timeout. `in_batch`, what
+    earlier runs of the study took counts against that, and the search moves to the device's node.
+    """
+
+    began: float
+    latest: float = math.inf
+    grace: float = math.inf
+    in_batch: bool = False
 
 
 def run_job(
@@ -103,58 +124,46 @@ def run_job(
     call: Call,
     devices: Devices,
     processor: Processor,
-    database: Database,
+    archive: Archive,
     report: Callable[[Progress], object],
-    began: float,
-    latest: float = math.inf,
-    resumes_time: bool = False,
-    grace: float = math.inf,
+    loans: Loans,
+    terms: Terms,
 ) -> Study:
-    """With `resumes_time`, what earlier runs of the study took counts against the job's timeout.
-
-    The first trial and the final round may run for `grace` seconds past it. If that is too little
-    to time anything, `Unmeasured` is raised.
-    """
-    call.require_usable(processor.target)
-    if processor.ordinal is not None and (place := call.arguments.place):
-        # The arrays are on a GPU of this machine, which need not be the current one.
-        processor = replace(
-            processor, target=call.target(processor.target.name), ordinal=place.ordinal
-        )
-    call = call.as_timed(job.objective, processor.target)
-    # The search itself needs most of the time.
-    checked_by = min(began + (job.timeout or math.inf) / 2, latest)
-    require_known_patterns(space_of(call, processor.target, job), checked_by)
-    key = replace(call.key(processor.target), experiment=job.experiment)
-    study = Study(database, key, call.program.name, list(call.sizes))
+    """Raises `Unmeasured` if the time was too short to time anything."""
+    began, latest, target = terms.began, terms.latest, processor.target
+    call.require_usable(target)
+    call = call.as_timed(job.objective, target)
+    if job.only:
+        # The search itself needs most of the time.
+        checked_by = min(began + (job.timeout or math.inf) / 2, latest)
+        require_known_patterns(space_of(call, target, job), checked_by)
+    key = replace(call.key(target), experiment=job.experiment)
+    study = Study(archive.database, key, call.lifted.program.name, list(call.sizes))
     count, spent, settled = study.state()
-    left = math.inf if job.timeout is None else job.timeout - spent * resumes_time
-    if settled and (left <= 0 or (job.trial_budget is not None and count >= job.trial_budget)):
+    left = math.inf if job.timeout is None else job.timeout - spent * terms.in_batch
+    is_spent = left <= 0 or (job.trial_budget is not None and count >= job.trial_budget)
+    if settled and is_spent and not job.portability:
         report(Progress(count))
         return study
-    budget = job.budget(min(began + left, latest), grace)
+    budget = job.budget(min(began + left, latest), terms.grace)
     seed = None if job.seed is None else int(job.seed)
     provenance: dict[str, Any] = {**_versions(), "sampler": job.strategy_name, "seed": seed}
+
+    def begin(facts: Mapping[str, Any]) -> None:
+        if not study.has_begun:  # a search that moves back to the driver begins again
+            provenance.update(facts)
+            study.begin(provenance, began)
+
+    driver = Driver(study, archive, report, begin, loans)
     try:
         with devices.lease(processor) as pool:
-            begin = partial(_begin, study, pool, call, provenance, budget, began)
-            verdict, drift = tune_study(Run(job, call, pool, study, budget, report, begin))
-            provenance |= (
-                {"drift": drift.ratios}
-                if processor.target.gpu
-                else {"crowded": verdict.was_crowded}
-            )
-            if "card" in provenance:
-                # An idle card lowers its clocks, so those at the start say little.
-                with suppress(OutOfTime):
-                    provenance["card_at_end"] = pool.timer.facts(processor.target, False)["card"]
-                _warn_of_drift(job, drift.worst)
+            run = Run(job, call, pool, devices, budget, driver)
+            provenance.update(tune_on_its_node(run) if terms.in_batch else tune_study(run))
+        if "card" in provenance:
+            _warn_of_drift(job, provenance["drift"])
         # A search stops a little early, and must not start again for what that leaves.
-        used_up = (
-            left
-            if began + left < latest and study.state()[0] < (job.trial_budget or math.inf)
-            else 0
-        )
+        is_timed_out = began + left < latest and not job.portability
+        used_up = left if is_timed_out and study.state()[0] < (job.trial_budget or math.inf) else 0
         study.finish(max(time.monotonic() - began, used_up), provenance)
     except OutOfTime as late:
         if not study.has_best():

@@ -39,6 +39,7 @@ class Outcome:
     sections: Mapping[Section, float] = field(default_factory=dict)
     # What a cost model knows of the scheduled program. Trials of earlier releases have none.
     features: Mapping[str, float] = field(default_factory=dict)
+    joules: float | None = None
 
     @property
     def moves(self) -> Moves:

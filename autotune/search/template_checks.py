@@ -116,7 +116,7 @@ def load_template(call: Call, workload: Workload, pool: Pool, deadline: float) -
 
 def _loaded(workload: Workload, pool: Pool, deadline: float) -> float:
     try:
-        return pool.timer.load(pool.share(workload), deadline)
+        return pool.timer.load(workload, deadline)
     except (ChildLost, DeviceError, KernelFault) as error:
         own = workload.baseline.artifact.hand_written
         knobs, cause = settings_text(dict(own.knobs if own else ())), getattr(error, "cause", error)

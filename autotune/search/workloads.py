@@ -84,7 +84,7 @@ def load(call: Call, baseline: Binary, pool: Pool, deadline: float) -> float:
     if call.program.template:
         return load_template(call, workload, pool, deadline)
     try:
-        return pool.timer.load(pool.share(workload), deadline)
+        return pool.timer.load(workload, deadline)
     except ChildLost as lost:
         kind = WorkerLost if lost.measurement.status is Status.CRASHED else SlowBaseline
         raise kind(

@@ -62,6 +62,24 @@ def _from_nvml(bus: str) -> dict[str, Any]:
     return found
 
 
+def energy_counter(ordinal: int) -> Callable[[], float] | str:
+    """A function that gives the joules that the card has used so far, or why there is none."""
+    runtime = cupy_device.cupy_module().cuda.runtime
+    if runtime.is_hip:
+        return "only NVIDIA's cards are read"
+    try:
+        import pynvml as nvml
+    except ImportError:
+        return "nvidia-ml-py is not installed"
+    try:
+        nvml.nvmlInit()
+        card = nvml.nvmlDeviceGetHandleByPciBusId(runtime.deviceGetPCIBusId(ordinal).lower())
+        nvml.nvmlDeviceGetTotalEnergyConsumption(card)
+    except nvml.NVMLError as error:
+        return f"NVML: {error}"
+    return lambda: float(nvml.nvmlDeviceGetTotalEnergyConsumption(card)) / 1000
+
+
 def _from_sysfs(bus: str) -> dict[str, Any]:
     found: dict[str, Any] = {}
     # MI300 partitions differ in the bus ID's last digit, and share the first partition's sensors.

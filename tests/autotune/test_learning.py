@@ -17,6 +17,7 @@ import autotune
 from autotune.ir.limits import CpuLimits
 from autotune.kernels.api import aim
 from autotune.results.database import Database
+from autotune.results.history import Archive, History
 from autotune.results.records import StudyKey, Trial
 from autotune.results.studies import Study
 from autotune.search import candidates
@@ -206,10 +207,10 @@ def test_which_stored_studies_a_search_learns_from(database):
                 "offered": [knob.to_stored()],
             }
             study.add(Trial(n, "ok", Schedule(), 1.0 + n, **facts), 9)
-    experience = Experience.stored(db, own, seconds=99)
+    experience = Experience.stored(history := History(Archive(db), own), seconds=99)
     assert [list(p.table.knobs) for p in experience.priors] == [["another card"], ["far sizes"]]
     assert [list(study[0].knobs) for study in experience._read_unrelated()] == [["another kernel"]]
-    assert not Experience.stored(db, own, seconds=3)._read_unrelated()
+    assert not Experience.stored(history, seconds=3)._read_unrelated()
 
 
 def test_tune_stores_features_and_follows_the_trials_of_another_device(database):

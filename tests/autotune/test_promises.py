@@ -26,6 +26,7 @@ PARAMETERS = {
     "batch": "jobs db ray timeout progress",
     "build": "k args target schedule emulate arch",
     "bundle": "folder kernels target db",
+    "compare": "old new db threshold",
     "export_records": "db",
     "import_records": "path db",
     "kernel": "fn target db strict_fp bundle allow_tf32",
@@ -56,6 +57,7 @@ FLAGS = {
     "batch": "--db --ray --timeout --json",
     "report": "--db -o",
     "export": "--db -o --csv --optuna",
+    "compare": "--db --threshold --json",
     "import": "--db --json",
     "doctor": "--db --json",
 }
@@ -72,8 +74,9 @@ def test_the_public_names_and_their_parameters():
 
 def test_names_that_came_after_the_first_release():
     for item, names in (
-        (autotune.tune, "experiment"),
-        (autotune.Job, "experiment"),
+        (autotune.tune, "experiment devices energy wait"),
+        (autotune.Job, "experiment devices energy portability"),
+        (autotune.batch, "wait portability"),
         (autotune.Record, "default_seconds gain_interval experiment baseline_is_estimate"),
     ):
         assert set(names.split()) <= inspect.signature(item).parameters.keys()

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -11,6 +12,7 @@ import pytest
 
 import autotune
 from autotune.kernels.loading import KernelFile
+from autotune.targets.processor import usable_cores
 from tests.batches.cluster import Cluster
 from tests.batches.test_storage import assert_whole
 
@@ -64,7 +66,7 @@ def driver(cluster, jobs, stderr=None):
     command = [sys.executable, "-m", "autotune", "batch", jobs, "--ray", cluster.address, "--json"]
     environment = cluster.environment | {"AUTOTUNE_DB": os.environ["AUTOTUNE_DB"]}
     return subprocess.Popen(
-        command, env=environment, stdout=subprocess.PIPE, stderr=stderr, text=True
+        command, env=environment, cwd=jobs.parent, stdout=subprocess.PIPE, stderr=stderr, text=True
     )
 
 
@@ -73,6 +75,7 @@ def test_a_timing_belongs_to_the_model_that_made_it(cluster, job_file, tmp_path)
         cluster.order(
             "add", arch, {"num_cpus": 2, "num_gpus": 1, "resources": {f"autotune_arch:{arch}": 1}}
         )
+    assert_threads_and_autoscaling(cluster)
     printed, said = driver(cluster, job_file(ON_GPUS), subprocess.PIPE).communicate(timeout=250)
     results = json.loads(printed)
     assert [(r["device"], r["status"], r["trials"]) for r in results[:3]] == [
@@ -138,3 +141,70 @@ def test_a_batch_survives_the_loss_of_a_candidate_a_worker_a_node_and_the_driver
     assert_whole(None, 2, 24)
     assert set(before["schedule"]) <= set(autotune.trials()["schedule"])
     until(lambda: not cluster.children())
+
+
+SHARED = """
+[defaults]
+BLUR
+target = "cuda"
+emulate = true
+objective = "device"
+sizes = { N = 5 }
+
+[[job]]
+device = "sm_90"
+devices = "all"
+trials = 30
+"""
+
+
+def test_one_job_waits_for_nodes_uses_all_of_its_model_and_survives_losing_one(
+    cluster, job_file, tmp_path
+):
+    running = driver(cluster, job_file(SHARED), subprocess.PIPE)
+    assert running.stderr.readline().startswith("waiting: blur N=5: cannot run on cuda")
+
+    # A node whose autotune says that it is another version.
+    (stale := tmp_path / "stale" / "autotune_sdfg-0.0.7.dist-info").mkdir(parents=True)
+    (stale / "METADATA").write_text("Name: autotune-sdfg\nVersion: 0.0.7\n")
+    cluster.order("add", "stale", {"num_gpus": 1, "env_vars": {"PYTHONPATH": str(stale.parent)}})
+    # Ray gives out the first GPU first, and that is of the other model.
+    both = {"autotune_arch:sm_80": 1, "autotune_arch:sm_90": 1}
+    cluster.order("add", "mixed", {"num_cpus": 2, "num_gpus": 2, "resources": both})
+    until(lambda: len(autotune.trials()))
+    cluster.order("add", "plain", {"num_cpus": 2, "num_gpus": 1})
+    until(lambda: autotune.trials()["timed_on"].nunique() == 2)
+    cluster.order("kill", "plain")
+
+    printed, said = running.communicate(timeout=250)
+    assert running.returncode == 0, said
+    assert [(r["status"], r["trials"]) for r in json.loads(printed)] == [("done", 30)]
+    assert_whole(None, 1, 30)
+    assert autotune.trials()["timed_on"][0].endswith("gpu 1")
+    assert re.search(r"the node \S+ \(\w+\) has autotune 0.0.7 .*, and the driver 0.1", said)
+
+
+ON_THE_DRIVER = """
+import os, sys
+from ray.experimental.internal_kv import _internal_kv_get
+from ray.autoscaler.v2.sdk import get_cluster_resource_state
+from autotune.measure.ray_pool import ray_devices
+
+with ray_devices(sys.argv[1]) as devices:
+    print([processor.target.cpu.cores for processor in devices.processors("cpu", False)])
+    devices.ask_for(gpus=3, cpus=0)
+    state = get_cluster_resource_state(devices.ray._private.worker.global_worker.gcs_client)
+    print(state.cluster_resource_constraints, _internal_kv_get(b"autoscaler_resource_request"))
+"""
+
+
+def assert_threads_and_autoscaling(cluster):
+    """As a RayJob starts it. A node gets as many threads as it declares CPUs and may use."""
+    environment = cluster.environment | {
+        "OMP_NUM_THREADS": "1",
+        "RAY_JOB_CONFIG_JSON_ENV_VAR": "{}",
+    }
+    command = [sys.executable, "-c", ON_THE_DRIVER, cluster.address]
+    threads, asked = subprocess.check_output(command, env=environment, text=True).split("\n", 1)
+    assert json.loads(threads) == [min(2, usable_cores())] * 2
+    assert "GPU" in asked and ("count: 3" in asked or asked.count("GPU") == 3)

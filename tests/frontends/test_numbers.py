@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import autotune
-from autotune.ir.dtypes import DTYPES
+from autotune.ir.dtypes import DTYPES, numpy_dtype
 from tests.support import agrees, assert_same, module_from, random
 
 
@@ -15,7 +15,9 @@ def awkward(dtype):
     if dtype == "bool":
         return np.array([False, True, True, False])
     if "float" in dtype:
-        return np.array([0.0, -0.0, 1, -1, 2.5, -7.25, 3, 1e30, np.inf, -np.inf, np.nan], dtype)
+        return np.array(
+            [0.0, -0.0, 1, -1, 2.5, -7.25, 3, 1e30, np.inf, -np.inf, np.nan], numpy_dtype(dtype)
+        )
     limits = np.iinfo(dtype)
     values = [0, 1, 2, 3, 7, 70, limits.max, limits.max - 1, limits.min]
     return np.array(values + [-1, -3, -7] * (limits.min < 0), dtype)

@@ -11,7 +11,7 @@ import pandas as pd
 import pytest
 
 import autotune
-from autotune.results.report import knob_importance
+from autotune.results.importance import knob_importance
 from autotune.results.tables import trials_csv
 from autotune.transformations import LoopTiling, LoopUnrolling, Normalization, Schedule
 from tests import kernels
@@ -111,12 +111,13 @@ def test_the_guided_sampler_serves_any_study():
     assert study.best_value == 0
 
 
-def test_knob_importance_finds_the_knob_that_matters():
-    knobs = [{"tile": n % 2, "unroll": n // 2 % 3} for n in range(12)]
-    shares = knob_importance(
-        pd.DataFrame({"knobs": knobs, "seconds": [1.0 + k["tile"] for k in knobs]})
-    )
-    assert shares == {"tile": 1, "unroll": 0}
+def test_knob_importance_finds_the_knob_that_matters_and_no_other():
+    knobs = [{"tile": n % 2, "unroll": n // 2 % 3, "rare": n == 7} for n in range(60)]
+    table = pd.DataFrame({"knobs": knobs, "seconds": [1.0 + k["tile"] for k in knobs]})
+    assert knob_importance(table) == {"tile": pytest.approx(1, abs=0.01), "unroll": 0, "rare": 0}
+    assert knob_importance(table[:8]) == {}
+    one_outlier = table.assign(seconds=[1.0 + 99 * k["rare"] for k in knobs])
+    assert knob_importance(one_outlier)["rare"] < 0.05
 
 
 def test_ablation_drops_each_step_with_those_that_need_it():

@@ -87,7 +87,7 @@ def test_the_tests_for_a_card_pass_on_stand_ins(compiled_dialect, tmp_path):
     }
     chosen = "can_raise or scale_of_zero or keep_their_place or a_trial_says"
     if compiled_dialect == "cuda":
-        chosen += " or (test_on_gpu and not sampled) or warps_constants"
+        chosen += " or (test_on_gpu and not sampled) or warps_constants or energy_is"
     files = ["tests/targets", "tests/transformations/gpu/test_graphs.py", "tests/templates"]
     command = [sys.executable, "-m", "pytest", "-q", "-m", "gpu", "-k", chosen, *files]
     done = subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True)

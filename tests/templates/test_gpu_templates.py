@@ -1,5 +1,9 @@
 """Hand-written CUDA and HIP kernels: compiled for real, and run on the emulator or a card."""
 
+import re
+import sqlite3
+from contextlib import closing
+
 import cloudpickle
 import numpy as np
 import pytest
@@ -261,3 +265,33 @@ def test_a_bundle_runs_it_at_any_size_with_no_compiler(scale, vectors, tmp_path)
     """
     printed = output_of(tmp_path, script, AUTOTUNE_BUNDLE="bundle", AUTOTUNE_DB="none.db")
     assert printed.startswith("2000.0") and "from the bundle" in printed and "ITEMS=2" in printed
+
+
+def test_energy_is_measured_where_the_card_reports_it(scale, vectors, gpu, recwarn):
+    made = scale(target=gpu.options["target"], reference=None)
+    result = autotune.tune(made, vectors(64), trials=3, energy=True, seed=0, **gpu.options)
+    if gpu.emulated or gpu.options["target"] == "hip":
+        assert any("reports no energy" in str(warning.message) for warning in recwarn)
+        assert result.trials["joules"].isna().all() and result.front.empty
+        return
+    assert len(result.front) and "Time against energy" in autotune.report()
+    if result.best.device.startswith("Stand-in"):
+        assert result.trials["joules"].dropna().to_numpy() == pytest.approx(0.002, rel=0.01)
+
+
+def test_each_models_best_is_timed_on_the_others(scale, vectors, database):
+    made = scale()
+    autotune.tune(made, vectors(), trials=6, emulate=True)
+    with closing(sqlite3.connect(database)) as connection, connection:
+        connection.execute("UPDATE autotune_studies SET device = 'emulated sm_80'")
+        last = "SELECT schedule FROM autotune_trials WHERE number = 5"
+        connection.execute(
+            f"UPDATE autotune_studies SET best_schedule = ({last}), best_moves = NULL"
+        )
+    (result,) = autotune.batch(
+        [autotune.Job(made, vectors(), trials=1, emulate=True)], portability=True
+    )
+    trials = autotune.trials()
+    assert (result.status, len(trials)) == ("done", 8)
+    assert trials["knobs"][7] == trials["knobs"][5]
+    assert re.search(r"best of emulated sm_80</td><td>\d+%</td><td>\d+%", autotune.report())

@@ -7,9 +7,8 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, TypeAlias
 
-from autotune.results.database import Database
-from autotune.results.history import related_trials, unrelated_trials
-from autotune.results.records import StudyKey, Trial
+from autotune.results.history import History
+from autotune.results.records import Trial
 from autotune.search.learning.priors import Prior
 from autotune.search.strategies import Outcome
 from autotune.search_spaces.knobs import Knob
@@ -40,15 +39,15 @@ class Experience:
         self._read_related, self._read_unrelated = related, unrelated
 
     @staticmethod
-    def stored(database: Database, key: StudyKey, seconds: float) -> Experience:
+    def stored(history: History, seconds: float) -> Experience:
         """What the database has for a search that may take so many `seconds`."""
 
         def related() -> Studies:
-            found = related_trials(database, key, _FEWEST_TRIALS, _MOST_PRIORS, _MOST_PRIOR_TRIALS)
+            found = history.related_trials(_FEWEST_TRIALS, _MOST_PRIORS, _MOST_PRIOR_TRIALS)
             return list(map(outcomes_of, found))
 
         def unrelated() -> Studies:
-            found = unrelated_trials(database, key, _FEWEST_TRIALS, _MOST_STUDIES, _MOST_EXAMPLES)
+            found = history.unrelated_trials(_FEWEST_TRIALS, _MOST_STUDIES, _MOST_EXAMPLES)
             return list(map(outcomes_of, found))
 
         return Experience(related, unrelated if seconds >= _WORTH_TRAINING else tuple)

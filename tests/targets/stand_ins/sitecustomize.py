@@ -7,12 +7,18 @@ import os
 import re
 import sys
 import threading
+import time
 from types import ModuleType, SimpleNamespace
 
 import numpy as np
 
 from autotune.targets.cache import CachedFile
-from autotune.targets.emulator.arrays import EmulatedArray, emulated_library, uploaded
+from autotune.targets.emulator.arrays import (
+    EmulatedArray,
+    driver_counts,
+    emulated_library,
+    uploaded,
+)
 from autotune.targets.emulator.compiler import (
     HAND_WRITTEN_ENTRY,
     compile_emulated,
@@ -212,4 +218,33 @@ module(
         stream=lambda stream: stream,
     ),
     **{name: f"torch.{name}" for name in ("uint8", "int32", "int64", "float32")},
+)
+
+
+class NVMLError(Exception):
+    pass
+
+
+def not_supported(*_):
+    raise NVMLError("Not Supported")
+
+
+def energy_so_far(card):
+    """A card that takes 2 mJ for each launch. Its counter moves every 20 ms, as a real one's does."""
+    if (tick := time.monotonic() // 0.02) != counter.tick:
+        counter.tick, counter.millijoules = tick, 2 * driver_counts()["launches"] + tick % 1e6 / 1e6
+    return counter.millijoules
+
+
+counter = SimpleNamespace(tick=0, millijoules=0)
+module(
+    "pynvml",
+    NVMLError=NVMLError,
+    NVML_CLOCK_SM=1,
+    NVML_CLOCK_MEM=2,
+    nvmlInit=lambda: None,
+    nvmlShutdown=lambda: None,
+    nvmlDeviceGetHandleByPciBusId=lambda bus: bus,
+    nvmlDeviceGetTotalEnergyConsumption=energy_so_far,
+    __getattr__=lambda name: not_supported if name.startswith("nvml") else getattr(object, name),
 )
