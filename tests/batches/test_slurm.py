@@ -37,17 +37,22 @@ SlurmdPidFile={0}/%n.pid
 NodeName=node[1-3] NodeHostname=localhost Port=[17001-17003] CPUs=2 Gres=gpu:1
 PartitionName=all Nodes=ALL Default=YES
 """
-# Ray's API server would ask cloud metadata addresses.
+# Ray's API server would ask cloud metadata addresses. Ray keeps to its loopback address in
+# single-machine mode, in which only its command refuses to add a node.
 RAY = f"""#!{sys.executable}
+from types import SimpleNamespace
 from ray._private.node import Node
-from ray.scripts.scripts import main
+from ray.scripts import scripts
 Node.start_api_server = lambda *_, **__: None
-main()
+scripts.ray_constants = SimpleNamespace(**vars(scripts.ray_constants))
+scripts.ray_constants.ENABLE_RAY_CLUSTER = True
+scripts.main()
 """
 # Every process ends with the namespace.
 SCRIPT = """
 set -e
 hostname localhost; ip link set lo up
+ip address add 127.0.0.2/32 dev lo  # with no second address, Slurm cannot resolve the first
 count() { python -c "import autotune; print(len(autotune.trials()))"; }
 state() { squeue --noheader --format=%T; }
 slurmctld -D 2>controller.log &
