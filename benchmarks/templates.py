@@ -78,8 +78,8 @@ def by_kernel_tuner(args, strategy, seconds, seed):
 def main(arguments=None):
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("strategies", nargs="*", default=["genetic_algorithm", "dual_annealing"])
-    parser.add_argument("--seconds", type=float, default=20)
-    parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--seconds", type=float, default=18)
+    parser.add_argument("--seeds", type=int, default=5)
     options = parser.parse_args(arguments)
     made = autotune.template(SOURCE, "product", KNOBS, allowed, reference=reference)
     args = SIZE, *np.random.default_rng(0).random((3, SIZE, SIZE), np.float32)
@@ -94,9 +94,10 @@ def main(arguments=None):
             )
             found["autotune"] = result.best.knobs, len(result.trials), time.monotonic() - began
             for strategy in options.strategies:
-                began = time.monotonic()
+                # Our final round runs past the timeout, so the peer gets what we took.
+                began, allowed_seconds = time.monotonic(), found["autotune"][2]
                 found[strategy] = (
-                    *by_kernel_tuner(args, strategy, options.seconds, seed),
+                    *by_kernel_tuner(args, strategy, allowed_seconds, seed),
                     time.monotonic() - began,
                 )
             built = {

@@ -100,6 +100,8 @@ def test_a_requeue_after_sigterm_loses_nothing(job_file, tmp_path):
         capture_output=True,
         text=True,
         timeout=280,
+        # Slurm signals process groups, so it must not share ours.
+        start_new_session=True,
     )
     log = "".join(file.read_text() for file in tmp_path.glob("*.log"))
     assert "JobState=COMPLETED" in done.stdout and "Restarts=1" in done.stdout, done.stderr + log
