@@ -11,6 +11,8 @@ import numpy as np
 
 # Long enough for the idle threads of OpenBLAS and OpenMP to stop spinning.
 SETTLE_SECONDS = 0.12
+# Threads that have slept take some milliseconds to be back on cores of their own.
+WARM_UP_SECONDS = 0.02
 
 
 def c_library(source, command, folder):
@@ -33,9 +35,10 @@ def interleaved(contestants, args, rounds):
         for name, run in contestants.items():
             data = copy.deepcopy(args)
             time.sleep(SETTLE_SECONDS)
-            # A short run first wakes the threads and fills the caches, for all alike.
             if min(times[name], default=0) < 0.05:
-                run(*copy.deepcopy(args))
+                spare, warm_at = copy.deepcopy(args), time.perf_counter() + WARM_UP_SECONDS
+                while time.perf_counter() < warm_at:
+                    run(*spare)
             began = time.perf_counter()
             run(*data)
             times[name].append(time.perf_counter() - began)

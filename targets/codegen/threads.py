@@ -6,9 +6,10 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from autotune.ir.dtypes import C_TYPES
-from autotune.ir.expr import Load, Op, Sym, const
+from autotune.ir.expr import Load, Op, Sym, const, op
 from autotune.ir.nodes import Loop, Mode, PartialResult
 from autotune.ir.operators import identity
+from autotune.ir.simplify import simplify
 from autotune.targets.codegen.expressions import bare
 from autotune.targets.lowering.memory import heap_locals
 
@@ -44,7 +45,9 @@ def write_threads(writer: HostWriter, loop: Loop) -> None:
 def _call(writer: HostWriter, loop: Loop, name: str, arguments: list[str]) -> None:
     kept = {f"kept{n}": partial for n, partial in enumerate(loop.partial_results)}
     with writer.braces(""):
-        writer.line(f"const int shares = autotune_shares({writer.program.options.threads});")
+        count = bare(writer.value(simplify(op("sub", loop.stop, loop.start))))
+        most = writer.program.options.threads
+        writer.line(f"const int shares = autotune_shares({most}, {count});")
         for variable, partial in kept.items():
             writer.allocate(variable, partial.copy, "shares * ")
         writer.line(f"struct {name} given = {{{', '.join([*arguments, *kept, '0'])}}};")

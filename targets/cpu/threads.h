@@ -13,6 +13,7 @@
 #define autotune_threads() 1
 #endif
 static int autotune_share_out(autotune_work *work, void *context, int shares) {
+  if (shares == 1) return work(context, 0, 1);
   int fault = 0;
 #pragma omp parallel for num_threads(shares) reduction(max: fault)
   for (int share = 0; share < shares; share++) {
@@ -22,7 +23,8 @@ static int autotune_share_out(autotune_work *work, void *context, int shares) {
   return fault;
 }
 #endif
-static inline int autotune_shares(int most) {
+static inline int autotune_shares(int most, long long iterations) {
+  if (iterations <= 1) return 1;
   return most && most < autotune_threads() ? most : autotune_threads();
 }
 // The number of a share's next chunk. A thread that waits for a core must not lose its turns if the

@@ -100,4 +100,4 @@ def test_a_large_machine_may_use_some_of_its_threads():
     space = Space(program, replace(host().cpu, cores=64))
     assert space.draw(FixedChooser()).offered["thread count"].options == (8, 16, 32, 64)
     steps = space.draw(FixedChooser({"thread count": 8})).steps[1:]
-    assert "autotune_shares(8)" in scheduled(kernels.scale, kernels.pair(), *steps).source
+    assert "autotune_shares(8, " in scheduled(kernels.scale, kernels.pair(), *steps).source
