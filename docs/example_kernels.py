@@ -130,3 +130,7 @@ def arguments(function):
         np.ones((64, 64) if name.isupper() else 64, np.int32 if function is histogram else float)
         for name in names
     )
+
+
+def spectrum(A):
+    return np.abs(np.fft.fft(A))

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
+from autotune.ir.dtypes import FLOATS
 from autotune.ir.errors import KernelFault
-from autotune.ir.expr import Check, Const, Expr, Op, Sym, loads, op, subexpressions, symbols
+from autotune.ir.expr import Check, Const, Expr, Load, Op, Sym, loads, op, subexpressions, symbols
 from autotune.ir.isl_context import exclusive
 from autotune.ir.linear import Linear, Ranges, is_affine, linear
 from autotune.ir.nodes import Loop
@@ -51,7 +52,8 @@ class Assumptions:
         return [form for form in forms if form * -1 in forms]
 
     def knows(self, expr: Expr) -> bool:
-        return symbols(expr) <= self.sizes.keys() and not loads(expr)
+        is_data = (isinstance(e, Load) or e.dtype in FLOATS for e in subexpressions(expr))
+        return symbols(expr) <= self.sizes.keys() and not any(is_data)
 
     def assume(self, form: Linear) -> None:
         """Assume `form >= 0`. Among forms that differ only by a constant, keep the tightest."""

@@ -10,10 +10,10 @@ from functools import cache, lru_cache, reduce
 from autotune.ir.expr import Const, Expr, Load, Sym
 from autotune.ir.immutable import node
 from autotune.ir.isl_context import IslMap, IslSet, exclusive, islpy
-from autotune.ir.nodes import Assign, Body, Loop, Program, Statement
+from autotune.ir.nodes import Assign, Body, LibraryCall, Loop, Program, Statement
 from autotune.ir.polyhedra import Formula, ordered_before, points
 from autotune.ir.printer import show
-from autotune.ir.tree import Path, local_names, own_reads, walk_paths, written_names
+from autotune.ir.tree import Path, find_all, local_names, own_reads, walk_paths, written_names
 
 
 @node
@@ -34,6 +34,8 @@ def own_accesses(statement: Statement, path: Path = ()) -> list[Access]:
     found = [Access(load, path) for load in dict.fromkeys(own_reads(statement))]
     if isinstance(statement, Assign):
         found.append(Access(statement.target, path, True, statement.combine))
+    if isinstance(statement, LibraryCall):
+        found += [Access(load, path, True) for load in statement.writes]
     return found
 
 
@@ -192,6 +194,8 @@ def classify(program: Program, loop: Loop, path: Path) -> Verdict:
 
 def judge(part: Part, known: IslSet, ignored: Iterable[str] = ()) -> Verdict:
     """Whether the instances of a part are independent, up to updates that commute."""
+    for call in find_all(part.body, LibraryCall):
+        return Verdict(Kind.FOR, reason=f"it calls `{call.function.call}`")
     accumulators: set[str] = set()
     used_while_updated: dict[str, Conflict] = {}
     for meeting in meetings([part], [part], known):

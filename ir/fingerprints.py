@@ -24,7 +24,17 @@ from autotune.ir.expr import (
     symbols,
 )
 from autotune.ir.linear import linear
-from autotune.ir.nodes import Assign, Container, If, Loop, Program, Statement, Storage, While
+from autotune.ir.nodes import (
+    Assign,
+    Container,
+    If,
+    LibraryCall,
+    Loop,
+    Program,
+    Statement,
+    Storage,
+    While,
+)
 from autotune.ir.tree import element_names, own_expressions, walk_paths
 
 _LEVELS = (
@@ -118,6 +128,9 @@ class _Encoder:
                 if isinstance(statement, If) and statement.orelse:
                     yield "else:"
                     yield from self.block(statement.orelse)
+            case LibraryCall(function, reads, writes, values, extents):
+                operands = "; ".join(map(self.listed, (reads, writes, values, extents)))
+                yield f"call {function.digest}({operands})"
             case _:
                 raise AssertionError(f"{type(statement).__name__} has no place in a lifted program")
 

@@ -27,6 +27,7 @@ from autotune.ir.nodes import (
     Body,
     If,
     Launch,
+    LibraryCall,
     Loop,
     Mode,
     Program,
@@ -68,7 +69,9 @@ def verify_kernel(program: Program, launch: Launch, path: Path, limits: GpuLimit
                 raise IllegalScheduleError(
                     "a barrier stands under a condition that differs between threads"
                 )
-        elif isinstance(statement, Launch) or mapped([statement], Mode.THREADS, Mode.VECTOR):
+        elif isinstance(statement, Launch | LibraryCall) or mapped(
+            [statement], Mode.THREADS, Mode.VECTOR
+        ):
             raise IllegalScheduleError(f"kernel `{launch.name}` holds host-only constructs")
         elif isinstance(statement, Loop) and statement.mode in (Mode.GPU_BLOCKS, Mode.GPU_THREADS):
             verify_mapping(program, launch, statement, (*path, launch, *inner))

@@ -17,6 +17,7 @@ from autotune.ir.nodes import (
     Container,
     If,
     Launch,
+    LibraryCall,
     Loop,
     Mode,
     Program,
@@ -52,6 +53,7 @@ def host_reads(launch: Launch) -> set[str]:
     """The containers that the host reads to compute the grid or a library call's scalar."""
     values = [loop.stop for loop in mapped(walk(launch.body), Mode.GPU_BLOCKS)]
     values += [launch.routine.scalar] if launch.routine else []
+    values += [e for call in find_all(launch.body, LibraryCall) for e in call.values + call.extents]
     return {load.array for value in values for load in loads(value)}
 
 

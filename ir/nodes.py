@@ -10,6 +10,7 @@ from typing import Any, TypeAlias
 
 from autotune.ir.expr import ONE, Expr, Load, fold
 from autotune.ir.immutable import node
+from autotune.ir.libraries import LibraryFunction
 from autotune.ir.simplify import simplify
 from autotune.ir.templates import Template
 
@@ -100,6 +101,22 @@ class Assign:
     atomic: bool = False
     original_time: tuple[Expr, ...] = ()
     is_async: bool = False
+
+
+@node
+class LibraryCall:
+    """A call of NumPy, SciPy or Python. It `reads` and `writes` whole containers, and takes `values`.
+
+    Its subscripts are read from data, so analyses assume any element. `extents` has the shape in use
+    of each of those containers in turn, which may be less than all of it.
+    """
+
+    function: LibraryFunction
+    reads: tuple[Load, ...]
+    writes: tuple[Load, ...]
+    values: tuple[Expr, ...]
+    extents: tuple[Expr, ...]
+    original_time: tuple[Expr, ...] = ()
 
 
 @node
@@ -252,7 +269,7 @@ class View:
 
 @node
 class Routine:
-    """A library call: `memset`, `memcpy` or `matmul`. The first operand is the destination."""
+    """A library call: `memset`, `memcpy` or `matmul`, whose first operand is the destination, or `cupy`."""
 
     function: str
     operands: tuple[View, ...]
@@ -361,10 +378,10 @@ class Launch:
 
 
 Transfer: TypeAlias = Alloc | Free | CopyIn | CopyOut
-Stamped: TypeAlias = Assign | If | While
+Stamped: TypeAlias = Assign | If | While | LibraryCall
 Lowered: TypeAlias = HeapAlloc | HeapFree | Prefetch
 Statement: TypeAlias = (
-    Assign | Loop | If | While | Barrier | AwaitCopies | AllReduce | Launch | Transfer | Lowered
+    Stamped | Loop | Barrier | AwaitCopies | AllReduce | Launch | Transfer | Lowered
 )
 Body: TypeAlias = tuple[Statement, ...]
 

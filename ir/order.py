@@ -21,7 +21,17 @@ from autotune.ir.errors import IllegalScheduleError
 from autotune.ir.expr import ZERO, Const, Expr, Load, Sym, loads, operands_of
 from autotune.ir.isl_context import IslMap, IslSet
 from autotune.ir.linear import Linear, is_affine, linear
-from autotune.ir.nodes import Assign, Body, If, Loop, Program, Stamped, Statement, While
+from autotune.ir.nodes import (
+    Assign,
+    Body,
+    If,
+    LibraryCall,
+    Loop,
+    Program,
+    Stamped,
+    Statement,
+    While,
+)
 from autotune.ir.polyhedra import Formula
 from autotune.ir.tree import (
     Path,
@@ -42,7 +52,7 @@ def stamped(program: Program) -> Program:
 
     def stamp(statement: Statement, time: tuple[Expr, ...], positions: Iterator[int]) -> Statement:
         here = (*time, Const(next(positions)))
-        if isinstance(statement, Assign) or (
+        if isinstance(statement, Assign | LibraryCall) or (
             isinstance(statement, If | While) and own_reads(statement)
         ):
             statement = replace(statement, original_time=here)

@@ -20,6 +20,7 @@ from autotune.ir.nodes import (
     HeapFree,
     If,
     Launch,
+    LibraryCall,
     Loop,
     Mode,
     Prefetch,
@@ -29,6 +30,7 @@ from autotune.ir.nodes import (
     While,
 )
 from autotune.ir.operators import OPERATORS
+from autotune.ir.tree import find_all
 
 _INFIX = {name: row.infix for name, row in OPERATORS.items() if row.infix}
 _MEMORY_WORDS = {Alloc: "alloc", Free: "free", HeapAlloc: "heap_alloc", HeapFree: "heap_free"}
@@ -109,6 +111,10 @@ def _statement(statement: Statement) -> Iterator[str]:
                 notes.append(f"[tensor cores: {', '.join(shape)}]")
             yield " ".join([routine.function if routine else "kernel", name, *notes]) + ":"
             yield from _block((*statement.before, *body, *statement.after), private)
+        case LibraryCall(function, reads, writes, values):
+            results = ", ".join(load.array for load in writes)
+            operands = ", ".join([*(load.array for load in reads), *map(_expr, values)])
+            yield f"{results}{' = ' * bool(results)}call {function.call}({operands})"
         case Barrier():
             yield "barrier"
         case AwaitCopies(pending):
@@ -124,3 +130,12 @@ def _statement(statement: Statement) -> Iterator[str]:
         case CopyIn(region) | CopyOut(region):
             way = "in" if isinstance(statement, CopyIn) else "out"
             yield f"copy_{way} {region.array}[{_expr(region.start)}:{_expr(region.stop)}]"
+
+
+def library_calls_text(program: Program) -> str:
+    """A paragraph that lists the calls which stay with a library, or nothing if there are none."""
+    functions = (call.function for call in find_all(program.body, LibraryCall))
+    lines = dict.fromkeys(
+        f"\n  {f.call} at {f.site}" for f in functions if not f.call.module.startswith("autotune")
+    )
+    return "\nThese calls stay with their library:" * bool(lines) + "".join(lines)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from collections.abc import Container as Names
 from dataclasses import replace
 from functools import lru_cache, partial
-from typing import TypeAlias, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 from autotune.ir.errors import IllegalScheduleError, unknown
 from autotune.ir.expr import (
@@ -34,6 +34,7 @@ from autotune.ir.nodes import (
     CopyOut,
     If,
     Launch,
+    LibraryCall,
     Loop,
     Prefetch,
     Program,
@@ -175,6 +176,9 @@ def own_reads(statement: Statement) -> list[Load]:
     match statement:
         case Assign(target, value):
             return [load for expr in (*target.args, value) for load in loads(expr)]
+        case LibraryCall(_, reads, writes, values, extents):
+            used = (*reads, *(e for load in writes for e in load.args), *values, *extents)
+            return [load for expr in used for load in loads(expr)]
         case Loop() | If() | While():
             return [load for expr in own_expressions(statement) for load in loads(expr)]
     return []
@@ -190,6 +194,7 @@ def read_names(body: Body) -> frozenset[str]:
 def written_names(body: Body) -> frozenset[str]:
     stored = [s.target for s in walk(body) if isinstance(s, Assign | AllReduce)]
     stored += [s.prefix for s in find_all(body, AllReduce) if s.prefix]
+    stored += [load for call in find_all(body, LibraryCall) for load in call.writes]
     return frozenset(load.array for load in stored)
 
 
@@ -337,6 +342,9 @@ def map_own_expressions(statement: Statement, change: Callable[[Expr], Expr]) ->
             return replace(statement, start=change(start), stop=change(stop), locals=private)
         case If(condition) | While(condition):
             return replace(statement, condition=change(condition), original_time=time(statement))
+        case LibraryCall(function, reads, writes, values, extents):
+            parts: Any = (tuple(map(change, part)) for part in (reads, writes, values, extents))
+            return LibraryCall(function, *parts, original_time=time(statement))  # type: ignore[misc]
         case CopyIn() | CopyOut():
             return replace(statement, region=region(statement.region))
         case Launch(routine=call):

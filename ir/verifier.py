@@ -24,6 +24,7 @@ from autotune.ir.nodes import (
     HeapFree,
     If,
     Launch,
+    LibraryCall,
     Loop,
     Mode,
     Program,
@@ -82,6 +83,8 @@ def _verify_statements(program: Program, gpu: GpuLimits | None, is_lowered: bool
                 sharers = "lanes" if is_vector else "threads"
                 reason = verdict.reason or f"its {sharers} share an accumulator"
                 raise IllegalScheduleError(f"loop `{statement.name}` would race: {reason}")
+        elif isinstance(statement, LibraryCall):
+            _verify_call(statement, path)
         elif isinstance(statement, Launch):
             if gpu is None:
                 raise IllegalScheduleError(
@@ -89,6 +92,15 @@ def _verify_statements(program: Program, gpu: GpuLimits | None, is_lowered: bool
                 )
             _verify_buffers(program, statement)
             verify_kernel(program, statement, path, gpu)
+
+
+def _verify_call(call: LibraryCall, path: Path) -> None:
+    name = call.function.call
+    for operand in call.reads + call.writes:
+        if any(map(is_affine, operand.args)):
+            raise IllegalScheduleError(f"`{name}` needs whole arrays, not `{show(operand)}`")
+    if mapped(path, Mode.GRAPH):
+        raise IllegalScheduleError(f"a graph cannot hold a call of `{name}`")
 
 
 def _verify_heap(program: Program) -> None:

@@ -10,6 +10,7 @@ from typing import Any
 from autotune.ir.errors import AutotuneError, DeviceError
 from autotune.measure.bench import Bench
 from autotune.measure.channel import Channel
+from autotune.targets import library_calls
 from autotune.targets.cupy_device import why_unusable
 from autotune.targets.gpu.arrays import Place
 from autotune.targets.gpu.libraries import default_place
@@ -35,6 +36,7 @@ def serve(channel: int, lifeline: int, ordinal: int) -> None:
 
     # A thread, because the main one may be stuck in a candidate for ever.
     threading.Thread(target=die_with_parent, daemon=True).start()
+    library_calls.settings.is_rehearsal = True
     connection = Channel(socket.socket(fileno=channel))
     bench: Bench | None = None
     while True:

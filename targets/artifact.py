@@ -7,9 +7,10 @@ import hashlib
 from autotune.ir.expr import Check, Expr
 from autotune.ir.immutable import node
 from autotune.ir.kernels import launch_of
-from autotune.ir.nodes import Assign, Container, HostOptions, Program
+from autotune.ir.nodes import Assign, Container, HostOptions, LibraryCall, Program
 from autotune.ir.templates import LaunchShape, Setting
-from autotune.ir.tree import walk_paths, written_names
+from autotune.ir.tree import find_all, walk_paths, written_names
+from autotune.targets.library_calls import CallSignature, signature_of
 from autotune.targets.machine import Target
 from autotune.targets.plan import DevicePlan
 from autotune.targets.templates.parameters import Parameter
@@ -49,6 +50,7 @@ class Artifact:
     timed_nests: tuple[str, ...]
     options: HostOptions
     hand_written: HandWritten | None = None
+    library_calls: tuple[CallSignature, ...] = ()
 
     @property
     def source(self) -> str:
@@ -95,10 +97,12 @@ def generate(program: Program, target: Target) -> Artifact:
         tuple(host.faults),
         program.strict_fp,
         any(
-            isinstance(s, Assign) and s.target.args and not launch_of(path)
+            (isinstance(s, LibraryCall) or (isinstance(s, Assign) and s.target.args))
+            and not launch_of(path)
             for s, path in walk_paths(body)
         )
         or not host.device_calls,
         tuple(host.timed_nests.values()),
         program.options,
+        library_calls=tuple(map(signature_of, find_all(body, LibraryCall))),
     )

@@ -5,3 +5,7 @@ ENTRY_POINT, TIMESTAMPS, KERNEL_TABLE = "autotune_run", "autotune_timestamps", "
 OUT_OF_MEMORY = 1 << 29
 # A signal handler has raised an exception.
 STOPPED = OUT_OF_MEMORY + 1
+# A library call has raised one.
+LIBRARY_FAILED = OUT_OF_MEMORY + 2
+# The variable through which generated code makes library calls.
+LIBRARY_HOOK = "autotune_library"

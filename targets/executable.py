@@ -12,12 +12,13 @@ from typing import Any
 
 import numpy as np
 
-from autotune.ir.errors import AutotuneError, KernelFault
+from autotune.ir.errors import KernelFault
 from autotune.ir.expr import symbols
+from autotune.targets import library_calls
 from autotune.targets.artifact import Artifact, HandWritten
 from autotune.targets.cache import CachedFile
 from autotune.targets.cpu import runtime as cpu_runtime
-from autotune.targets.entry import ENTRY_POINT, OUT_OF_MEMORY, STOPPED, TIMESTAMPS
+from autotune.targets.entry import ENTRY_POINT, LIBRARY_FAILED, OUT_OF_MEMORY, STOPPED, TIMESTAMPS
 from autotune.targets.frames import Frame, containers_of, frame_builder
 from autotune.targets.gpu.arrays import Place
 from autotune.targets.gpu.device import DEVICE_FAILED, Device, compile_module, device_error, runtime
@@ -87,6 +88,8 @@ class Executable:
         self.binary = binary
         self.artifact = binary.artifact
         self._library = cpu_runtime.connected(binary.host.load())
+        if self.artifact.library_calls:
+            library_calls.connect(self._library, self.artifact.library_calls, self.artifact.target)
         self._programs: dict[Device, LoadedProgram] = {}
         self._frame_builder = lru_cache(partial(frame_builder, self.artifact))
         # A new builder is compiled only when a size that shapes an array changes.
@@ -133,10 +136,12 @@ class Executable:
         """The copies between host and device that the latest run in `place` made."""
         return self.loaded(place).transfers() if self.artifact.plan and place else []
 
-    def error(self, fault: int) -> AutotuneError:
+    def error(self, fault: int) -> BaseException:
         """The error for a fault code. What a signal handler raised is raised from here."""
         if fault == STOPPED:
             cpu_runtime.runtime().autotune_raise()
+        if fault == LIBRARY_FAILED:
+            return library_calls.failure()
         if fault == DEVICE_FAILED:
             return device_error()
         if fault & OUT_OF_MEMORY:

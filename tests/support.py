@@ -29,9 +29,15 @@ def random(*shape, dtype="float64", seed=0):
 
 def assert_same(found, expected):
     if isinstance(expected, tuple | list):
-        assert len(found) == len(expected)
+        assert (type(found), len(found)) == (type(expected), len(expected))
         for pair in zip(found, expected, strict=True):
             assert_same(*pair)
+    elif isinstance(expected, dict):
+        assert_same(list(found.items()), list(expected.items()))
+    elif isinstance(expected, np.random.Generator | np.random.RandomState):
+        assert found.random() == expected.random()
+    elif isinstance(expected, np.ndarray | np.void) and expected.dtype.names:
+        assert_same(*([a[name] for name in expected.dtype.names] for a in (found, expected)))
     elif isinstance(expected, np.ndarray | np.generic | float | int | complex):
         found, expected = np.asarray(found), np.asarray(expected)
         assert (found.dtype, found.shape) == (expected.dtype, expected.shape)
@@ -44,6 +50,9 @@ def assert_same(found, expected):
             np.testing.assert_allclose(found, expected, rtol=tolerance, atol=tolerance / 10)
         else:
             np.testing.assert_array_equal(found, expected)
+    elif hasattr(expected, "__dict__") and type(expected).__module__ != "builtins":
+        assert type(found) is type(expected)
+        assert_same(*(sorted(vars(thing).items()) for thing in (found, expected)))
     else:
         assert found == expected
 

@@ -11,6 +11,7 @@ from autotune.transformations.fusion import LoopFusion
 from autotune.transformations.gpu.alignment import LoopAlignment
 from autotune.transformations.gpu.block_grouping import BlockGrouping
 from autotune.transformations.gpu.bounds_propagation import BoundsPropagation
+from autotune.transformations.gpu.call_offload import CallOffload
 from autotune.transformations.gpu.coarsening import ThreadCoarsening
 from autotune.transformations.gpu.collapse import LoopCollapse
 from autotune.transformations.gpu.cooperation import BlockCooperation
@@ -58,6 +59,7 @@ __all__ = [
     "BlockCooperation",
     "BlockGrouping",
     "BoundsPropagation",
+    "CallOffload",
     "CarryForwarding",
     "CompilerOptions",
     "DoubleBuffering",

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from itertools import islice
 from numbers import Integral
+from types import MethodType
 from typing import Any
 
 from autotune.ir.errors import IllegalScheduleError, UsageError
@@ -35,6 +36,8 @@ def prepare(k: Function, args: Sequence[Any]) -> tuple[Kernel, Call]:
         raise UsageError(
             f"`args` must be a tuple of the kernel's arguments, not {type(args).__name__}"
         )
+    if isinstance(k, MethodType):
+        k, args = k.__func__, (k.__self__, *args)
     made = k if isinstance(k, Kernel) else Kernel(k)
     return made, made.definition.bind(args)
 

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from itertools import combinations
+from types import MethodType
 from typing import Any
 
 import numpy as np
@@ -12,17 +13,33 @@ import numpy as np
 from autotune.frontends.core.signature import (
     ArgumentType,
     ArrayType,
+    Bound,
     Fixed,
+    GeneratorType,
+    Member,
+    ObjectType,
     SameAs,
     ScalarType,
+    SequenceType,
     TupleType,
     extent_name,
+    is_generator,
     item_name,
 )
 from autotune.ir.dtypes import ARGUMENT_DTYPES
 from autotune.ir.errors import UsageError
 from autotune.ir.limits import WIDEST_BYTES
 from autotune.ir.linear import SIZE_LIMIT
+from autotune.kernels.objects import (
+    has_shared_rows,
+    is_constant,
+    is_list,
+    is_object,
+    list_type,
+    restore,
+    state_of,
+    table_type,
+)
 from autotune.targets.gpu.arrays import DeviceArray, Place
 from autotune.targets.gpu.libraries import library_of
 
@@ -40,28 +57,73 @@ class Arguments:
         self.sizes: dict[str, int] = {}
         self.originals: dict[str, Any] = {}
         self.places: list[Place] = []
-        self.types = {name: self._take(name, value) for name, value in given.items()}
+        # The lists, objects and generators among the arguments, and the members that were fetched.
+        self.objects: dict[str, Any] = {}
+        self._members: dict[Member, ArgumentType] = {}
+        self.types = {name: self.take(name, value) for name, value in given.items()}
 
     @property
     def place(self) -> Place | None:
         return self.places[0] if self.places else None
 
-    def _take(self, name: str, value: Any) -> ArgumentType:
-        if isinstance(value, np.ndarray) or library_of(value):
-            twin = next((n for n, other in self.originals.items() if other is value), None)
-            return SameAs(twin) if twin and self.twins else self.add_array(name, value)
+    def scalars(self) -> dict[str, Any]:
+        return {n: a[()] for n, a in self.arrays.items() if n not in self.originals and not a.ndim}
+
+    def take(self, name: str, value: Any) -> ArgumentType:
         if isinstance(value, np.generic | bool | int | float | complex) and not isinstance(
-            value, str
+            value, str | np.void
         ):
             return self._scalar(name, value)
         if type(value) is tuple:
-            return TupleType(tuple(self._take(item_name(name, n), v) for n, v in enumerate(value)))
-        if value is None or isinstance(value, str | np.dtype) or callable(value):
+            return TupleType(self._items(name, value))
+        is_table = isinstance(value, np.ndarray | np.void) and value.dtype.names
+        is_array = not is_table and (isinstance(value, np.ndarray) or library_of(value))
+        if not is_array and is_constant(value):
             return Fixed(value)
+        known = self.originals if is_array else self.objects
+        if self.twins and (twin := next((n for n, other in known.items() if other is value), None)):
+            return SameAs(twin)
+        if is_array:
+            return self.add_array(name, value)
+        self.objects[name] = value
+        if is_table:
+            return table_type(name, value, self.add_array)
+        if isinstance(value, tuple) and hasattr(value, "_fields"):
+            return SequenceType(type(value), self._items(name, value))
+        if is_list(value):
+            return list_type(name, value, self.add_array) or SequenceType(
+                list, self._items(name, value)
+            )
+        if is_generator(value):
+            return GeneratorType(type(value), self.add_array(name, state_of(value)))
+        if is_object(value):
+            return ObjectType(type(value), tuple(value) if isinstance(value, dict) else ())
         raise UsageError(
             f"argument `{name}` is a {type(value).__name__}: pass a NumPy array (np.asarray), "
-            "a device array, a number or a tuple of these"
+            "a device array, a number, or a tuple, list, dict or object of these"
         )
+
+    def _items(self, name: str, items: Iterable[Any]) -> tuple[ArgumentType, ...]:
+        return tuple(self.take(item_name(name, n), item) for n, item in enumerate(items))
+
+    def member(self, member: Member) -> ArgumentType:
+        """Take an attribute of an object, or an item of a dict, as one more argument."""
+        if member not in self._members:
+            owner = self.objects[member.owner]
+            try:
+                value = owner[member.key] if member.is_item else getattr(owner, member.key)
+            except AttributeError:
+                return Bound(None, is_method=False)
+            is_method = isinstance(value, MethodType) and value.__self__ is owner
+            self._members[member] = (
+                Bound(value.__func__, True) if is_method else self.take(member.name, value)
+            )
+        return self._members[member]
+
+    def write_back(self, written: Collection[str]) -> None:
+        """Lists and generators were given as arrays."""
+        for name in self.objects.keys() & self.arrays.keys() & set(written):
+            restore(self.objects[name], self.originals[name])
 
     def _scalar(self, name: str, value: Any) -> ScalarType:
         weak = not isinstance(value, np.generic)
@@ -103,6 +165,10 @@ class Arguments:
         """Raise if an array that the kernel writes is read-only or aliased."""
         for name in self.originals.keys() & written:
             array = self.arrays[name]
+            if has_shared_rows(self.objects.get(name)):
+                raise UsageError(
+                    f"the kernel writes to `{name}`, whose rows are one and the same list"
+                )
             if not array.flags.writeable:
                 raise UsageError(f"the kernel writes to `{name}`, which is read-only: pass a copy")
             if _overlaps_itself(array):
@@ -134,6 +200,7 @@ class Arguments:
                         place.copy(array, staged[name])
                     else:
                         array[...] = staged[name]
+            self.write_back(written)
         finally:
             # Wait if an array's library may next use or free the array in a different stream.
             if place and any(p.library.is_foreign or p.stream != place.stream for p in self.places):

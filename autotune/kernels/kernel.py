@@ -6,9 +6,11 @@ import functools
 import os
 import warnings
 from collections.abc import Callable, Iterable, Mapping
+from types import MethodType
 from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias, overload
 
 from autotune.ir.errors import BundleError, SetupError, StorageError
+from autotune.ir.printer import library_calls_text
 from autotune.kernels.bundles.reading import Bundle, BundleLocation, opened
 from autotune.kernels.forks import without_forks
 from autotune.kernels.pickling import found_by_name
@@ -78,6 +80,13 @@ class Kernel:
             return self.__qualname__
         return Kernel, (self.definition, self.target, self.db, False, self.bundle)
 
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        """In a class, a kernel of a Python function is a method."""
+        is_method = instance is not None and hasattr(self, "python_function")
+        # A kernel that was defined elsewhere is only kept in the class, as it would be in a module.
+        is_defined_there = is_method and "." in self.__qualname__.rpartition("<locals>.")[2]
+        return MethodType(self, instance) if is_defined_there else self
+
     def __call__(self, *args: Any, **keywords: Any) -> Any:
         if self._generation != Kernel.generation:
             self._forget()
@@ -105,13 +114,14 @@ class Kernel:
             self._forget()
         try:
             with without_forks():
-                _, target, choice, _ = self._prepared(args, keywords)
+                call, target, choice, _ = self._prepared(args, keywords)
         except _Unbundled as gap:
             return f"{gap} It runs as plain Python."
         sizes = "takes its sizes at run time" if choice.is_generic else "is made for these sizes"
         return (
             f"`{self.__name__}` on {target.device or target.name} gets {choice.reason}.\n"
             f"Its code {sizes}, under this schedule:\n{choice.schedule_text()}"
+            f"{library_calls_text(call.lifted.program)}"
         )
 
     def _prepared(
@@ -182,6 +192,10 @@ def kernel(
         return functools.partial(
             kernel, target=target, db=db, strict_fp=strict_fp, bundle=bundle, allow_tf32=allow_tf32
         )
+    if isinstance(fn, MethodType):
+        return MethodType(
+            kernel(fn.__func__, target, db, strict_fp, bundle, allow_tf32), fn.__self__
+        )  # type: ignore[return-value]
     source = fn.definition.with_strictness(strict_fp) if isinstance(fn, Kernel) else fn
     target = fn.target_for(target) if isinstance(fn, Kernel) else target
     return Kernel(source, target, db, strict_fp, bundle, allow_tf32)

@@ -2,12 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from operator import setitem
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from autotune.frontends.core.signature import Fixed, Returned, ReturnShape, returned_items
+from autotune.frontends.core.signature import (
+    Fixed,
+    Given,
+    Listed,
+    Made,
+    Returned,
+    ReturnShape,
+    Trimmed,
+    WithStores,
+    returned_items,
+)
 from autotune.ir.nodes import Storage
 from autotune.kernels.source import Call
 from autotune.targets.artifact import Artifact
@@ -55,15 +66,67 @@ def run(executable: Executable, call: Call, place: Place | None = None) -> Any:
     for name, array in made.items():
         if isinstance(array, DeviceArray):
             made[name] = array.place.library.exported(array.owner)
-    return returned(call.lifted.returns, made, arguments.originals)
+    return returned(call.lifted.returns, made, arguments.originals | arguments.objects)
 
 
 def returned(shape: ReturnShape, made: Mapping[str, Any], given: Mapping[str, Any]) -> Any:
-    if isinstance(shape, Returned):
-        name, weak, scalar, _ = shape
-        if name not in made:
+    def part(inner: ReturnShape) -> Any:
+        return returned(inner, made, given)
+
+    match shape:
+        case Returned(name, weak, scalar):
+            if name not in made:
+                return given[name]
+            return made[name] if not scalar else made[name].item() if weak else made[name][()]
+        case Fixed(value):
+            return value
+        case Given(name):
             return given[name]
-        return made[name] if not scalar else made[name].item() if weak else made[name][()]
-    if isinstance(shape, Fixed):
-        return shape.value
+        case Trimmed(array, extents, of_list):
+            return _trimmed(part(array), tuple(map(part, extents)), of_list)
+        case Listed():
+            return _listed(shape, made, ())
+        case Made(kind, keys, items):
+            return _made(kind, keys, map(part, items))
+        case WithStores(result, members, items):
+            for (owner, key, is_item), item in zip(members, map(part, items), strict=True):
+                (setitem if is_item else setattr)(given[owner], key, item)
+            return part(result)
     return tuple([returned(item, made, given) for item in shape])
+
+
+def _trimmed(array: Any, shape: tuple[int, ...], of_list: bool) -> Any:
+    if not isinstance(array, np.ndarray):
+        return array[tuple(map(slice, shape))]
+    if of_list and not shape[0]:
+        return np.array([])
+    used = array[tuple(map(slice, shape))]
+    # A view would keep all the spare room alive.
+    return used if 2 * used.size >= array.size and used.flags.c_contiguous else used.copy()
+
+
+def _made(kind: Any, keys: Sequence[Any], items: Iterable[Any]) -> Any:
+    if issubclass(kind, dict):
+        return dict(zip(keys, items, strict=True))
+    if issubclass(kind, tuple | list):
+        return kind(items) if kind in (tuple, list) else tuple.__new__(kind, items)
+    made = kind.__new__(kind)
+    for key, item in zip(keys, items, strict=True):
+        object.__setattr__(made, key, item)
+    return made
+
+
+def _listed(shape: Listed, made: Mapping[str, Any], at: tuple[int, ...]) -> list[Any]:
+    """The list at these positions in the lists round it."""
+    count = made[shape.length.name].item()
+
+    def column(item: ReturnShape) -> list[Any]:
+        if isinstance(item, Listed):
+            return [_listed(item, made, (*at, n)) for n in range(count)]
+        if isinstance(item, Made):
+            return [_made(item.kind, (), row) for row in zip(*map(column, item.items), strict=True)]
+        assert isinstance(item, Returned)
+        rows = made[item.name][at][:count]
+        return rows.tolist() if item.weak else list(rows.copy())  # type: ignore[no-any-return]
+
+    return column(shape.item)

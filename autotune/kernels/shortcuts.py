@@ -177,7 +177,9 @@ class Shortcuts:
         containers = containers_of(artifact)
         arrays = [arguments.arrays[name] for name in arguments.originals]
         is_plain = (
-            not call.lifted.captured
+            not (call.lifted.captured or arguments.objects)
+            # A float can change such a size, and a shortcut looks only at its type.
+            and not (call.lifted.derived and arguments.scalars())
             and all(
                 isinstance(v, (*_EXACT, float, np.floating))
                 for n, v in given.items()

@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 import keyword
 from abc import ABC, abstractmethod
+from collections import ChainMap
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
@@ -12,8 +13,16 @@ from functools import cached_property, lru_cache, partial
 from types import FunctionType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from autotune.frontends.core.signature import ArgumentType, Lifted, Watch, returned_items
-from autotune.frontends.python.lift import defaults_of, lift
+from autotune.frontends.core.signature import (
+    ArgumentType,
+    Lifted,
+    Watch,
+    is_generator,
+    returned_items,
+)
+from autotune.frontends.python.calls import defaults_of
+from autotune.frontends.python.lift import lift
+from autotune.frontends.python.numba_support import undecorated
 from autotune.frontends.python.source import body_of
 from autotune.ir.bounds import resolve, size_symbols
 from autotune.ir.errors import UnsupportedError, UsageError, unknown
@@ -184,6 +193,8 @@ class Outline(NamedTuple):
 
     sizes: Mapping[str, int]
     lengths: Mapping[str, int]
+    # The arguments themselves, for the members of objects. A bundle keeps none.
+    supplier: Arguments | None = None
 
     @staticmethod
     def of(arguments: Arguments) -> Outline:
@@ -243,7 +254,9 @@ class Source(ABC):
                 return call
             arguments = self.arguments(bound.arguments)
         with within_depth(self.name):
-            lifted = self.lifted(arguments.types, Outline.of(arguments))
+            lifted = self.lifted(
+                arguments.types, Outline.of(arguments)._replace(supplier=arguments)
+            )
         known[:] = [lifted, *known[:_MOST_LIFTED]]
         if not (call := self.call(lifted, arguments)):
             raise UnsupportedError(
@@ -255,7 +268,7 @@ class Source(ABC):
 
 class PythonSource(Source):
     def __init__(self, function: Any, strict_fp: bool) -> None:
-        if not isinstance(function, FunctionType):
+        if not isinstance(function := undecorated(function), FunctionType):
             raise UsageError(
                 f"a kernel is a plain Python function, not a {type(function).__name__}: "
                 "options of `autotune.kernel` go by keyword"
@@ -282,13 +295,26 @@ class PythonSource(Source):
         return super().bind(args, keywords)
 
     def lift(self, types: Mapping[str, ArgumentType], outline: Outline) -> Lifted:
-        return lift(self.function, types, outline.sizes, self.strict_fp)
+        return lift(self.function, types, outline.sizes, self.strict_fp, outline.supplier)
 
     def call(self, lifted: Lifted, arguments: Arguments) -> Call | None:
         if not all(watch.holds() for watch in lifted.watches):
             return None
-        for name, array in lifted.captured.items():
-            arguments.add_array(name, array)
+        try:
+            if any(arguments.member(member) != kind for member, kind in lifted.members.items()):
+                return None
+        except UsageError:
+            return None
+        for name, value in lifted.captured.items():
+            if not is_generator(value):
+                arguments.add_array(name, value)
+            elif name not in arguments.objects:
+                arguments.take(name, value)
+        known = ChainMap(arguments.sizes, arguments.scalars()) if lifted.derived else {}
+        for name, recipe in lifted.derived.items():
+            if (size := recipe.size(known)) is None:
+                return None
+            arguments.sizes[name] = size
         return Call(lifted, arguments)
 
 

@@ -18,7 +18,7 @@ from autotune.frontends.c.scopes import Typed, Variable, enumerators
 from autotune.frontends.c.statements import Statements
 from autotune.frontends.c.types import INT, VOID, CType
 from autotune.frontends.core.conversions import fixed_integer
-from autotune.frontends.core.syntax.statements import Frame
+from autotune.frontends.core.syntax.frames import Frame
 from autotune.frontends.core.table import FUNCTIONS
 from autotune.frontends.core.values import NONE, Value
 from autotune.ir.expr import Site

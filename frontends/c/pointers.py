@@ -8,8 +8,9 @@ from dataclasses import dataclass, replace
 
 from autotune.frontends.c.arithmetic import number
 from autotune.frontends.c.rows import Product, row_shape, split
+from autotune.frontends.core.arrays.capacities import upper_bound
 from autotune.frontends.core.arrays.memory import fill
-from autotune.frontends.core.arrays.shapes import element_count, larger, shape_from, upper_bound
+from autotune.frontends.core.arrays.shapes import element_count, larger, shape_from
 from autotune.frontends.core.builder import Builder
 from autotune.frontends.core.conversions import index
 from autotune.frontends.core.inputs import Inputs

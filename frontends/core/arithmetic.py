@@ -95,6 +95,11 @@ def _sign(x: Expr) -> Expr:
     return op("select", op("lt", _like(x, 0), x), _like(x, 1), negative)
 
 
+def _log_of_sum(a: Expr, b: Expr) -> Expr:
+    gap = op("select", op("eq", a, b), _like(a, 0), op("neg", op("abs", op("sub", a, b))))
+    return op("add", op("maximum", a, b), op("log1p", op("exp", gap)))
+
+
 _COMPOSED: dict[str, Callable[..., Expr]] = {
     "positive": lambda x: x,
     "conjugate": lambda x: x,
@@ -110,6 +115,13 @@ _COMPOSED: dict[str, Callable[..., Expr]] = {
     "radians": lambda x: op("mul", x, _like(x, math.pi / 180)),
     "rad2deg": lambda x: op("mul", x, _like(x, 180 / math.pi)),
     "degrees": lambda x: op("mul", x, _like(x, 180 / math.pi)),
+    "signbit": lambda x: op(
+        "lt", op("copysign", const(1, "float64"), cast(x, "float64")), const(0, "float64")
+    ),
+    "heaviside": lambda x, at_zero: op(
+        "select", op("eq", x, _like(x, 0)), at_zero, op("maximum", _sign(x), _like(x, 0))
+    ),
+    "logaddexp": _log_of_sum,
     "reciprocal": lambda x: op("div", _like(x, 1), x),
 }
 UFUNCS = frozenset([*_DIRECT, *_COMPOSED, *_COMPARISONS, *_MIRRORED])

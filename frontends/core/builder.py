@@ -2,14 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections import ChainMap
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import Any
+from itertools import count
+from typing import Any, NamedTuple
 
+from autotune.frontends.core.derived import Formula, Recipe
+from autotune.frontends.core.lessons import Lessons, Restart, Varies
+from autotune.frontends.core.values import Identity, Value
 from autotune.ir.assumptions import Assumptions
 from autotune.ir.dead_code import without_dead_code
-from autotune.ir.dtypes import Number
+from autotune.ir.dtypes import BOOL, INDEX, Number
 from autotune.ir.errors import UnsupportedError
 from autotune.ir.expr import (
     FALSE,
@@ -23,10 +28,13 @@ from autotune.ir.expr import (
     const,
     loads,
     op,
+    rewrite,
     size_of,
+    subexpressions,
     symbols,
+    with_args,
 )
-from autotune.ir.linear import Interval, Linear, linear
+from autotune.ir.linear import Interval, Linear, is_affine, linear
 from autotune.ir.nodes import Assign, Container, If, Loop, Program, Statement
 from autotune.ir.simplify import simplify, substitute
 from autotune.ir.tree import (
@@ -40,15 +48,27 @@ from autotune.ir.tree import (
 )
 
 MOST_STATEMENTS, MOST_OPERATIONS, DEEPEST_LOOP = 20_000, 20_000, 16
+_LONGEST_DEFINITION = 200
+
+
+class Field(NamedTuple):
+    """An item or attribute that has been stored into, and its value before that, if it had one."""
+
+    owner: Identity
+    key: Hashable
+    initial: Value | None
 
 
 class Builder:
-    def __init__(self, site: Site, sizes: Mapping[str, int], strict_fp: bool) -> None:
+    def __init__(
+        self, site: Site, sizes: Mapping[str, int], strict_fp: bool, lessons: Lessons | None = None
+    ) -> None:
+        self.lessons = lessons or Lessons()
         self.site = site
         self.strict_fp = strict_fp
         self.ranges: dict[str, Interval] = {}
         # Shapes are decided for the sizes of this call. Other sizes may need another lifting.
-        self.assumptions = Assumptions(sizes, self.ranges)
+        self.assumptions = Assumptions({**self.lessons.size_values, **sizes}, self.ranges)
         self.path: Path = ()
         self.statements: list[Statement] = []
         self.locals: list[Container] = []
@@ -68,12 +88,46 @@ class Builder:
         # How many of the user's loops enclose this point. Unrolled loops do not count.
         self.loop_depth = 0
         self.consumed_iterators: frozenset[object] = frozenset()
+        # The values of the scalar arguments, and what each scalar that is assigned once stands for.
+        self.scalars: dict[str, Any] = {}
+        self.definitions: dict[str, Expr] = {}
+        # The largest value of each length that only the data decide.
+        self.limits: dict[Expr, Expr] = {}
+        # The hidden variables that hold what was stored into lists, dicts and objects.
+        self.fields: dict[str, Field] = {}
+        self.serials = count()
+        # The keys of those that have gained or lost items, and a bound on each `append` to a list.
+        self.keys: dict[Identity, tuple[Hashable, ...]] = {}
+        self.appends: list[tuple[Identity, Expr | None]] = []
+        # The lists that unrolled loops are reading, and the last position that they have taken.
+        self.being_read: list[tuple[Identity, int]] = []
+        # The lists that another holds a copy of, and that so must not change.
+        self.copied_lists: set[Identity] = set()
+        # The arrays that were made from lists, which NumPy makes float64 vectors if they are empty.
+        self.from_lists: set[str] = set()
+        # What runs before and after all other statements, and the containers that it needs.
+        self.prologue: list[Statement] = []
+        self.epilogue: list[Statement] = []
+        self.lasting: list[Container] = []
+        self.made_once: dict[str, Any] = {}
         self._emitted = 0
         self._names: set[str] = set()
-        self._permanent: set[str] = set()
+        self._permanent = set(self.lessons.claimed)
 
     def refuse(self, problem: str, advice: str) -> UnsupportedError:
         return UnsupportedError(f"{self.site}: {problem}. {advice}.")
+
+    def refuse_varying(self, problem: str, advice: str) -> Varies:
+        return Varies(*self.refuse(problem, advice).args)
+
+    @property
+    def level(self) -> tuple[Path, int]:
+        """Code runs as often as other code on its level."""
+        return self.path, self.loop_depth
+
+    def identity(self, origin: Hashable = None, source: str = "") -> Identity:
+        serial = next(self.serials)
+        return Identity(-1, source) if source else Identity(serial, "", origin, self.level)
 
     def name(self, wanted: str, permanent: bool = False) -> str:
         """Reserve an unused name. A `permanent` one stays reserved after a roll-back."""
@@ -81,11 +135,69 @@ class Builder:
         (self._permanent if permanent else self._names).add(name)
         return name
 
+    def claim(self, name: str) -> str:
+        """Reserve an argument's name, which nothing can stand in for."""
+        if name in self._names:
+            self.lessons.claimed.add(name)
+            raise Restart
+        self._permanent.add(name)
+        return name
+
+    def names_in_use(self) -> set[str]:
+        """Apart from the permanent ones."""
+        return set(self._names)
+
     def declare(self, wanted: str, dtype: str, shape: tuple[Expr, ...] = ()) -> Container:
         container = Container(self.name(wanted), dtype, shape)
         self.locals.append(container)
         self.containers[container.name] = container
         return container
+
+    def declare_lasting(self, wanted: str, dtype: str, shape: tuple[Expr, ...] = ()) -> Container:
+        """Declare a container of the whole program, which no roll-back takes away."""
+        container = Container(self.name(wanted, permanent=True), dtype, shape)
+        self.lasting.append(container)
+        self.containers[container.name] = container
+        return container
+
+    def expanded(self, expr: Expr) -> Expr:
+        """Put in what the scalars that are assigned once stand for."""
+        return rewrite(
+            expr, lambda e: self.definitions.get(e.array, e) if isinstance(e, Load) else e
+        )
+
+    @property
+    def known(self) -> Mapping[str, Any]:
+        return ChainMap(self.assumptions.sizes, self.scalars)
+
+    def is_known(self, expr: Expr) -> bool:
+        """Whether sizes and scalar arguments decide the value."""
+        return symbols(expr) <= self.assumptions.sizes.keys() and all(
+            load.array in self.scalars and not load.args for load in loads(expr)
+        )
+
+    def derive(self, recipe: Recipe) -> Expr | None:
+        """Return a size that is worked out before each call, or None if that fails for this one."""
+        names, sizes = self.lessons.size_names, self.assumptions.sizes
+        if recipe not in names:
+            name = f"size({len(names)})"
+            # A bundle has the sizes of its calls, but not their numbers.
+            if (value := sizes.get(name, recipe.size(self.known))) is None:
+                return None
+            names[recipe], sizes[name], self.lessons.size_values[name] = name, value, value
+        return Sym(names[recipe])
+
+    def as_sizes(self, expr: Expr) -> Expr:
+        """Where lifting is flexible, replace what scalar arguments decide by derived sizes."""
+        if not self.lessons.is_flexible or expr.dtype not in (INDEX, BOOL) or is_affine(expr):
+            return expr
+        whole = self.expanded(expr)
+        is_plain = all(e.dtype in (INDEX, BOOL) and not loads(e) for e in subexpressions(whole))
+        if self.is_known(whole) and not is_plain and (size := self.derive(Formula(whole))):
+            if not symbols(whole) and not loads(whole):
+                size = Const(self.assumptions.sizes[next(iter(symbols(size)))])
+            return size if expr.dtype == INDEX else op("ne", size, 0)
+        return with_args(expr, map(self.as_sizes, expr.args))
 
     def simplify(self, expr: Expr) -> Expr:
         if size_of(expr) > MOST_OPERATIONS:
@@ -112,7 +224,7 @@ class Builder:
 
     def snapshot(self, wanted: str, value: Expr) -> Expr:
         """Return an expression that keeps the current value, whatever is stored later."""
-        value = self.simplify(value)
+        value = self.simplify(self.as_sizes(self.simplify(value)))
         read = loads(value)
         stable = not read or (read == [value] and read[0].array in self.assigned_once)
         if stable and not can_fail(value):
@@ -120,12 +232,14 @@ class Builder:
         variable = self.declare(wanted, value.dtype)
         self.assigned_once.add(variable.name)
         self.assign(variable.at(), value)
+        if self.is_known(whole := self.expanded(value)) and size_of(whole) < _LONGEST_DEFINITION:
+            self.definitions[variable.name] = whole
         # Index arithmetic stays inline so that analyses can read it. The store runs its checks.
         return value if stable else variable.at()
 
     def decide(self, condition: Expr) -> bool | None:
         """Return whether a condition holds here for this call's sizes, or None if that varies."""
-        return self.assumptions.decide(self.simplify(condition), self.path)
+        return self.assumptions.decide(self.simplify(self.as_sizes(condition)), self.path)
 
     def require(self, condition: Expr, problem: str) -> None:
         """Emit a check that makes the call raise unless the condition holds."""
@@ -143,9 +257,9 @@ class Builder:
         for array, site in self.stores[since:]:
             if array in self.read_only:
                 self.site = site
-                raise self.refuse(
+                raise self.refuse_varying(
                     f"this changes an array that may share memory with `{self.read_only[array]}`",
-                    f"Give `{self.read_only[array]}` a `.copy()` of its own; swap arrays only in `for` loops",
+                    f"Give `{self.read_only[array]}` a `.copy()` of its own",
                 )
 
     @contextmanager
@@ -190,15 +304,19 @@ class Builder:
             self.site,
             self._emitted,
         )
-        consumed_iterators = self.consumed_iterators
+        consumed_iterators, keys, appends = self.consumed_iterators, self.keys, len(self.appends)
 
         def roll_back() -> None:
             del self.statements[statements:], self.locals[declared:], self.stores[stores:]
             self._names &= names
-            self.assigned_once &= names
+            self.assigned_once &= names | self._permanent
             self.contiguous &= names | self._permanent
             self.read_only, self.site, self._emitted = dict(read_only), site, emitted
-            self.consumed_iterators = consumed_iterators
+            self.consumed_iterators, self.keys = consumed_iterators, keys
+            self.definitions = {n: e for n, e in self.definitions.items() if n in names}
+            self.limits = {e: n for e, n in self.limits.items() if loads(e)[0].array in names}
+            self.from_lists &= names
+            del self.appends[appends:]
 
         return roll_back
 
@@ -212,9 +330,9 @@ class Builder:
         program = Program(
             name,
             tuple(arguments),
-            tuple(symbols),
-            tuple(self.statements),
-            tuple(self.locals),
+            (*symbols, *self.lessons.size_names.values()),
+            (*self.prologue, *self.statements, *self.epilogue),
+            (*self.lasting, *self.locals),
             tuple(results),
             strict_fp=self.strict_fp,
         )

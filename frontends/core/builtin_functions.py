@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import sys
-from dataclasses import replace
 from functools import partial
 
 from autotune.frontends.core.arithmetic import apply_to_reals
@@ -13,28 +12,24 @@ from autotune.frontends.core.builder import Builder
 from autotune.frontends.core.conversions import (
     checked_cast,
     converted,
-    index,
     numeric,
     parse_float,
     scalar,
     truth,
     unify,
 )
+from autotune.frontends.core.sequences import consume
 from autotune.frontends.core.table import FUNCTIONS
 from autotune.frontends.core.values import (
     NONE,
     Array,
     Complex,
     Scalar,
-    SymbolicIterator,
-    SymbolicSequence,
     Value,
-    axis_symbols,
     describe,
 )
 from autotune.ir.dtypes import FLOATS, INDEX, INTEGERS, integer_range
-from autotune.ir.expr import MATH_FUNCTIONS, ONE, ZERO, Const, Expr, can_fail, cast, fold, op
-from autotune.ir.linear import SIZE_LIMIT, interval
+from autotune.ir.expr import MATH_FUNCTIONS, Const, Expr, can_fail, cast, fold, op
 
 ZERO_VALUE = Scalar.of(0)
 
@@ -154,115 +149,7 @@ def _beats(name: str, winner: Scalar, loser: Scalar) -> bool:
     return span(lower.expr)[1] < span(upper.expr)[0]
 
 
-def _range(builder: Builder, first: Value, second: Value = NONE, third: Value = NONE, /) -> Value:
-    start, stop = (ZERO_VALUE, first) if second == NONE else (first, second)
-    low, high = (
-        builder.snapshot(n, index(builder, v)) for n, v in (("start", start), ("stop", stop))
-    )
-    step = ONE if third == NONE else index(builder, third)
-    step = builder.snapshot("step", builder.check_range("outside", step, 0, 0, "the step is zero"))
-    if step == ONE and max(map(abs, interval(low, builder.ranges))) <= 4 * SIZE_LIMIT:
-        return SymbolicSequence(low, high, lambda n: Scalar.typed(n, weak=True))
-    upward = op("floordiv", op("add", op("sub", high, low), op("sub", step, 1)), step)
-    downward = op("floordiv", op("sub", op("sub", low, high), op("add", step, 1)), op("neg", step))
-    count = op("select", op("lt", 0, step), upward, downward)
-    return SymbolicSequence(
-        ZERO,
-        builder.simplify(count),
-        lambda n: Scalar.typed(builder.simplify(op("add", low, op("mul", step, n))), weak=True),
-    )
-
-
-def consume(builder: Builder, value: Value) -> Value:
-    """Return an iterator's items and mark it as consumed. Return any other value unchanged."""
-    if not isinstance(value, SymbolicIterator):
-        return value
-    if value.identity in builder.consumed_iterators or value.loop_depth != builder.loop_depth:
-        raise builder.refuse(
-            "an iterator can be run over only once", "Write `zip` or its like in the `for` itself"
-        )
-    builder.consumed_iterators |= {value.identity}
-    return value.items
-
-
-def as_sequence(builder: Builder, value: Value) -> SymbolicSequence:
-    value = consume(builder, value)
-    if isinstance(value, Array) and value.shape:
-        array = memory.materialize(builder, memory.as_array(builder, value))
-
-        def row(n: Expr) -> Value:
-            return memory.array_or_number(
-                array.reindexed(array.shape[1:], [n, *axis_symbols(array.rank - 1)])
-            )
-
-        return SymbolicSequence(ZERO, value.shape[0], row, (array,))
-    if not isinstance(value, SymbolicSequence):
-        raise builder.refuse(f"cannot loop over {describe(value)}", "Loop over a range or an array")
-    return value
-
-
-def _zip(builder: Builder, first: Value, *rest: Value, strict: Value = NONE) -> Value:
-    parts = [as_sequence(builder, value) for value in (first, *rest)]
-    counts = [op("max", op("sub", part.stop, part.start), 0) for part in parts]
-    if strict not in (NONE, Scalar.of(False)):
-        for count in counts[1:]:
-            gap = op("sub", count, counts[0])
-            builder.snapshot("gap", builder.check_range("within", gap, 0, 0, "the lengths differ"))
-
-    def item(n: Expr) -> Value:
-        return tuple(part.item(builder.simplify(op("add", part.start, n))) for part in parts)
-
-    shortest = builder.simplify(fold("min", counts))
-    return SymbolicIterator(
-        SymbolicSequence(ZERO, shortest, item, tuple(parts)), builder.loop_depth
-    )
-
-
-def _enumerate(builder: Builder, iterable: Value, start: Value = ZERO_VALUE) -> Value:
-    first = _int(builder, start)
-    first = Scalar(builder.snapshot("first", first.expr), first.types)
-    if isinstance(iterable := consume(builder, iterable), tuple):
-        numbers = (
-            apply_to_reals(builder, "add", [first, Scalar.of(n)]) for n in range(len(iterable))
-        )
-        return SymbolicIterator(tuple(zip(numbers, iterable, strict=True)), builder.loop_depth)
-    items = as_sequence(builder, iterable)
-
-    def item(n: Expr) -> Value:
-        position = Scalar.typed(op("sub", n, items.start), weak=True)
-        return apply_to_reals(builder, "add", [first, position]), items.item(n)
-
-    return SymbolicIterator(replace(items, item=item), builder.loop_depth)
-
-
-def _reversed(builder: Builder, iterable: Value, /) -> Value:
-    if isinstance(iterable, tuple):
-        return SymbolicIterator(iterable[::-1], builder.loop_depth)
-    items = as_sequence(builder, iterable)
-    count, last = op("sub", items.stop, items.start), op("sub", items.stop, 1)
-
-    def item(n: Expr) -> Value:
-        return items.item(builder.simplify(op("sub", last, n)))
-
-    return SymbolicIterator(SymbolicSequence(ZERO, count, item, items.arrays), builder.loop_depth)
-
-
-def _len(builder: Builder, value: Value, /) -> Scalar:
-    if isinstance(value, tuple):
-        return Scalar.of(len(value))
-    if isinstance(value, Array) and value.shape:
-        return Scalar.typed(memory.as_array(builder, value).shape[0], weak=True)
-    items = as_sequence(builder, value)
-    count = builder.simplify(op("max", op("sub", items.stop, items.start), 0))
-    return Scalar.typed(count, weak=True)
-
-
 FUNCTIONS |= {
-    range: _range,
-    len: _len,
-    zip: _zip,
-    enumerate: _enumerate,
-    reversed: _reversed,
     int: _int,
     float: _float,
     bool: lambda builder, x: Scalar.typed(truth(scalar(builder, x)), weak=True),

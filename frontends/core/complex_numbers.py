@@ -117,6 +117,14 @@ _OPERATIONS: dict[str, Callable[..., Pair | Expr]] = {
     "absolute": lambda z: op("hypot", *z),
     "equal": _equal,
     "not_equal": lambda z, w: op("not", _equal(z, w)),
+    "sin": lambda z: (
+        op("mul", op("sin", z[0]), op("cosh", z[1])),
+        op("mul", op("cos", z[0]), op("sinh", z[1])),
+    ),
+    "cos": lambda z: (
+        op("mul", op("cos", z[0]), op("cosh", z[1])),
+        op("neg", op("mul", op("sin", z[0]), op("sinh", z[1]))),
+    ),
     "isnan": lambda z: op("bitor", *_each("ne", z, z)),
 }
 

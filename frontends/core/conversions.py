@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -110,22 +111,26 @@ def index(builder: Builder, value: Value) -> Expr:
     number = scalar(builder, value)
     if number.expr.dtype in FLOATS:
         raise builder.refuse("an integer is needed here, not a float", "Use `//` or `int()`")
-    return checked_cast(builder, number.expr, INDEX)
+    return builder.as_sizes(checked_cast(builder, number.expr, INDEX))
 
 
 def fixed_integer(builder: Builder, value: Value, what: str) -> int:
     """Return an integer that must be known while lifting, such as an axis."""
     number = index(builder, value)
     if not builder.assumptions.knows(number):
-        raise builder.refuse(f"{what} must be a constant or an argument", "Use a branch for each")
+        raise builder.refuse_varying(
+            f"{what} must be a constant or an argument", "Use a branch for each"
+        )
     return builder.assumptions.value(number)
 
 
 def fixed_flag(builder: Builder, value: Value, what: str) -> bool:
     flag = builder.simplify(truth(scalar(builder, value)))
-    if not isinstance(flag, Const):
-        raise builder.refuse(f"{what} must be a constant", "Write True or False")
-    return bool(flag.value)
+    if isinstance(flag, Const):
+        return bool(flag.value)
+    if not builder.lessons.is_flexible or (decided := builder.decide(flag)) is None:
+        raise builder.refuse_varying(f"{what} must not depend on the data", "Write True or False")
+    return decided
 
 
 def converted(builder: Builder, number: Numeric, dtype: str) -> tuple[Expr, ...]:
@@ -139,11 +144,18 @@ def converted(builder: Builder, number: Numeric, dtype: str) -> tuple[Expr, ...]
     return (builder.simplify(cast(value.expr, dtype)),)
 
 
+def numpy_type(kind: Any) -> Any:
+    """NumPy's type for one of Numba's, such as `numba.float64`. Anything else stays as it is."""
+    if not type(kind).__module__.startswith("numba.core.types.scalars"):
+        return kind
+    return np.dtype("bool" if kind.name.startswith("bool") else kind.name).type
+
+
 def dtype_named(builder: Builder, value: Value, default: str = "float64") -> str:
     if value == NONE:
         return default
     try:
-        dtype = np.dtype(value.value if isinstance(value, Static) else object)
+        dtype = np.dtype(numpy_type(value.value) if isinstance(value, Static) else object)
         name = dtype.name if dtype.isnative else ""
     except TypeError:
         name = ""

@@ -4,65 +4,181 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
 from autotune.frontends.core.builder import Builder
+from autotune.frontends.core.libraries.calls import given_stream
 from autotune.frontends.core.signature import (
     ArgumentType,
     ArrayType,
+    Bound,
     Fixed,
+    GeneratorType,
+    ListType,
+    Member,
+    ObjectType,
     SameAs,
     ScalarType,
+    SequenceType,
+    TableType,
+    TupleType,
     Watch,
     extent_name,
+    is_generator,
     item_name,
 )
 from autotune.frontends.core.values import (
+    OUTSIDE,
     Array,
     Complex,
     ListValue,
     NumberType,
+    RandomStream,
+    Record,
     Scalar,
+    Slice,
     Static,
+    StoredList,
+    Table,
     Value,
+    axis_symbols,
+    named_tuple,
 )
 from autotune.ir.dtypes import ARGUMENT_DTYPES, COMPLEX_PARTS
-from autotune.ir.expr import Const, Expr, Sym, cast, const
+from autotune.ir.errors import UnsupportedError, UsageError
+from autotune.ir.expr import Const, Expr, Sym, cast, const, op
 from autotune.ir.linear import SIZE_LIMIT
 from autotune.ir.nodes import Container, Storage
 
 
+class Supplier(Protocol):
+    """The arguments of the call that is being lifted, for what only the function's text can name."""
+
+    sizes: dict[str, int]
+
+    def member(self, member: Member) -> ArgumentType: ...
+    def take(self, name: str, value: Any) -> ArgumentType: ...
+    def scalars(self) -> dict[str, Any]: ...
+
+
 class Inputs:
-    def __init__(self, builder: Builder) -> None:
-        self.builder = builder
+    def __init__(self, builder: Builder, supplier: Supplier | None = None) -> None:
+        self.builder, self.supplier = builder, supplier
         self.arguments: list[Container] = []
         self.symbols: list[str] = []
         self.captured: dict[str, Any] = {}
+        self.members: dict[Member, ArgumentType] = {}
         self.watches: list[Watch] = []
-        self._arrays: dict[str, Array] = {}
+        self._values: dict[str, Value] = {}
 
     def argument(self, name: str, given: ArgumentType) -> Value:
         """Declare the program's next argument, and return its symbolic value."""
+        self._values[name] = value = self._declared(name, given)
+        return value
+
+    def _declared(self, name: str, given: ArgumentType) -> Value:
+        builder = self.builder
         match given:
             case Fixed(value):
                 return Static(value)
             case SameAs(parameter):
-                return self._arrays[parameter]
+                return self._values[parameter]
             case ArrayType():
-                return self._array(self.builder.name(name), given)
+                return self._array(self.builder.claim(name), given)
             case ScalarType(dtype, weak, True):
-                self.symbols.append(self.builder.name(name))
+                self.symbols.append(self.builder.claim(name))
                 return Scalar(cast(Sym(name), dtype), frozenset([NumberType(dtype, weak)]))
             case ScalarType(dtype, weak) if dtype in COMPLEX_PARTS:
-                pair = self._array(self.builder.name(name), ArrayType(dtype, 0))
+                pair = self._array(self.builder.claim(name), ArrayType(dtype, 0))
                 return Complex(pair.parts[0], pair.parts[1], weak)
             case ScalarType(dtype, weak):
-                self.arguments.append(Container(self.builder.name(name), dtype))
-                self.builder.assigned_once.add(name)
+                self.arguments.append(Container(self.builder.claim(name), dtype))
+                builder.assigned_once.add(name)
                 return Scalar.typed(self.arguments[-1].at(), weak)
-        return tuple(self.argument(item_name(name, n), item) for n, item in enumerate(given.items))
+            case ObjectType(kind, keys):
+                return Record(kind, builder.identity(source=name), keys)
+            case ListType():
+                return self._list(name, given)
+            case TableType():
+                return self._table(name, given)
+            case GeneratorType(kind, state):
+                return given_stream(builder, kind, self._array(self.builder.claim(name), state))
+        assert isinstance(given, TupleType | SequenceType)
+        items = [self.argument(item_name(name, n), item) for n, item in enumerate(given.items)]
+        if isinstance(given, TupleType):
+            return tuple(items)
+        if given.kind is not list:
+            return named_tuple(given.kind, items)
+        made = ListValue(items)
+        made.identity = builder.identity(source=name)
+        return made
+
+    def _list(self, name: str, given: ListType) -> Value:
+        array = self._array(self.builder.claim(name), given.array)
+        places = [Sym(f"#{depth}") for depth in range(given.depth)]
+        types = frozenset(NumberType(number.dtype, number.weak) for number in given.numbers)
+        free = axis_symbols(array.rank - given.depth)
+        item: Value = array.reindexed(array.shape[given.depth :], [*places, *free])
+        if given.width:
+            cells = (array.at([*places, Const(n)]).parts[0] for n in range(given.width))
+            item = tuple(Scalar(cell, types) for cell in cells)
+        elif types:
+            item = Scalar(array.at(places).parts[0], types)
+        identity = self.builder.identity(source=name)
+        for depth in reversed(range(given.depth)):
+            item = StoredList(array.shape[depth], item, identity, array.shape[1 : depth + 1])
+        return item
+
+    def _table(self, name: str, given: TableType) -> Table:
+        packed = given.packed and self._array(self.builder.claim(name), given.packed)
+        columns = []
+        for field, place in given.fields:
+            if isinstance(place, ArrayType):
+                columns.append(
+                    self._array(self.builder.claim(Member(name, field, True).name), place)
+                )
+                continue
+            assert packed
+            (start, shape), axes = place, axis_symbols(given.rank + len(place[1]))
+            offset: Expr = Const(0)
+            for axis, extent in zip(axes[given.rank :], shape, strict=True):
+                offset = op("add", op("mul", offset, extent), axis)
+            subscripts = [*axes[: given.rank], self.builder.simplify(op("add", offset, start))]
+            columns.append(packed.reindexed([*packed.shape[:-1], *map(Const, shape)], subscripts))
+        return Table(tuple(field for field, _ in given.fields), tuple(columns), given.rank)
+
+    def member(self, member: Member) -> Value | Bound:
+        """An attribute or item of an argument, as the call gave it."""
+        assert self.supplier
+        if member not in self.members:
+            self.members[member] = given = self._supplied(partial(self.supplier.member, member))
+            if not isinstance(given, Bound):
+                self.argument(member.name, given)
+        given = self.members[member]
+        return given if isinstance(given, Bound) else self._values[member.name]
+
+    def _supplied(self, take: Callable[[], ArgumentType]) -> ArgumentType:
+        assert self.supplier
+        try:
+            given = take()
+        except UsageError as error:
+            raise UnsupportedError(f"{self.builder.site}: {error}.") from None
+        sizes = self.builder.assumptions.sizes
+        sizes.update(self.supplier.sizes | sizes)
+        self.builder.scalars = self.supplier.scalars()
+        return given
+
+    def value_of(self, argument: str) -> Value:
+        return self._values[argument]
+
+    def source_of(self, value: Value) -> str:
+        """The name of the argument that the value is, if it is one."""
+        if isinstance(value, Record | ListValue | StoredList) and value.identity:
+            return "" if getattr(value, "depth", 0) else value.identity.source
+        is_whole = isinstance(value, Table | RandomStream)
+        return next((name for name, v in self._values.items() if is_whole and v == value), "")
 
     def _array(self, name: str, given: ArrayType) -> Array:
         extents = [extent_name(name, axis) for axis in range(given.rank)]
@@ -78,8 +194,7 @@ class Inputs:
         self.arguments.append(container)
         if given.contiguous:
             self.builder.contiguous.add(name)
-        self._arrays[name] = Array.whole(container, bool(part))
-        return self._arrays[name]
+        return Array.whole(container, bool(part))
 
     def watched(self, name: str, read: Callable[[], Any]) -> Value:
         """Read an outside value. If a later call finds it changed, the function is lifted anew."""
@@ -119,29 +234,47 @@ class Inputs:
                 return Scalar.of(value)
             case int():
                 return Scalar.of(int(value))
-            case tuple() if not hasattr(value, "_fields"):
-                return tuple(self.constant(name, item) for item in value)
+            case tuple():
+                items = [self.constant(name, item) for item in value]
+                return (
+                    named_tuple(type(value), items) if hasattr(value, "_fields") else tuple(items)
+                )
+            case slice():
+                return Slice(
+                    *(self.constant(name, x) for x in (value.start, value.stop, value.step))
+                )
             case list():
                 self.watches.append(Watch(value.__len__, len(value)))
                 reads = (partial(value.__getitem__, n) for n in range(len(value)))
-                return ListValue(self.watched(name, read) for read in reads)
+                made = ListValue(self.watched(name, read) for read in reads)
+                made.identity = OUTSIDE
+                return made
             case np.ndarray():
                 return self._capture(name, value)
-        return Static(value)
+        return self._capture(name, value) if is_generator(value) else Static(value)
 
-    def _capture(self, name: str, array: Any) -> Array:
+    def _capture(self, name: str, array: Any) -> Value:
         for known, other in self.captured.items():
             if other is array:
-                return self._arrays[known]
+                return self._values[known]
         unique = self.builder.name(name, permanent=True)
         self.captured[unique] = array
+        if is_generator(array):
+            assert self.supplier
+            given = self._supplied(partial(self.supplier.take, unique, array))
+            if isinstance(given, SameAs):
+                return self.argument(unique, given)
+            assert isinstance(given, GeneratorType)
+            state = self._array(unique, given.state)
+            self._values[unique] = given_stream(self.builder, given.generator, state)
+            return self._values[unique]
         self.depend_on(getattr, array, "dtype")
         self.depend_on(getattr, array, "ndim")
         for axis, extent in enumerate(array.shape):
             self.builder.assumptions.sizes[extent_name(unique, axis)] = extent
-        return self._array(
-            unique, ArrayType(array.dtype.name, array.ndim, False, array.flags.c_contiguous)
-        )
+        kind = ArrayType(array.dtype.name, array.ndim, False, array.flags.c_contiguous)
+        self._values[unique] = self._array(unique, kind)
+        return self._values[unique]
 
 
 def _same_place(first: Any, second: Any) -> bool:

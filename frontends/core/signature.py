@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
+from types import BuiltinMethodType, MethodType
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from autotune.frontends.core.derived import Recipe
 from autotune.ir.expr import Expr
 from autotune.ir.immutable import node
 from autotune.ir.nodes import Program
@@ -44,7 +46,70 @@ class TupleType(NamedTuple):
     items: tuple[ArgumentType, ...]
 
 
-ArgumentType: TypeAlias = ArrayType | ScalarType | SameAs | Fixed | TupleType
+class SequenceType(NamedTuple):
+    """A named tuple, or a list that is taken item by item."""
+
+    kind: type
+    items: tuple[ArgumentType, ...]
+
+
+class ListType(NamedTuple):
+    """Lists nested `depth` deep, given as one array. Their items are tuples of this `width`, if any.
+
+    `numbers` has the types of the items, and is empty if they are arrays.
+    """
+
+    array: ArrayType
+    depth: int
+    width: int
+    numbers: tuple[ScalarType, ...]
+
+
+class ObjectType(NamedTuple):
+    """An object, or a dict with these `keys`. The program takes only the members that it reads."""
+
+    kind: type
+    keys: tuple[Hashable, ...]
+
+
+class TableType(NamedTuple):
+    """A record array. Each field has an array of its own, or a place and a shape in the `packed` one."""
+
+    rank: int
+    packed: ArrayType | None
+    fields: tuple[tuple[str, ArrayType | tuple[int, tuple[int, ...]]], ...]
+
+
+class GeneratorType(NamedTuple):
+    """A generator of random numbers, given as an array that holds its state."""
+
+    generator: type
+    state: ArrayType
+
+
+class Bound(NamedTuple):
+    """A member that is a method of its owner, or with None one that the owner lacks."""
+
+    function: Any
+    is_method: bool
+
+
+ArgumentType: TypeAlias = (
+    "ArrayType | ScalarType | SameAs | Fixed | TupleType | SequenceType | ListType | ObjectType"
+    " | TableType | GeneratorType | Bound"
+)
+
+
+class Member(NamedTuple):
+    """An attribute of an argument, or an item if that is a dict or a list."""
+
+    owner: str
+    key: Any
+    is_item: bool
+
+    @property
+    def name(self) -> str:
+        return f"{self.owner}[{self.key!r}]" if self.is_item else f"{self.owner}.{self.key}"
 
 
 class Returned(NamedTuple):
@@ -56,12 +121,65 @@ class Returned(NamedTuple):
     is_complex: bool = False
 
 
-ReturnShape: TypeAlias = Returned | Fixed | tuple["ReturnShape", ...]
+@node
+class Trimmed:
+    """The part of an array that the data have filled. One made `of_list` is a vector if it is empty."""
+
+    array: Returned
+    extents: tuple[Returned, ...]
+    of_list: bool
+
+
+@node
+class Listed:
+    """A list of this `length`, whose items are the rows of the arrays in `item`."""
+
+    length: Returned
+    item: ReturnShape
+
+
+@node
+class Made:
+    """A list, named tuple, dict or object of some `kind` that the call makes."""
+
+    kind: type
+    keys: tuple[Hashable, ...]
+    items: tuple[ReturnShape, ...]
+
+
+@node
+class Given:
+    """An argument that is returned as it is."""
+
+    name: str
+
+
+@node
+class WithStores:
+    """The `result` of a call that also sets members of its arguments."""
+
+    result: ReturnShape
+    members: tuple[Member, ...]
+    items: tuple[ReturnShape, ...]
+
+
+ReturnShape: TypeAlias = (
+    "Returned | Fixed | Trimmed | Listed | Made | Given | WithStores | tuple[ReturnShape, ...]"
+)
 
 
 def returned_items(shape: ReturnShape) -> list[Returned]:
-    if isinstance(shape, Returned | Fixed):
-        return [shape] if isinstance(shape, Returned) else []
+    match shape:
+        case Returned():
+            return [shape]
+        case Fixed() | Given():
+            return []
+        case Trimmed(first, rest) | WithStores(first, _, rest):
+            return returned_items((first, *rest))
+        case Listed(length, item):
+            return returned_items((length, item))
+        case Made(_, _, items):
+            return returned_items(items)
     return [item for part in shape for item in returned_items(part)]
 
 
@@ -89,6 +207,8 @@ def _same_constant(first: object, second: object) -> bool:
         return False
     if isinstance(first, tuple) and isinstance(second, tuple):
         return len(first) == len(second) and all(map(_same_constant, first, second))
+    if isinstance(first, MethodType | BuiltinMethodType):
+        return first == second
     if isinstance(first, np.generic) and isinstance(second, np.generic):
         return first.tobytes() == second.tobytes()
     return first is second or (
@@ -101,7 +221,8 @@ class Lifted:
     """A program, with what a caller needs to run it and to tell whether it is still valid.
 
     The program takes the `captured` arrays (globals, for example) after the call's own arguments.
-    It is valid for sizes that meet the `guards`. For each array of a C function, `row_shapes` has
+    It reads these `members` of its arguments, and takes the `derived` sizes. It is valid for sizes
+    that meet the `guards`. For each array of a C function, `row_shapes` has
     the extents after the first, and `declared_rows` has the first if it is declared.
     """
 
@@ -112,6 +233,8 @@ class Lifted:
     guards: tuple[Expr, ...]
     row_shapes: dict[str, tuple[Expr, ...]] = field(default_factory=dict)
     declared_rows: dict[str, Expr] = field(default_factory=dict)
+    members: dict[Member, ArgumentType] = field(default_factory=dict)
+    derived: dict[str, Recipe] = field(default_factory=dict)
 
 
 def extent_name(array: str, axis: int) -> str:
@@ -120,3 +243,12 @@ def extent_name(array: str, axis: int) -> str:
 
 def item_name(parameter: str, position: int) -> str:
     return f"{parameter}[{position}]"
+
+
+def is_generator(value: object) -> bool:
+    """Whether it is one of NumPy's generators of random numbers. Told by name, to spare an import."""
+    kind = type(value)
+    return kind.__module__.startswith("numpy.random") and kind.__name__ in (
+        "Generator",
+        "RandomState",
+    )

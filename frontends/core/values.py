@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias
 
@@ -124,7 +124,8 @@ class Array:
 
     `parts` holds that formula, or one each for the real and imaginary parts. An array that is
     `in_memory` is a view of a container. Any other is computed where it is used, so it must be
-    materialized before anything else is stored. With a `mask` it stands for `array[mask]`.
+    materialized before anything else is stored. With a `mask` it stands for `array[mask]`, and the
+    mask spans the axes from the first of `mask_axes` up to the second.
     """
 
     shape: tuple[Expr, ...]
@@ -134,6 +135,7 @@ class Array:
     # In NumPy this array might be a view of the named container, though here it is a copy.
     may_alias: str = ""
     is_read_only: bool = False
+    mask_axes: tuple[int, int] = (0, 0)
 
     @staticmethod
     def whole(container: Container, is_complex: bool = False) -> Array:
@@ -152,9 +154,9 @@ class Array:
         return dtype_of_parts(self.parts)
 
     @property
-    def mask_key(self) -> tuple[Expr, int] | None:
+    def mask_key(self) -> tuple[Expr, int, tuple[int, int]] | None:
         """Two masked arrays line up element by element only if their keys are equal."""
-        return None if self.mask is None else (self.mask, self.rank)
+        return None if self.mask is None else (self.mask, self.rank, self.mask_axes)
 
     @property
     def element(self) -> Numeric:
@@ -177,7 +179,12 @@ class Array:
             self.mask and substitute(self.mask, table),
             self.may_alias,
             self.is_read_only,
+            self.mask_axes,
         )
+
+    def with_parts(self, parts: Iterable[Expr]) -> Array:
+        """Another formula over the same shape and mask."""
+        return Array(self.shape, tuple(parts), mask=self.mask, mask_axes=self.mask_axes)
 
     def as_copy(self, may_share: bool = False) -> Array:
         """Treat the array as a copy. With `may_share`, NumPy might have made a view instead."""
@@ -203,6 +210,8 @@ class SymbolicSequence:
     stop: Expr
     item: Callable[[Expr], Value]
     arrays: tuple[Value, ...] = ()
+    # If the items are all combinations of those of other sequences: these, and what joins their items.
+    factors: tuple[tuple[SymbolicSequence, ...], Callable[..., Value]] | None = None
 
 
 @dataclass(frozen=True)
@@ -212,6 +221,8 @@ class SymbolicIterator:
     items: SymbolicSequence | tuple[Value, ...]
     loop_depth: int
     identity: object = field(default_factory=object)
+    # The lists that its items come from, and whether each is read from its start.
+    sources: tuple[tuple[Identity, bool], ...] = ()
 
 
 @node
@@ -229,13 +240,131 @@ class Method:
     owner: Value
 
 
+@dataclass(frozen=True)
+class Identity:
+    """Tells one list, dict or object from another, since any of them can change in place.
+
+    One that the call was given has the `source` name of its argument. One that the function made has
+    the `origin` of its expression, and the `level` of loops and branches round that.
+    """
+
+    serial: int
+    source: str = ""
+    origin: Hashable = field(default=None, compare=False)
+    level: tuple[tuple[Any, ...], int] = field(default=((), 0), compare=False)
+
+
+# That of every list which belongs to a module or a closure. Such a list cannot be changed.
+OUTSIDE = Identity(-1)
+
+
 class ListValue(tuple["Value", ...]):
-    """A list. It acts like a tuple, except as a subscript."""
+    """A list of a known length. It acts like a tuple, except as a subscript."""
+
+    identity: Identity | None = None
+
+    def __eq__(self, other: object) -> bool:
+        return super().__eq__(other) is True and self.identity == getattr(other, "identity", None)
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+    __hash__ = tuple.__hash__
+
+
+class NamedValue(tuple["Value", ...]):
+    """A named tuple of some `kind`."""
+
+    kind: Any
+
+
+def with_items(model: tuple[Value, ...], items: Iterable[Value]) -> tuple[Value, ...]:
+    """A tuple, named tuple or list like the model."""
+    made = type(model)(items)
+    if type(model) is not tuple:
+        vars(made).update(vars(model))
+    return made
+
+
+def plain_kind(model: tuple[Value, ...]) -> type[tuple[Value, ...]]:
+    """What slicing or joining it gives."""
+    return ListValue if isinstance(model, ListValue) else tuple
+
+
+def named_tuple(kind: type, items: Iterable[Value]) -> NamedValue:
+    made = NamedValue(items)
+    made.kind = kind
+    return made
+
+
+@node
+class Record:
+    """A dict or an object, with its first `keys` and `items`. An argument's are fetched on demand."""
+
+    kind: type
+    identity: Identity
+    keys: tuple[Hashable, ...] = ()
+    items: tuple[Value, ...] = ()
+
+
+@node
+class Table:
+    """A record array of some `rank`, as one array for each field. At rank 0 it is one record."""
+
+    names: tuple[str, ...]
+    columns: tuple[Array, ...]
+    rank: int
+
+
+@node
+class StoredList:
+    """A list whose length is not a constant. Its items are in memory.
+
+    `item` is the item at the placeholder `#depth`, where `depth` counts the lists round it. It is None
+    until the kind of the items is known. A list that can grow has a `capacity`.
+    """
+
+    length: Expr
+    item: Value | None
+    identity: Identity
+    # For a list within a list: the lengths of all the lists below the outermost, down to its own.
+    row_lengths: tuple[Expr, ...] = ()
+    capacity: Expr | None = None
+
+    @property
+    def depth(self) -> int:
+        return len(self.row_lengths)
+
+
+@node
+class RandomStream:
+    """A generator of random numbers. Library calls find it by the address of its `handle`."""
+
+    kind: type
+    handle: Array
+
+
+@node
+class Deferred:
+    """A call, such as that behind an f-string, that only a library call can make for its argument."""
+
+    module: str
+    name: str
+    arguments: tuple[Value, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Closure:
+    """A lambda or a nested function, with the frame that defined it."""
+
+    definition: Any
+    frame: Any
+    defaults: dict[str, Value]
 
 
 Value: TypeAlias = (
-    "Numeric | Array | Static | SymbolicSequence | SymbolicIterator | Slice | Method"
-    " | tuple[Value, ...]"
+    "Numeric | Array | Static | SymbolicSequence | SymbolicIterator | Slice | Method | Record"
+    " | Table | StoredList | RandomStream | Deferred | Closure | tuple[Value, ...]"
 )
 NONE = Static(None)
 
@@ -256,7 +385,19 @@ def describe(value: Value) -> str:
             return "None"
         case Static(thing):
             return f"a {type(thing).__name__}"
-    return "a tuple" if isinstance(value, tuple) else "a slice or range"
+        case Record(kind) | RandomStream(kind) | NamedValue(kind=kind):
+            return f"a {kind.__name__}"
+    return _DESCRIPTIONS.get(type(value), "a slice or range")
+
+
+_DESCRIPTIONS = {
+    tuple: "a tuple",
+    ListValue: "a list",
+    StoredList: "a list whose length is not a constant",
+    Table: "a record array",
+    Deferred: "a string that depends on the data",
+    Closure: "a function",
+}
 
 
 def containers_in(value: Value) -> set[str]:
@@ -268,6 +409,10 @@ def containers_in(value: Value) -> set[str]:
             return {load.array for part in (*parts, mask or ZERO) for load in loads(part)}
         case Method(_, owner) | SymbolicIterator(owner) | SymbolicSequence(arrays=owner):
             return containers_in(owner)
+        case Record(items=inner) | Table(columns=inner) | Deferred(arguments=inner):
+            return containers_in(inner)
+        case StoredList(length, item):
+            return containers_in((Scalar.typed(length), item or ()))
         case Slice(start, stop, step):
             return containers_in((start, stop, step))
         case tuple():

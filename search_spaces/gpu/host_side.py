@@ -2,11 +2,16 @@
 
 from __future__ import annotations
 
-from autotune.ir.nodes import Body, Launch, Loop, children
+from autotune.ir.nodes import Body, Launch, LibraryCall, Loop, children
 from autotune.ir.tree import find_all, locate, walk_paths
 from autotune.ir.work import operations
 from autotune.search_spaces.draft import Draft, up_to
-from autotune.transformations import GraphReplay, RemainderOffload, TransferMinimization
+from autotune.transformations import (
+    CallOffload,
+    GraphReplay,
+    RemainderOffload,
+    TransferMinimization,
+)
 
 # Beyond this, running on one GPU thread is likely slower than copying the data to the host
 # and back.
@@ -16,7 +21,16 @@ _SHORT_KERNEL = 1 << 27
 _FEWEST_ITERATIONS = 4
 
 
+def _library_calls(draft: Draft) -> None:
+    calls = find_all(draft.program.body, LibraryCall)
+    if any(call.function.runs_on_devices for call in calls) and draft.wants(
+        "library calls on device", True, cautious=True
+    ):
+        draft.attempt(CallOffload())
+
+
 def host_side(draft: Draft) -> None:
+    _library_calls(draft)
     if draft.program.resident:
         _remainder(draft)
     draft.add(TransferMinimization())

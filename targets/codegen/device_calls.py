@@ -18,6 +18,7 @@ from autotune.ir.nodes import (
     CopyOut,
     Free,
     Launch,
+    LibraryCall,
     Loop,
     Region,
     Routine,
@@ -30,6 +31,7 @@ from autotune.ir.simplify import simplify
 from autotune.ir.tree import find_all, own_expressions, touched_names, walk_paths
 from autotune.targets.codegen.device import DeviceFunction, DeviceWriter
 from autotune.targets.codegen.expressions import bare
+from autotune.targets.codegen.library_calls import write_call
 from autotune.targets.codegen.statements import StatementWriter
 from autotune.targets.codegen.tiles import TileWriter
 from autotune.targets.entry import KERNEL_TABLE
@@ -86,7 +88,8 @@ class DeviceCallWriter:
             self.has_graphs,
             bool(self.program.resident)
             and not find_all(dropwhile(is_final, reversed(body)), CopyOut)
-            and not any(launch.own_transfers for launch in find_all(body, Launch)),
+            and not any(launch.own_transfers for launch in find_all(body, Launch))
+            and not find_all(body, LibraryCall),
             tuple(kernel.shared_bytes for kernel in self.kernels),
             tuple(self.tile_kernels),
         )
@@ -145,6 +148,9 @@ class DeviceCallWriter:
                 self._launch(function)
             case Launch(routine=None):
                 self._launch(self.device.kernel(statement, self.host.ranges))
+            case Launch(body=[LibraryCall() as call]):
+                buffers = [self._buffer(load.array) for load in call.reads + call.writes]
+                write_call(self.host, call, [f"gpu->buffers[{n}]" for n in buffers])
             case Launch(routine=routine) if routine:
                 self._routine(routine, role)
 

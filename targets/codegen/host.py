@@ -16,6 +16,7 @@ from autotune.ir.nodes import (
     HeapAlloc,
     HeapFree,
     Launch,
+    LibraryCall,
     Loop,
     Mode,
     Prefetch,
@@ -30,6 +31,7 @@ from autotune.ir.tree import checks_in, find_all, written_names
 from autotune.ir.work import has_long_steps
 from autotune.targets.codegen.device_calls import DeviceCallWriter, names_on_host
 from autotune.targets.codegen.expressions import bare
+from autotune.targets.codegen.library_calls import write_call
 from autotune.targets.codegen.statements import StatementWriter
 from autotune.targets.codegen.streams import write_streamed
 from autotune.targets.codegen.threads import write_threads
@@ -241,6 +243,9 @@ class HostWriter(StatementWriter):
     def statement(self, statement: Statement) -> None:
         if self.device_calls and isinstance(statement, Launch | Transfer):
             self.device_calls.write(statement)
+        elif isinstance(statement, LibraryCall):
+            write_call(self, statement)
+            self.leave_if("fault >= OUT_OF_MEMORY")
         elif isinstance(statement, Prefetch):
             self.line(f"__builtin_prefetch(&{self.element(statement.target)}, 1);")
         else:

@@ -28,4 +28,6 @@ struct gpu {
   // For a hand-written kernel, whose `shape` is the grid and then the block.
   int (*launch_shaped)(struct gpu *, const long long *shape, void **arguments);
   int (*set_variable)(struct gpu *, int variable, int buffer, long long bytes);
+  // For a library that queues work of its own.
+  long long ordinal, stream;
 };

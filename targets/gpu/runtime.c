@@ -135,7 +135,8 @@ static int run(struct program *program, void **frame, const long long *sizes, in
   char *buffers[count + 1];
   struct call call = {
       .gpu = {buffers, allocate, release, copy_in, copy_out, launch, fill_view, copy_view, multiply_views,
-              collect, submit, launch_shaped, set_variable},
+              collect, submit, launch_shaped, set_variable, program->device->ordinal,
+              (long long)frame[program->hosted + count]},
       .device = program->device,
       .program = program,
       .reserved = frame + program->hosted,

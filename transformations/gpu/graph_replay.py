@@ -2,7 +2,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
-from autotune.ir.nodes import CopyIn, CopyOut, Launch, Loop, Mode, Program
+from autotune.ir.nodes import CopyIn, CopyOut, Launch, LibraryCall, Loop, Mode, Program
 from autotune.ir.tree import find_all, walk, with_replaced
 from autotune.transformations.bands import serial_loop
 from autotune.transformations.base import LoopName, Transformation, require, require_between
@@ -25,6 +25,7 @@ class GraphReplay(Transformation):
         require_between(self.iterations, 1, 512, "the number of iterations")
         loop, path = serial_loop(program, self.loop)
         require(find_all(loop.body, Launch), f"loop `{loop.name}` launches no kernel")
+        require(not find_all(loop.body, LibraryCall), f"loop `{loop.name}` calls a library")
         require(
             not any(isinstance(s, CopyIn | CopyOut) for s in walk(loop.body)),
             f"loop `{loop.name}` copies to or from the host: minimise the transfers first",

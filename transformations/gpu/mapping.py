@@ -17,6 +17,7 @@ from autotune.ir.nodes import (
     Assign,
     Body,
     Launch,
+    LibraryCall,
     Loop,
     Mode,
     Program,
@@ -95,6 +96,8 @@ def with_atomics(body: Body, accumulators: Collection[str]) -> Body:
 
 def on_device(program: Program, name: str, body: Body, path: Path) -> Launch:
     """A launch of host statements. The host's scalars that it only reads are passed by value."""
+    for call in find_all(body, LibraryCall):
+        raise IllegalScheduleError(f"it calls `{call.function.call}`, which no GPU thread can")
     require(not launch_of(path), "it is inside a GPU kernel already")
     require(not find_all(body, Launch), "part of it is on the device already")
     for loop in (s for s in (*path, *walk(body)) if isinstance(s, Loop)):

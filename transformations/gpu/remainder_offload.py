@@ -3,7 +3,17 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from itertools import groupby
 
-from autotune.ir.nodes import Body, If, Launch, Loop, Program, Statement, Transfer, While
+from autotune.ir.nodes import (
+    Body,
+    If,
+    Launch,
+    LibraryCall,
+    Loop,
+    Program,
+    Statement,
+    Transfer,
+    While,
+)
 from autotune.ir.tree import (
     Path,
     else_arm,
@@ -42,7 +52,10 @@ class RemainderOffload(Transformation):
         def moves(statement: Statement) -> bool:
             outermost = (s for s, path in walk_paths([statement]) if not loops_of(path))
             if (
-                any(isinstance(inner, Launch | Transfer) for inner in walk([statement]))
+                any(
+                    isinstance(inner, Launch | Transfer | LibraryCall)
+                    for inner in walk([statement])
+                )
                 or there.isdisjoint(touched_names((statement,)))
                 or any(isinstance(s, Loop) and s.name not in self.loops for s in outermost)
             ):

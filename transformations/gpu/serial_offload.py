@@ -3,8 +3,8 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from itertools import groupby
 
-from autotune.ir.nodes import Assign, Body, If, Launch, Loop, Program, Statement, While
-from autotune.ir.tree import find_all, touched_names, with_replaced
+from autotune.ir.nodes import Assign, Body, If, Launch, LibraryCall, Loop, Program, Statement, While
+from autotune.ir.tree import find_all, touched_names, walk, with_replaced
 from autotune.transformations.bands import serial_loop
 from autotune.transformations.base import LoopName, Transformation, require
 from autotune.transformations.gpu.mapping import on_device, with_transfers
@@ -28,7 +28,7 @@ class SerialOffload(Transformation):
 
         def is_host_work(statement: Statement) -> bool:
             plain = isinstance(statement, Assign | If | Loop | While)
-            return plain and not find_all([statement], Launch)
+            return plain and not any(isinstance(s, Launch | LibraryCall) for s in walk([statement]))
 
         body: Body = ()
         for on_host, statements in groupby(loop.body, is_host_work):

@@ -125,7 +125,9 @@ class Bundle:
 
         def is_fresh(entry: Entry) -> bool:
             try:
-                lifted = source.lifted(call.arguments.types, entry.outline)
+                lifted = source.lifted(
+                    call.arguments.types, entry.outline._replace(supplier=call.arguments)
+                )
             except (UsageError, LookupError):
                 return False
             return program_digest(lifted.program) == entry.digest

@@ -9,20 +9,28 @@ from functools import partial
 import numpy as np
 
 from autotune.frontends.core.arithmetic import rounded_product
+from autotune.frontends.core.arrays.assignment import assign
+from autotune.frontends.core.arrays.capacities import upper_bound, with_room
 from autotune.frontends.core.arrays.elementwise import as_dtype
 from autotune.frontends.core.arrays.memory import (
     allocate,
     as_array,
-    assign,
     fill,
     has_c_order,
     materialize,
 )
-from autotune.frontends.core.arrays.shapes import axis_numbers, larger, matching_extent, shape_from
-from autotune.frontends.core.arrays.views import with_unit_axes
+from autotune.frontends.core.arrays.shapes import (
+    axis_numbers,
+    element_count,
+    larger,
+    matching_extent,
+    shape_from,
+)
+from autotune.frontends.core.arrays.views import permuted, reshaped, with_unit_axes
 from autotune.frontends.core.builder import Builder
 from autotune.frontends.core.complex_numbers import common_dtype
 from autotune.frontends.core.conversions import (
+    checked_cast,
     converted,
     dtype_named,
     fixed_flag,
@@ -31,12 +39,21 @@ from autotune.frontends.core.conversions import (
     scalar,
 )
 from autotune.frontends.core.table import handles
-from autotune.frontends.core.values import NONE, Array, Scalar, Static, Value, axis_symbols
+from autotune.frontends.core.values import (
+    NONE,
+    Array,
+    Scalar,
+    Static,
+    StoredList,
+    Value,
+    axis_symbols,
+)
 from autotune.ir.dtypes import BOOL, FLOATS, HALVES, INDEX, INTEGERS, integer_range
 from autotune.ir.expr import ZERO, Const, Expr, cast, const, op
 from autotune.ir.linear import SIZE_LIMIT
 
 _ZERO, _ONE, _YES, _FIFTY = map(Scalar.of, (0, 1, True, 50))
+_C = Static("C")
 
 
 def _extents(builder: Builder, shape: Value) -> list[Expr]:
@@ -44,12 +61,15 @@ def _extents(builder: Builder, shape: Value) -> list[Expr]:
     for extent in extents:
         if not builder.decide(op("le", 0, extent)):
             builder.require(op("le", 0, extent), "negative extent")
-    return [builder.simplify(larger(builder, extent, ZERO)) for extent in extents]
+    return with_room(builder, [builder.simplify(larger(builder, e, ZERO)) for e in extents])
 
 
-def _new(content: Value, builder: Builder, shape: Value, dtype: Value = NONE) -> Array:
+def _new(
+    content: Value, builder: Builder, shape: Value, dtype: Value = NONE, order: Value = _C
+) -> Array:
     array = allocate(builder, _extents(builder, shape), dtype_named(builder, dtype))
-    builder.contiguous.add(array.base)
+    if order == _C:
+        builder.contiguous.add(array.base)
     if content != NONE:
         assign(builder, array, content)
     return array
@@ -104,10 +124,12 @@ def _copyto(builder: Builder, dst: Value, src: Value) -> Value:
 @handles(np.array, np.copy)
 def _array(builder: Builder, object: Value, dtype: Value = NONE) -> Array:
     array = as_array(builder, object, masked=True)
+    if isinstance(object, StoredList) and dtype == NONE:
+        return array
     # Python's integers must fit in the dtype, whereas NumPy's wrap around.
     element = Scalar.typed(array.parts[0], weak=True) if _is_python(object) else array.element
     parts = converted(builder, element, dtype_named(builder, dtype, array.dtype))
-    return Array(array.shape, parts, mask=array.mask)
+    return array.with_parts(parts)
 
 
 def _is_python(value: Value) -> bool:
@@ -125,7 +147,7 @@ def _copy(builder: Builder, a: Value) -> Value:
     return copy
 
 
-@handles(np.asarray)
+@handles(np.asarray, np.asanyarray)
 def _asarray(builder: Builder, a: Value, dtype: Value = NONE) -> Array:
     array = as_array(builder, a)
     same = dtype_named(builder, dtype, array.dtype) == array.dtype
@@ -175,7 +197,8 @@ def _arange(
         span = op("sub", high, low) if stride > 0 else op("sub", low, high)
         count = op("floordiv", op("add", larger(builder, span, ZERO), abs(stride) - 1), abs(stride))
         values = Array(
-            (builder.simplify(count),), (op("add", low, op("mul", stride, axis_symbols(1)[0])),)
+            (*with_room(builder, [builder.simplify(count)]),),
+            (op("add", low, op("mul", stride, axis_symbols(1)[0])),),
         )
         final = dtype_named(
             builder, dtype, np.result_type(INDEX, *(n.expr.dtype for n in given)).name
@@ -188,9 +211,7 @@ def _arange(
         return as_dtype(builder, values, final)
     known = [number.expr.value for number in given if isinstance(number.expr, Const)]
     if len(known) < 3 or not known[2] or not abs((known[1] - known[0]) / known[2]) < SIZE_LIMIT:
-        raise builder.refuse(
-            "`arange` of floats needs constants", "Use linspace, or scale integers"
-        )
+        return _counted_floats(builder, given, dtype)
     if dtype_named(builder, dtype) in (BOOL, *INTEGERS) and (known[0] % 1 or known[2] % 1):
         raise builder.refuse("`arange` of fractions gives floats here", "Convert with astype")
     length = Const(max(math.ceil((known[1] - known[0]) / known[2]), 0))
@@ -205,6 +226,20 @@ def _arange(
     return as_dtype(
         builder, Array((length,), (op("add", const(float(first), working), offset),)), final
     )
+
+
+def _counted_floats(builder: Builder, given: Sequence[Scalar], dtype: Value) -> Array:
+    """`arange` of floats that are not constants."""
+    if dtype_named(builder, dtype) != "float64" or any(n.expr.dtype == "float32" for n in given):
+        raise builder.refuse("`arange` gives only float64 here", "Convert with astype")
+    start, stop, step = (builder.snapshot("end", cast(n.expr, "float64")) for n in given)
+    count = checked_cast(builder, op("ceil", op("div", op("sub", stop, start), step)), INDEX)
+    length = larger(builder, builder.snapshot("length", count), ZERO)
+    (length,), (position,) = with_room(builder, [length]), axis_symbols(1)
+    upper_bound(builder, length)
+    second = builder.snapshot("second", op("add", start, step))
+    later = op("add", start, rounded_product(cast(position, "float64"), op("sub", second, start)))
+    return Array((length,), (op("select", op("eq", position, 1), second, later),))
 
 
 @handles(np.linspace)
@@ -233,6 +268,10 @@ def _linspace(
 
 
 def _pieces(builder: Builder, arrays: Value) -> list[Array]:
+    if isinstance(arrays, Array) and arrays.shape:
+        count = fixed_integer(builder, Scalar.typed(arrays.shape[0]), "the number of arrays")
+        rest = axis_symbols(arrays.rank - 1)
+        return [arrays.reindexed(arrays.shape[1:], [Const(n), *rest]) for n in range(count)]
     if not isinstance(arrays, tuple) or not arrays:
         raise builder.refuse("a tuple or list of arrays is needed here", "Write them out")
     return [as_array(builder, item) for item in arrays]
@@ -262,12 +301,21 @@ def _joined(builder: Builder, pieces: Sequence[Array], axis: int) -> Array:
 
 @handles(np.concatenate)
 def _concatenate(builder: Builder, arrays: Value, axis: Value = _ZERO) -> Array:
+    if isinstance(arrays, StoredList) and (whole := as_array(builder, arrays)).rank > 1:
+        (along,) = axis_numbers(builder, axis, whole.rank - 1)
+        whole = permuted(whole, [*range(1, along + 1), 0, *range(along + 1, whole.rank)]).as_copy()
+        joined = element_count(builder, whole.shape[along : along + 2])
+        return reshaped(builder, whole, [*whole.shape[:along], joined, *whole.shape[along + 2 :]])
     pieces = _pieces(builder, arrays)
     return _joined(builder, pieces, axis_numbers(builder, axis, pieces[0].rank)[0])
 
 
 @handles(np.stack)
 def _stack(builder: Builder, arrays: Value, axis: Value = _ZERO) -> Array:
+    if isinstance(arrays, StoredList):
+        whole = as_array(builder, arrays)
+        (to,) = axis_numbers(builder, scalar(builder, axis), whole.rank)
+        return permuted(whole, [*range(1, to + 1), 0, *range(to + 1, whole.rank)]).as_copy()
     pieces = _pieces(builder, arrays)
     place = axis_numbers(builder, scalar(builder, axis), pieces[0].rank + 1)
     return _joined(builder, [with_unit_axes(piece, place) for piece in pieces], place[0])
@@ -281,5 +329,12 @@ def _hstack(builder: Builder, tup: Value) -> Array:
 
 @handles(np.vstack)
 def _vstack(builder: Builder, tup: Value) -> Array:
+    if isinstance(tup, StoredList):
+        whole = as_array(builder, tup)
+        return (
+            with_unit_axes(whole, range(1, 3 - whole.rank))
+            if whole.rank <= 2
+            else _concatenate(builder, tup)
+        )
     pieces = [with_unit_axes(piece, range(2 - piece.rank)) for piece in _pieces(builder, tup)]
     return _joined(builder, pieces, 0)

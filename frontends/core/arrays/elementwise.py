@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
@@ -10,14 +11,13 @@ from typing import Any
 import numpy as np
 
 from autotune.frontends.core.arithmetic import UFUNCS, rounded_product
+from autotune.frontends.core.arrays.assignment import assign, require_writable
 from autotune.frontends.core.arrays.indexing import subscripted
 from autotune.frontends.core.arrays.memory import (
     as_array,
-    assign,
     cheap_to_reuse,
     loop_nest,
     materialize,
-    require_writable,
     snapshot_number,
     store_element,
 )
@@ -47,6 +47,7 @@ from autotune.frontends.core.values import (
     Numeric,
     Scalar,
     Static,
+    StoredList,
     Value,
     containers_in,
     number_from,
@@ -73,10 +74,8 @@ def map_elements(
     if not arrays:
         return function(*given)
     if len({array.mask_key for array in arrays}) > 1:
-        raise builder.refuse(
-            "these operands do not go through the same mask",
-            "Apply it to both right here, or use np.where",
-        )
+        given = [as_array(builder, o) if isinstance(o, Array) else o for o in given]
+        arrays = [operand for operand in given if isinstance(operand, Array)]
     shape = common_shape(builder, [array.shape for array in arrays])
 
     def element(operand: Numeric | Array) -> Numeric:
@@ -87,13 +86,16 @@ def map_elements(
             operand = cheap_to_reuse(builder, operand)
         return broadcast(builder, operand, shape).element
 
-    return Array(shape, parts_of(function(*map(element, given))), mask=arrays[0].mask)
+    return replace(arrays[0].with_parts(parts_of(function(*map(element, given)))), shape=shape)
 
 
 def apply(builder: Builder, name: str, operands: Sequence[Value], python: bool = False) -> Value:
     """Apply the ufunc `name` to arrays or numbers, or with `python` the matching operator."""
     on_arrays = any(isinstance(operand, Array) for operand in operands)
-    if python and not on_arrays and any(isinstance(operand, tuple) for operand in operands):
+    on_arrays |= any(isinstance(o, Scalar) and not o.weak for o in operands) and any(
+        isinstance(o, tuple | StoredList) and name != "multiply" for o in operands
+    )
+    if python and not on_arrays and any(isinstance(o, tuple | StoredList) for o in operands):
         raise builder.refuse("this operator does not work on tuples", "Use np.array")
     match name, operands:
         case "power", [Array(dtype=dtype) as base, Scalar(Const(exponent), weak=True)]:
@@ -282,6 +284,16 @@ def _round(builder: Builder, a: Value, decimals: Value = _ZERO) -> Value:
 def _angle(builder: Builder, z: Value) -> Value:
     parts = (part_of(imaginary, builder, z) for imaginary in (True, False))
     return apply(builder, "arctan2", list(parts))
+
+
+def c_function(name: str, x: Any) -> Any:
+    """For our definitions of SciPy's functions: one of C's, such as `erf`, of floats."""
+    return np.vectorize(getattr(math, name.removeprefix("t")))(x)
+
+
+@handles(c_function)
+def _c_function(builder: Builder, name: Static, x: Value) -> Value:
+    return map_elements(builder, lambda n: Scalar.typed(op(name.value, *parts_of(n))), [x])
 
 
 def multiply_apart(a: Any, b: Any) -> Any:

@@ -5,14 +5,21 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
-from autotune.frontends.core.arrays.memory import as_array
+from autotune.frontends.core.arrays.capacities import measured, upper_bound
+from autotune.frontends.core.arrays.memory import (
+    allocate,
+    as_array,
+    at_position,
+    masked_positions,
+    store_element,
+)
 from autotune.frontends.core.arrays.shapes import (
     broadcast,
     common_shape,
+    element_count,
     larger,
     matching_extent,
     smaller,
-    upper_bound,
 )
 from autotune.frontends.core.builder import Builder
 from autotune.frontends.core.conversions import fixed_integer, index
@@ -23,14 +30,18 @@ from autotune.frontends.core.values import (
     Scalar,
     Slice,
     Static,
+    StoredList,
+    SymbolicSequence,
+    Table,
     Value,
     axis_symbols,
 )
-from autotune.ir.dtypes import BOOL
+from autotune.ir.dtypes import BOOL, INDEX
 from autotune.ir.expr import ONE, OUT_OF_RANGE, ZERO, Const, Expr, loads, op
 
 _ELLIPSIS = Static(Ellipsis)
 _WHOLE = Slice(NONE, NONE, NONE)
+_ARRAY_LIKE = tuple, Array, StoredList, SymbolicSequence
 
 
 def selected(builder: Builder, array: Array, key: Value) -> Value:
@@ -45,9 +56,23 @@ def selected(builder: Builder, array: Array, key: Value) -> Value:
     return view
 
 
+def rows_of(builder: Builder, table: Table, key: Value) -> Table:
+    """Subscript a record array. A field that is itself an array keeps its own axes."""
+    items = _items(builder, key)
+    if _ELLIPSIS in items:
+        raise builder.refuse("`...` does not go with a record array here", "Write out the colons")
+    is_copy = any(isinstance(item, Array) for item in items)
+    columns = [
+        subscripted(builder, column, (*items, _ELLIPSIS)[: len(items) + (not is_copy)])
+        for column in table.columns
+    ]
+    columns = [as_array(builder, column.as_copy()) if is_copy else column for column in columns]
+    return Table(table.names, tuple(columns), columns[0].rank - table.columns[0].rank + table.rank)
+
+
 def _items(builder: Builder, key: Value) -> tuple[Value, ...]:
     items = key if isinstance(key, tuple) and not isinstance(key, ListValue) else (key,)
-    arrays = (as_array(builder, i) if isinstance(i, tuple | Array) else i for i in items)
+    arrays = (as_array(builder, i) if isinstance(i, _ARRAY_LIKE) else i for i in items)
     return tuple(i.element if isinstance(i, Array) and not i.shape else i for i in arrays)
 
 
@@ -145,19 +170,60 @@ def _sliced(builder: Builder, item: Slice, extent: Expr) -> tuple[Expr, int, Exp
     length = builder.simplify(op("floordiv", rounded_up, abs(step)))
     if loads(length):
         # The upper bound tells a later copy how much memory to allocate.
-        length = op("min", builder.snapshot("length", length), upper_bound(builder, extent))
+        length = measured(builder, length, upper_bound(builder, extent))
     return start, step, length
 
 
 def _masked(builder: Builder, array: Array, items: Sequence[Value]) -> Array:
     masks = [(n, item) for n, item in enumerate(items) if item != _WHOLE]
     first, mask = masks[0]
-    if len(masks) > 1 or not isinstance(mask, Array) or first + mask.rank > array.rank:
-        raise builder.refuse(
-            "a mask can only be combined with `:`", "Take the view first, then apply the mask"
-        )
+    if len(masks) > 1 or not isinstance(mask, Array):
+        return _masked_among_others(builder, array, items)
+    if first + mask.rank > array.rank:
+        raise builder.refuse(f"this mask has too many axes for rank {array.rank}", "Check its rank")
     shape = list(array.shape)
     for axis, extent in enumerate(mask.shape, start=first):
         shape[axis] = matching_extent(builder, shape[axis], extent)
     test = mask.at(axis_symbols(first + mask.rank)[first:]).parts[0]
-    return replace(array, shape=tuple(shape), mask=test)
+    return replace(array, shape=tuple(shape), mask=test, mask_axes=(first, first + mask.rank))
+
+
+def _masked_among_others(builder: Builder, array: Array, items: Sequence[Value]) -> Array:
+    """Take the view first where that means the same. Else a mask stands for its true indices."""
+    places = [n for n, item in enumerate(items) if isinstance(item, Array | Scalar)]
+    masks = [item for item in items if isinstance(item, Array)]
+    if len(masks) == 1 and places[-1] - places[0] < len(places):
+        mask, at = masks[0], items.index(masks[0])
+        view = subscripted(builder, array, (*items[:at], *[_WHOLE] * mask.rank, *items[at + 1 :]))
+        before, after = (
+            sum(not isinstance(i, Scalar) for i in s) for s in (items[:at], items[at + 1 :])
+        )
+        first = view.rank - after - mask.rank if _ELLIPSIS in items[:at] else before
+        return _masked(builder, view, [*[_WHOLE] * first, mask])
+    spread: list[Value] = []
+    for item in items:
+        if not isinstance(item, Array) or item.dtype != BOOL:
+            spread.append(item)
+            continue
+        if _ELLIPSIS in spread:
+            raise builder.refuse("this mask cannot follow `...`", "Write out the colons")
+        axis = sum(earlier != NONE for earlier in spread)
+        for own, extent in zip(array.shape[axis:], item.shape, strict=False):
+            matching_extent(builder, own, extent)
+        spread += true_indices(builder, item)
+    return subscripted(builder, array, tuple(spread))
+
+
+def true_indices(builder: Builder, mask: Array) -> tuple[Array, ...]:
+    """What `np.nonzero` gives."""
+    most = builder.assumptions.pinned(upper_bound(builder, element_count(builder, mask.shape)))
+    columns = [allocate(builder, (most,), INDEX) for _ in mask.shape]
+    places = Array(mask.shape, (*axis_symbols(mask.rank),), mask=mask.parts[0])
+
+    def store(position: Expr, place: Array) -> None:
+        for column, part in zip(columns, place.parts, strict=True):
+            store_element(builder, at_position(builder, column, 0, position), [part])
+
+    count = masked_positions(builder, replace(places, mask_axes=(0, mask.rank)), store)
+    length = measured(builder, count, most)
+    return tuple(replace(column, shape=(length,)) for column in columns)

@@ -1,29 +1,31 @@
-"""Puts arrays in memory: allocates temporaries, and emits stores that behave like NumPy's."""
+"""Puts arrays in memory: temporaries, and arrays made of lists or of what a mask selects."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 
 import numpy as np
 
-from autotune.frontends.core.arrays.overlaps import require_orderly_copy
-from autotune.frontends.core.arrays.shapes import checked_broadcast, upper_bound
+from autotune.frontends.core.arrays.capacities import measured, upper_bound, with_room
+from autotune.frontends.core.arrays.shapes import checked_broadcast, element_count, larger
 from autotune.frontends.core.builder import Builder
-from autotune.frontends.core.conversions import cast_for_store, converted
+from autotune.frontends.core.conversions import converted
+from autotune.frontends.core.lessons import Restart
 from autotune.frontends.core.values import (
     Array,
     Complex,
     Numeric,
     Scalar,
+    StoredList,
+    SymbolicSequence,
     Value,
     axis_symbols,
     describe,
     parts_of,
 )
-from autotune.ir.dependences import Part, meetings
-from autotune.ir.dtypes import COMPLEX_PARTS
+from autotune.ir.dtypes import COMPLEX_PARTS, INDEX
 from autotune.ir.expr import (
     ONE,
     ZERO,
@@ -31,19 +33,14 @@ from autotune.ir.expr import (
     Expr,
     Load,
     Op,
-    Sym,
     can_fail,
-    const,
     loads,
     op,
-    rewrite,
     subexpressions,
     symbols,
 )
-from autotune.ir.isl_context import exclusive
-from autotune.ir.nodes import Assign, If, Loop
-from autotune.ir.polyhedra import points
-from autotune.ir.tree import sums_in_blocks
+from autotune.ir.nodes import If
+from autotune.ir.simplify import substitute
 
 
 def allocate(builder: Builder, shape: Sequence[Expr], dtype: str, name: str = "") -> Array:
@@ -98,6 +95,7 @@ def copied(builder: Builder, array: Array, name: str = "") -> Array:
     """Copy the array's current elements into a new container."""
     mask = array.mask and copied(builder, Array(array.shape, (array.mask,)), name).parts[0]
     copy = replace(allocate(builder, array.shape, array.dtype, name), mask=mask)
+    copy = replace(copy, mask_axes=array.mask_axes)
     # Unless an element can fail, computing all of them is faster than testing the mask.
     fill(builder, copy if any(map(can_fail, array.parts)) else replace(copy, mask=None), array)
     return copy
@@ -105,6 +103,8 @@ def copied(builder: Builder, array: Array, name: str = "") -> Array:
 
 def materialize(builder: Builder, array: Array, name: str = "") -> Array:
     """Put the array in memory, so that a variable can refer to it. A view stays a view."""
+    if array.mask and builder.lessons.packs_masks:
+        return packed(builder, array)
     if array.in_memory:
         return array
     copy = copied(builder, array, name)
@@ -151,25 +151,104 @@ def snapshot_number(builder: Builder, name: str, number: Numeric) -> Numeric:
 
 
 def as_array(builder: Builder, value: Value, masked: bool = False) -> Array:
-    """Convert a value as `np.asarray` does. `array[mask]` is refused unless `masked` is set."""
+    """Convert a value as `np.asarray` does. `array[mask]` is packed unless `masked` is set."""
     if isinstance(value, tuple):
         return _from_items(builder, value)
     if isinstance(value, Scalar | Complex):
         return Array((), parts_of(value))
+    if isinstance(value, StoredList):
+        return _from_list(builder, value)
+    if isinstance(value, SymbolicSequence) and not value.arrays:
+        position = op("add", value.start, axis_symbols(1)[0])
+        count = larger(builder, builder.simplify(op("sub", value.stop, value.start)), ZERO)
+        return Array((*with_room(builder, [count]),), as_array(builder, value.item(position)).parts)
     if not isinstance(value, Array):
         raise builder.refuse(f"an array is needed here, not {describe(value)}", "Pass an array")
-    if value.mask is not None and not masked:
-        raise builder.refuse(
-            "the elements that a mask selects can only be computed with, summed up whole or "
-            "assigned through the same mask",
-            "Use np.where",
-        )
-    return value
+    if value.mask is None or masked:
+        return value
+    if value.in_memory:
+        # A variable refers to it, which must see any store into the packed array.
+        builder.lessons.packs_masks = True
+        raise Restart
+    return packed(builder, value)
+
+
+def masked_positions(builder: Builder, array: Array, visit: Callable[[Expr, Array], None]) -> Expr:
+    """Call `visit` with each position in `array[mask]` and what is there. Return their number."""
+    first, last = array.mask_axes
+    count = builder.declare("count", INDEX).at()
+    builder.assign(count, ZERO)
+    with loop_nest(builder, "selected", array.shape[first:last]) as indices:
+        free = axis_symbols(array.rank - len(indices))
+        shape = (*array.shape[:first], *array.shape[last:])
+        found = array.reindexed(shape, [*free[:first], *indices, *free[first:]])
+        assert found.mask
+        with builder.nested() as body:
+            visit(count, replace(found, mask=None))
+            builder.assign(count, op("add", count, 1))
+        builder.statements.append(If(builder.simplify(found.mask), tuple(body)))
+    return count
+
+
+def at_position(builder: Builder, array: Array, axis: int, position: Expr) -> Array:
+    """The part of an array at a position along one axis that is read from memory."""
+    free = axis_symbols(array.rank - 1)
+    place = builder.check("index", (position, array.shape[axis]), "the shapes do not match")
+    shape = (*array.shape[:axis], *array.shape[axis + 1 :])
+    return array.reindexed(shape, [*free[:axis], place, *free[axis:]])
+
+
+def packed(builder: Builder, array: Array) -> Array:
+    """Copy the elements that a mask selects next to each other."""
+    first, last = array.mask_axes
+    most = upper_bound(builder, element_count(builder, array.shape[first:last]))
+    most = builder.assumptions.pinned(most)
+    whole = allocate(builder, (*array.shape[:first], most, *array.shape[last:]), array.dtype)
+    count = masked_positions(
+        builder, array, lambda n, part: fill(builder, at_position(builder, whole, first, n), part)
+    )
+    length = measured(builder, count, most)
+    return replace(whole, shape=(*array.shape[:first], length, *array.shape[last:]))
+
+
+def _from_list(builder: Builder, items: StoredList) -> Array:
+    shape: list[Expr] = []
+    item: Value | None = items
+    while isinstance(item, StoredList):
+        shape.append(list_length(builder, item))
+        item = item.item
+    axes = {f"#{items.depth + n}": axis for n, axis in enumerate(axis_symbols(len(shape)))}
+    columns = item if isinstance(item, tuple) else (item or Scalar.of(0.0),)
+    if not all(isinstance(column, Scalar | Complex | Array) for column in columns) or not columns:
+        raise builder.refuse("this list does not make an array", "Give every item one shape")
+    arrays = [as_array(builder, column) for column in columns]
+    dtype = np.result_type(*(array.dtype for array in arrays)).name
+    extents = (*shape, *[Const(len(columns))] * isinstance(item, tuple), *arrays[0].shape)
+    whole = allocate(builder, extents, dtype)
+    for position, array in enumerate(arrays):
+        array = checked_broadcast(builder, array, arrays[0].shape)
+        free = axis_symbols(len(shape) + array.rank)
+        element = array.at(free[len(shape) :]).element
+        parts = tuple(substitute(part, axes) for part in converted(builder, element, dtype))
+        column = [Const(position)] * isinstance(item, tuple)
+        place = [*free[: len(shape)], *column, *free[len(shape) :]]
+        target = whole.reindexed((*shape, *array.shape), place)
+        fill(builder, target, Array(target.shape, parts))
+    builder.contiguous.add(whole.base)
+    builder.from_lists.add(whole.base)
+    return whole
+
+
+def list_length(builder: Builder, items: StoredList) -> Expr:
+    """The length that a list has now, as an extent."""
+    return measured(builder, items.length, items.capacity) if items.capacity else items.length
 
 
 def _from_items(builder: Builder, items: tuple[Value, ...]) -> Array:
     rows = [as_array(builder, item) for item in items]
-    if not rows or len({row.rank for row in rows}) > 1:
+    if not rows:
+        return allocate(builder, (ZERO,), "float64")
+    if len({row.rank for row in rows}) > 1:
         raise builder.refuse("this list does not make an array", "Give every item one shape")
     dtype = np.result_type(*(row.dtype for row in rows)).name
     array = allocate(builder, (Const(len(rows)), *rows[0].shape), dtype)
@@ -184,134 +263,3 @@ def _from_items(builder: Builder, items: tuple[Value, ...]) -> Array:
 def array_or_number(array: Array) -> Value:
     """Return the element of an array of rank 0, as NumPy does, and any other array unchanged."""
     return array if array.shape else array.element
-
-
-def require_writable(builder: Builder, target: Array) -> None:
-    if not target.in_memory:
-        raise builder.refuse("this stores into a copy", "Subscript the array itself, in one step")
-    if target.is_read_only:
-        raise builder.refuse("NumPy makes this view read-only", "Store into the array itself")
-
-
-def assign(builder: Builder, target: Array, value: Value, same_kind: bool = False) -> None:
-    """Emit `target[...] = value`. In-place operators and `out=` use NumPy's `same_kind` casting."""
-    require_writable(builder, target)
-    builder.record_store(target.base)
-    if isinstance(value, Scalar | Complex):
-        number = snapshot_number(builder, "value", value) if target.shape else value
-        source = Array((), parts_of(number))
-    else:
-        source = as_array(builder, value, masked=True)
-        number = source.element
-    if same_kind and not np.can_cast(source.dtype, target.dtype, "same_kind"):
-        raise builder.refuse(
-            f"NumPy does not store {source.dtype} into {target.dtype} here", "Convert with astype"
-        )
-    if source.shape and source.mask_key != target.mask_key:
-        raise builder.refuse(
-            "both sides of this assignment must go through the same mask",
-            "Apply it to both right here, or use np.where",
-        )
-    if source.in_memory and not same_kind:
-        require_orderly_copy(builder, target, source)
-    if isinstance(value, Scalar) and target.dtype not in COMPLEX_PARTS and not same_kind:
-        assert isinstance(number, Scalar)
-        parts: tuple[Expr, ...] = (cast_for_store(builder, number, target.dtype),)
-    else:
-        parts = converted(builder, number, target.dtype)
-    source = checked_broadcast(builder, Array(source.shape, parts), target.shape)
-    target = replace(target, shape=source.shape)
-    if not _summed_in_place(builder, target, source):
-        fill(builder, *_without_overlap(builder, target, source))
-    # The terms of a sum may have read what has now changed.
-    builder.sum_terms = {}
-
-
-def _summed_in_place(builder: Builder, target: Array, source: Array) -> bool:
-    """Let `C += A @ B` add its terms to `C` itself. The sum's temporary is then dead code."""
-    value, cell = builder.simplify(source.parts[0]), builder.simplify(target.parts[0])
-    rest: Expr = const(0, value.dtype)
-    sign = "add"
-    match value:
-        case Op("add" | "sub", (left, right)) if right in builder.sum_terms:
-            rest, sign, value = left, value.op, right
-        case Op("add", (left, right)):
-            rest, value = right, left
-    terms: Array | None = builder.sum_terms.get(value)
-    plain = target.mask is None and len(target.parts) == 1 and not loads(cell)[1:]
-    if terms is None or not plain or len(value.args) != target.rank or value in loads(rest):
-        return False
-    if rest != const(0, value.dtype) and (
-        builder.strict_fp or (not target.shape and sums_in_blocks(cell, builder.path))
-    ):
-        return False
-    if not all(
-        builder.decide(op("eq", *pair)) for pair in zip(target.shape, terms.shape, strict=False)
-    ):
-        return False
-    if _overlapping_loads(builder, target, terms.shape, set(loads(terms.parts[0]))):
-        return False
-    if rest != cell:
-        fill(builder, *_without_overlap(builder, target, Array(target.shape, (rest,))))
-    with loop_nest(builder, target.base, terms.shape) as indices:
-        place = target.at(indices[: target.rank])
-        store_element(builder, place, [op(sign, place.parts[0], terms.at(indices).parts[0])])
-    return True
-
-
-def _without_overlap(builder: Builder, target: Array, source: Array) -> tuple[Array, Array]:
-    """Copy whatever the store would overwrite too early, since NumPy reads everything first."""
-    addressing = [e for part in target.parts for e in part.args] + [target.mask or ZERO]
-    early = _overwritten(builder, target, [*source.parts, *addressing])
-    whole = {f"?{axis}" for axis, extent in enumerate(target.shape) if extent != ONE}
-    if any(whole <= symbols(load) for load in early & {x for e in source.parts for x in loads(e)}):
-        source = copied(builder, replace(source, mask=target.mask), target.base)
-        early = _overwritten(builder, target, addressing)
-    copies: dict[Expr, Expr] = {}
-    for load in sorted(early, key=repr):
-        shape = [n if f"?{axis}" in symbols(load) else ONE for axis, n in enumerate(target.shape)]
-        used = [
-            a for a, extent in zip(axis_symbols(target.rank), shape, strict=True) if extent != ONE
-        ]
-        spread = [
-            ZERO if a not in used else axis_symbols(len(used))[used.index(a)]
-            for a in axis_symbols(len(shape))
-        ]
-        dense = Array(tuple(shape), (load,)).reindexed([n for n in shape if n != ONE], spread)
-        copies[load] = copied(builder, dense, target.base).at(used).parts[0]
-
-    def swapped(expr: Expr) -> Expr:
-        return rewrite(expr, lambda e: copies.get(e, e))
-
-    places = [
-        replace(p, args=tuple(map(swapped, p.args))) for p in target.parts if isinstance(p, Load)
-    ]
-    return (
-        replace(target, parts=tuple(places), mask=target.mask and swapped(target.mask)),
-        Array(source.shape, tuple(map(swapped, source.parts))),
-    )
-
-
-def _overwritten(builder: Builder, target: Array, exprs: Sequence[Expr]) -> set[Load]:
-    """Return the loads that may read what the store writes for a different element."""
-    scatters = any(loads(e) for e in target.parts[0].args)
-    candidates = {x for e in exprs for x in loads(e) if x.array == target.base and target.shape}
-    candidates -= set() if scatters else set(target.parts)
-    return _overlapping_loads(builder, target, target.shape, candidates)
-
-
-@exclusive()
-def _overlapping_loads(
-    builder: Builder, target: Array, shape: Sequence[Expr], candidates: set[Load]
-) -> set[Load]:
-    """Return the loads that read an element of the target at some index of the shape."""
-    band = tuple(Loop(f"?{axis}", ZERO, extent, ()) for axis, extent in enumerate(shape))
-    time = tuple(Sym(loop.name) for loop in band)
-    stores = Part(band, tuple(Assign(p, ZERO) for p in target.parts if isinstance(p, Load)), time)
-    found = set()
-    for load in (load for load in candidates if load.array == target.base):
-        reads = Part(band, (If(load, ()),), time)
-        known = points(builder.path, *builder.assumptions.inequalities)
-        if any(m.second.load == load for m in meetings([stores], [reads], known)):
-            found.add(load)
-    return found

@@ -7,6 +7,7 @@ from functools import partial
 
 import numpy as np
 
+from autotune.frontends.core.arrays.capacities import upper_bound
 from autotune.frontends.core.arrays.elementwise import apply, as_dtype, ufunc_name
 from autotune.frontends.core.arrays.memory import (
     allocate,
@@ -16,7 +17,7 @@ from autotune.frontends.core.arrays.memory import (
     loop_nest,
     store_element,
 )
-from autotune.frontends.core.arrays.shapes import axis_numbers, element_count, upper_bound
+from autotune.frontends.core.arrays.shapes import axis_numbers, element_count
 from autotune.frontends.core.arrays.views import flattened, part_of, permuted, with_unit_axes
 from autotune.frontends.core.builder import Builder
 from autotune.frontends.core.complex_numbers import apply_to_numbers
@@ -76,7 +77,7 @@ def reduce_axes(builder: Builder, ufunc: str, terms: Array, reduced: Sequence[in
 
 
 def _typed(builder: Builder, array: Array, dtype: str) -> Array:
-    return Array(array.shape, converted(builder, array.element, dtype), mask=array.mask)
+    return array.with_parts(converted(builder, array.element, dtype))
 
 
 def _operand(builder: Builder, a: Value, axis: Value, keepdims: Value) -> tuple[Array, list[int]]:

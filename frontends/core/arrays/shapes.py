@@ -8,9 +8,7 @@ from functools import partial, reduce
 from autotune.frontends.core.builder import Builder
 from autotune.frontends.core.conversions import fixed_integer, index
 from autotune.frontends.core.values import Array, Value, axis_symbols
-from autotune.ir.expr import ONE, ZERO, Expr, fold, op, operands_of
-from autotune.ir.footprints import extreme
-from autotune.ir.tree import loops_of
+from autotune.ir.expr import ONE, ZERO, Expr, fold, op
 
 
 def larger(builder: Builder, first: Expr, second: Expr) -> Expr:
@@ -34,20 +32,6 @@ def shape_from(builder: Builder, value: Value) -> list[Expr]:
     return [
         builder.snapshot("extent", builder.assumptions.pinned(index(builder, i))) for i in items
     ]
-
-
-def upper_bound(builder: Builder, extent: Expr) -> Expr:
-    """Return the largest value that an extent can have, in terms of the sizes alone."""
-    if builder.assumptions.knows(extent):
-        return extent
-    loops = loops_of(builder.path)
-    bounds = [b for e in operands_of("min", extent) if (b := extreme(e, loops, largest=True))]
-    if not bounds:
-        raise builder.refuse(
-            "the shape of a new array must not depend on the data",
-            "Allocate the largest shape that is needed, and slice it",
-        )
-    return larger(builder, builder.assumptions.pinned(fold("min", bounds)), ZERO)
 
 
 def axis_numbers(builder: Builder, value: Value, rank: int) -> list[int]:

@@ -5,14 +5,18 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
+from autotune.frontends.core.arrays.capacities import with_room
 from autotune.frontends.core.arrays.memory import as_array
 from autotune.frontends.core.arrays.shapes import (
     axis_numbers,
     checked_broadcast,
     element_count,
+    larger,
+    matching_extent,
     shape_from,
 )
 from autotune.frontends.core.builder import Builder
@@ -29,7 +33,7 @@ from autotune.frontends.core.values import (
     axis_symbols,
 )
 from autotune.ir.dtypes import itemsize
-from autotune.ir.expr import ONE, ZERO, Const, Expr, const, op, symbols
+from autotune.ir.expr import ONE, OUT_OF_RANGE, ZERO, Const, Expr, const, op, symbols
 
 _LAST, _SECOND_LAST, _FIRST, _SECOND = map(Scalar.of, (-1, -2, 0, 1))
 
@@ -53,6 +57,11 @@ def attribute(builder: Builder, owner: Array | Scalar | Complex, name: str) -> V
             return Scalar.of(itemsize(array.dtype))
         case "T":
             return _transpose(builder, array)
+        case "flat":
+            return flattened(builder, array)
+        case "nbytes":
+            count = element_count(builder, [*array.shape, Const(itemsize(array.dtype))])
+            return Scalar.typed(count, weak=True)
         case "mT":
             return _swapaxes(builder, array, _LAST, _SECOND_LAST)
     raise builder.refuse(f"the array attribute `{name}` is not supported", "Write it as loops")
@@ -132,8 +141,12 @@ def _roll(builder: Builder, a: Value, shift: Value, axis: Value = NONE) -> Array
     array = as_array(builder, a)
     if axis == NONE and array.rank != 1:
         return reshaped(builder, _roll(builder, flattened(builder, array), shift), array.shape)
-    rolled = [0] if axis == NONE else axis_numbers(builder, axis, array.rank)
+    axes = axis if isinstance(axis, tuple) else (_FIRST if axis == NONE else axis,)
+    rolled = [axis_numbers(builder, each, array.rank)[0] for each in axes]
     shifts = shift if isinstance(shift, tuple) else (shift,) * len(rolled)
+    if isinstance(shift, Array) and shift.rank == 1:
+        matching_extent(builder, Const(len(rolled)), shift.shape[0])
+        shifts = tuple(shift.at([Const(n)]).element for n in range(len(rolled)))
     if len(shifts) != len(rolled):
         raise builder.refuse("`roll` needs one shift for each axis", "Roll one axis at a time")
     subscripts = axis_symbols(array.rank)
@@ -206,7 +219,8 @@ def _reshape(builder: Builder, a: Value, shape: Value) -> Array:
             if extent in spare:
                 spare.remove(extent)
                 others.remove(extent)
-        rest = op("floordiv", element_count(builder, spare), element_count(builder, others))
+        rest = element_count(builder, spare)
+        rest = op("floordiv", rest, element_count(builder, others)) if others else rest
         extents[extents.index(Const(-1))] = builder.assumptions.pinned(builder.simplify(rest))
     return reshaped(builder, array, extents)
 
@@ -241,9 +255,7 @@ def reshaped(builder: Builder, array: Array, shape: Sequence[Expr]) -> Array:
         while old and new and builder.decide(op("eq", old[end][1], new[end][1])):
             subscripts[old.pop(end)[0]] = new.pop(end)[0]
     if not all(builder.assumptions.knows(extent) for _, extent in (*old, *new)):
-        raise builder.refuse(
-            "cannot reshape along an axis whose length varies", "Reshape first, then slice"
-        )
+        return _reshaped_at_run_time(builder, array, shape, old, new, subscripts)
     before = [builder.assumptions.value(extent) for _, extent in old]
     after = [builder.assumptions.value(extent) for _, extent in new]
     if math.prod(before) != math.prod(after) or min(after, default=0) < 0:
@@ -268,6 +280,28 @@ def reshaped(builder: Builder, array: Array, shape: Sequence[Expr]) -> Array:
     )
 
 
+def _reshaped_at_run_time(
+    builder: Builder,
+    array: Array,
+    shape: Sequence[Expr],
+    old: Sequence[tuple[int, Expr]],
+    new: Sequence[tuple[Expr, Expr]],
+    subscripts: list[Expr],
+) -> Array:
+    """Reshape `old` axes whose lengths a loop or the data decide. Each subscript is then checked."""
+    counts = [element_count(builder, [extent for _, extent in side]) for side in (old, new)]
+    builder.require(op("eq", *counts), "the new shape has another number of elements")
+    flat: Expr = ZERO
+    for axis, extent in new:
+        flat = op("add", op("mul", flat, extent), axis)
+    for n, extent in reversed(old):
+        place = op("mod", flat, extent) if n != old[0][0] else flat
+        subscripts[n] = builder.check("index", (place, extent), OUT_OF_RANGE)
+        flat = op("floordiv", flat, extent)
+    extents = [builder.simplify(larger(builder, extent, ZERO)) for extent in shape]
+    return array.reindexed(with_room(builder, extents), subscripts).as_copy(may_share=True)
+
+
 def _is_contiguous(builder: Builder, array: Array) -> bool:
     """Return whether this is a whole array in C order, or consecutive rows of one."""
     subscripts = array.parts[0].args[: len(array.parts[0].args) + 1 - len(array.parts)]
@@ -278,3 +312,11 @@ def _is_contiguous(builder: Builder, array: Array) -> bool:
         and moving == axis_symbols(array.rank) == list(subscripts[len(subscripts) - array.rank :])
         and array.shape[1:] == whole[1:]
     )
+
+
+def is_contiguous(a: Any) -> bool:
+    """For our definitions of NumPy's functions: whether the array surely is in C order."""
+    return bool(a.flags.c_contiguous)
+
+
+handles(is_contiguous)(lambda builder, a: Scalar.of(a.in_memory and _is_contiguous(builder, a)))

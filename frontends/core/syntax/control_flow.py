@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import TypeVar
 
 N = TypeVar("N", bound=ast.stmt)
@@ -11,6 +11,8 @@ N = TypeVar("N", bound=ast.stmt)
 # A Python identifier cannot contain a quote, so these never clash with a user's name.
 RESULT = "result'"
 _RETURNED = "returned'"
+_FUNCTIONS = ast.FunctionDef, ast.Lambda
+_SCOPES = *_FUNCTIONS, ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp
 
 
 def flag_name(name: str) -> str:
@@ -24,11 +26,26 @@ def without_jumps(body: Sequence[ast.stmt]) -> tuple[list[ast.stmt], list[str] |
     The new body assigns its result to `RESULT`. If every `return` gives a tuple of the same length,
     it assigns each item to a variable of its own instead, and their names are returned too.
     """
-    values = [n.value for s in body for n in ast.walk(s) if isinstance(n, ast.Return)]
-    lengths = {len(v.elts) if isinstance(v, ast.Tuple) else None for v in values}
+    values = [n.value for n in in_scope(body) if isinstance(n, ast.Return)]
+    lengths = {_length(value) for value in values}
     length = lengths.pop() if len(lengths) == 1 else None
     items = None if length is None else [f"{RESULT}{n}" for n in range(length)]
     return [_set(_RETURNED, False, body[0]), *_JumpRemover(items).block(body, ())], items
+
+
+def _length(value: ast.expr | None) -> int | None:
+    if not isinstance(value, ast.Tuple) or any(isinstance(e, ast.Starred) for e in value.elts):
+        return None
+    return len(value.elts)
+
+
+def in_scope(nodes: Iterable[ast.AST]) -> Iterator[ast.AST]:
+    """Every node, apart from those inside nested functions and comprehensions."""
+    pending = list(nodes)
+    while pending:
+        yield (node := pending.pop())
+        if not isinstance(node, _SCOPES):
+            pending += ast.iter_child_nodes(node)
 
 
 def _at(new: N, origin: ast.stmt) -> N:
@@ -93,6 +110,12 @@ class _JumpRemover:
                     _at(ast.Assign([target], value), statement),
                     _set(_RETURNED, True, statement),
                 ]
+            case ast.With(items, inner):
+                return [_at(ast.With(items, []), statement), *self.block(inner, loop)]
+            case ast.While(test, inner, []) if assigned([test]):
+                leave = ast.If(ast.UnaryOp(ast.Not(), test), [ast.Break()], [])
+                endless = ast.While(ast.Constant(True), [_at(leave, statement), *inner], [])
+                return self.loop(_at(endless, statement), loop)
             case ast.For() | ast.While():
                 return self.loop(statement, loop)
         return [statement]
@@ -119,13 +142,25 @@ class _JumpRemover:
         return [_set(broke, False, old), _at(new, old), *orelse]
 
 
-def _names(nodes: Iterable[ast.AST], context: type[ast.expr_context]) -> set[str]:
-    found = (n for root in nodes for n in ast.walk(root) if isinstance(n, ast.Name))
-    return {name.id for name in found if isinstance(name.ctx, context)}
-
-
 def assigned(nodes: Iterable[ast.AST]) -> set[str]:
-    return _names(nodes, ast.Store)
+    found = set()
+    for node in in_scope(nodes):
+        match node:
+            case ast.Name(name, ast.Store()) | ast.FunctionDef(name):
+                found.add(name)
+            case ast.alias(name, other):
+                found.add(other or name.partition(".")[0])
+    return found
+
+
+def read_names(nodes: Iterable[ast.AST]) -> set[str]:
+    found = (n for root in nodes for n in ast.walk(root) if isinstance(n, ast.Name))
+    return {name.id for name in found if isinstance(name.ctx, ast.Load)}
+
+
+def captured(body: Iterable[ast.stmt]) -> set[str]:
+    """The variables that a nested function may read whenever it is called."""
+    return read_names(n for s in body for n in ast.walk(s) if isinstance(n, _FUNCTIONS))
 
 
 def live_before(body: Sequence[ast.stmt], live: set[str]) -> set[str]:
@@ -133,18 +168,16 @@ def live_before(body: Sequence[ast.stmt], live: set[str]) -> set[str]:
     for statement in reversed(body):
         match statement:
             case ast.If(test, then, orelse):
-                live = (
-                    _names([test], ast.Load) | live_before(then, live) | live_before(orelse, live)
-                )
+                live = read_names([test]) | live_before(then, live) | live_before(orelse, live)
             case ast.For(target, iterable, inner):
                 carried = live_before(inner, set()) - assigned([target])
-                live = live | carried | _names([iterable, target], ast.Load)
+                live = live | carried | read_names([iterable, target])
             case ast.While(test, inner):
-                live = live | live_before(inner, set()) | _names([test], ast.Load)
+                live = live | live_before(inner, set()) | read_names([test])
             case ast.AugAssign():
-                live = live | _names([statement], ast.Load) | assigned([statement])
+                live = live | read_names([statement]) | assigned([statement])
             case ast.AnnAssign(value=None):
                 pass
             case _:
-                live = live - assigned([statement]) | _names([statement], ast.Load)
+                live = live - assigned([statement]) | read_names([statement])
     return live

@@ -13,24 +13,32 @@ from operator import eq
 
 import numpy as np
 
+from autotune.frontends.core import builtin_functions  # noqa: F401 (registers its handlers)
 from autotune.frontends.core.arrays import elementwise, indexing, memory, products, views
-from autotune.frontends.core.conversions import index, scalar, truth, unify
+from autotune.frontends.core.conversions import fixed_integer, index, scalar, truth, unify
 from autotune.frontends.core.inputs import Inputs
+from autotune.frontends.core.sequences import items_of
 from autotune.frontends.core.syntax.control_flow import RESULT, flag_name
 from autotune.frontends.core.table import ACCUMULATING, FUNCTIONS
 from autotune.frontends.core.values import (
     NONE,
+    OUTSIDE,
     Array,
     Complex,
+    Deferred,
     ListValue,
     Method,
+    Record,
     Scalar,
     Slice,
     Static,
     SymbolicIterator,
+    Table,
     Value,
     containers_in,
     describe,
+    plain_kind,
+    with_items,
 )
 from autotune.ir.dtypes import BOOL
 from autotune.ir.expr import FALSE, OUT_OF_RANGE, TRUE, Const, Expr, Site, all_of, op
@@ -81,9 +89,20 @@ class Expressions(ABC):
         self.builder = inputs.builder
         self.variables: dict[str, Value] = {}
 
+    @property
+    def decides_early(self) -> bool:
+        """Whether an arm that the sizes rule out is not even tried."""
+        return self.builder.lessons.is_flexible
+
     @abstractmethod
     def site_of(self, node: ast.expr | ast.stmt) -> Site:
         """Return the node's place in the user's source."""
+
+    @abstractmethod
+    def choose_by_branch(
+        self, test: Expr, then: Callable[[], Value], orelse: Callable[[], Value]
+    ) -> Value:
+        """Choose between values that are not real numbers, or whose computation binds variables."""
 
     def call_without_handler(
         self, function: object, args: Sequence[Value], named: dict[str, Value]
@@ -100,7 +119,9 @@ class Expressions(ABC):
 
     @contextmanager
     def at(self, node: ast.expr | ast.stmt) -> Iterator[None]:
-        outer, self.builder.site = self.builder.site, self.site_of(node)
+        outer = self.builder.site
+        # A node that lifting has made up has no line.
+        self.builder.site = self.site_of(node) if hasattr(node, "lineno") else outer
         yield
         self.builder.site = outer
 
@@ -108,13 +129,20 @@ class Expressions(ABC):
         """Return the value in a form that later stores cannot change. A view stays a view."""
         match value:
             case tuple():
-                return type(value)(self.snapshot(name, item) for item in value)
+                return with_items(value, [self.snapshot(name, item) for item in value])
             case Scalar() | Complex():
                 return memory.snapshot_number(self.builder, name, value)
             case Array():
                 return memory.materialize(self.builder, value, name)
             case SymbolicIterator(tuple() as items):
                 return replace(value, items=tuple(self.snapshot(name, item) for item in items))
+            case Record(items=items):
+                return replace(value, items=tuple(self.snapshot(name, item) for item in items))
+            case Table(columns=columns):
+                stored = (memory.materialize(self.builder, column, name) for column in columns)
+                return replace(value, columns=tuple(stored))
+            case Deferred(arguments=items):
+                return replace(value, arguments=tuple(self.snapshot(name, item) for item in items))
             case Method(function, owner):
                 return Method(function, self.snapshot(name, owner))
             case Slice(start, stop, step):
@@ -129,10 +157,8 @@ class Expressions(ABC):
         for node, value in zip(nodes, values, strict=True):
             if not isinstance(node, ast.Starred):
                 spread.append(value)
-            elif isinstance(value, tuple):
-                spread += value
             else:
-                raise self.builder.refuse(f"cannot spread {describe(value)}", "Write out its items")
+                spread += items_of(self.builder, value)
         return spread
 
     def in_order(self, steps: Sequence[Callable[[], Value]]) -> list[Value]:
@@ -251,7 +277,7 @@ class Expressions(ABC):
             raise self.builder.refuse(f"cannot subscript {describe(owner)}", "Pass an array")
         if isinstance(key, Slice):
             bounds = map(self.fixed_index, (key.start, key.stop, key.step))
-            return type(owner)(owner[slice(*bounds)])
+            return plain_kind(owner)(owner[slice(*bounds)])
         position = index(self.builder, key)
         if isinstance(position, Const) or not owner:
             if not isinstance(position, Const) or not -len(owner) <= position.value < len(owner):
@@ -259,6 +285,8 @@ class Expressions(ABC):
                     f"there are only {len(owner)} items", "Check the rank of the argument"
                 )
             return owner[int(position.value)]
+        if not all(isinstance(item, Scalar) for item in owner):
+            return self._varying_item(owner, position)
         position = self.builder.check("index", (position, Const(len(owner))), OUT_OF_RANGE)
         position = self.builder.snapshot("position", position)
         (chosen, *others), types = unify(self.builder, *(scalar(self.builder, v) for v in owner))
@@ -266,11 +294,18 @@ class Expressions(ABC):
             chosen = op("select", op("eq", position, number), other, chosen)
         return Scalar(chosen, types)
 
+    def _varying_item(self, owner: tuple[Value, ...], position: Expr) -> Value:
+        """Tuples of numbers are chosen from item by item. Other items need a known position."""
+        key = Scalar.typed(position, weak=True)
+        rows = [row for row in owner if isinstance(row, tuple)]
+        rows = [row for row in rows if getattr(row, "identity", OUTSIDE) == OUTSIDE]
+        if len(rows) == len(owner) and len({len(row) for row in rows}) == 1:
+            return with_items(rows[0], [self.item(items, key) for items in zip(*rows, strict=True)])
+        what = "the position in a tuple or list of anything but numbers"
+        return self.item(owner, Scalar.of(fixed_integer(self.builder, key, what)))
+
     def fixed_index(self, value: Value) -> int | None:
-        position = None if value == NONE else index(self.builder, value)
-        if position is not None and not isinstance(position, Const):
-            raise self.builder.refuse("a tuple needs constant slice bounds", "Use an array")
-        return None if position is None else int(position.value)
+        return None if value == NONE else fixed_integer(self.builder, value, "a tuple's slice")
 
     def operator(self, operator: ast.AST, operands: Sequence[Value]) -> Value:
         if isinstance(operator, ast.Is | ast.IsNot) and NONE in operands:
@@ -282,11 +317,12 @@ class Expressions(ABC):
             case ast.MatMult(), _:
                 return products.matmul(self.builder, *operands)
             case ast.Add(), [tuple() as first, tuple() as second]:
-                return type(first)((*first, *second))
+                return plain_kind(first)((*first, *second))
             case ast.Eq() | ast.NotEq(), [tuple() as first, tuple() as second]:
                 pairs = zip(first, second, strict=False)
                 tests = [self.truth(self.operator(ast.Eq(), pair)) for pair in pairs]
-                alike = type(first) is type(second) and len(first) == len(second)
+                lists = {isinstance(side, ListValue) for side in (first, second)}
+                alike = len(lists) == 1 and len(first) == len(second)
                 same = all_of(tests) if alike else FALSE
                 outcome = same if isinstance(operator, ast.Eq) else op("not", same)
                 return Scalar.typed(self.builder.simplify(outcome), weak=True)
@@ -317,18 +353,21 @@ class Expressions(ABC):
     def choose(self, test: Expr, then: Callable[[], Value], orelse: Callable[[], Value]) -> Value:
         if isinstance(test, Const):
             return then() if test.value else orelse()
-        roll_back = self.builder.checkpoint()
+        if self.decides_early and (taken := self.builder.decide(test)) is not None:
+            return then() if taken else orelse()
+        roll_back, before = self.builder.checkpoint(), dict(self.variables)
         with self.builder.nested(test) as then_effects:
             first = then()
         with self.builder.nested(op("not", test)) as else_effects:
             second = orelse()
-        if not isinstance(first, Scalar) or not isinstance(second, Scalar):
+        is_plain = isinstance(first, Scalar) and isinstance(second, Scalar)
+        if not is_plain or self.variables != before:
             roll_back()
+            self.variables = before
             if (taken := self.builder.decide(test)) is not None:
                 return then() if taken else orelse()
-            raise self.builder.refuse(
-                "the data can only choose between real numbers here", "Use `if` or np.where"
-            )
+            return self.choose_by_branch(test, then, orelse)
+        assert isinstance(first, Scalar) and isinstance(second, Scalar)
         (yes, no), types = unify(self.builder, first, second)
         if then_effects or else_effects:
             chosen = self.builder.declare("chosen", yes.dtype).at()
@@ -345,6 +384,7 @@ class Expressions(ABC):
             function, args = callee.function, [callee.owner, *args]
         key = function if isinstance(function, Hashable) else None
         if handler := FUNCTIONS.get(key) or elementwise.conversion_to(key):
+            named = dict(named)
             out = named.pop("out", NONE)
             try:
                 inspect.signature(handler).bind(self.builder, *args, **named)

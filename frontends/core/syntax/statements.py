@@ -3,47 +3,38 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Callable, Mapping, Sequence
+from abc import abstractmethod
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 from autotune.frontends.core.arrays import memory
+from autotune.frontends.core.arrays.assignment import assign
 from autotune.frontends.core.arrays.indexing import subscripted
-from autotune.frontends.core.builtin_functions import as_sequence, consume
-from autotune.frontends.core.syntax.control_flow import RESULT, assigned, live_before, without_jumps
+from autotune.frontends.core.lessons import Declined
+from autotune.frontends.core.sequences import items_of
+from autotune.frontends.core.syntax.control_flow import live_before
+from autotune.frontends.core.syntax.expressions import Apply
 from autotune.frontends.core.syntax.merging import MergePoint, VariableMerging
 from autotune.frontends.core.values import (
     NONE,
     Array,
     ListValue,
     Scalar,
-    SymbolicIterator,
-    SymbolicSequence,
     Value,
     containers_in,
     describe,
 )
-from autotune.ir.dtypes import BOOL
-from autotune.ir.expr import FALSE, TRUE, ZERO, Const, Expr, loads, op, with_args
-from autotune.ir.nodes import Assign, If, While
+from autotune.ir.errors import UnsupportedError
+from autotune.ir.expr import FALSE, Const, Expr, loads, op, with_args
+from autotune.ir.nodes import If
 from autotune.ir.tree import written_names
 
-_LONGEST_ROTATION = 4
 
-
-class Frame(VariableMerging):
-    def run(self, source: Sequence[ast.stmt], parameters: dict[str, Value]) -> Value:
-        """Lift a function's body, and return the symbolic value that it returns."""
-        self.variables = dict(parameters)
-        self.merged_scalars = {}
-        self.external_refs = containers_in(tuple(parameters.values()))
-        self.external_refs |= {container.name for container in self.inputs.arguments}
-        body, items = without_jumps(source)
-        self.block(body, set(items or [RESULT]))
-        results = tuple(
-            self.variable(name) if name in self.variables else NONE for name in items or [RESULT]
-        )
-        return results[0] if items is None else results
+class Statements(VariableMerging):
+    @abstractmethod
+    def loop(self, node: ast.For | ast.While, live: set[str]) -> None: ...
 
     def block(self, body: Sequence[ast.stmt], live: set[str]) -> None:
         afterwards = [live]
@@ -73,10 +64,8 @@ class Frame(VariableMerging):
                 self.builder.require(FALSE, "the kernel raises")
             case ast.If():
                 self.branch(node, live)
-            case ast.For():
-                self.for_loop(node, live)
-            case ast.While():
-                self.while_loop(node, live)
+            case ast.For() | ast.While():
+                self.loop(node, live)
             case _:
                 raise self.builder.refuse(
                     f"this kind of statement ({type(node).__name__}) is not supported",
@@ -100,28 +89,28 @@ class Frame(VariableMerging):
             case ast.Subscript() | ast.Attribute(attr="real" | "imag"):
                 value, view = self.in_order([lambda: value, partial(self.view, target)])
                 assert isinstance(view, Array)
-                memory.assign(self.builder, view, value)
+                assign(self.builder, view, value)
             case ast.Tuple(names) | ast.List(names):
-                if isinstance(value, SymbolicIterator):
-                    value = self.snapshot("item", consume(self.builder, value))
-                if isinstance(value, Array) and value.shape:
-                    value = self.unpacked(value, len(names))
-                if not isinstance(value, tuple) or len(value) != len(names):
-                    found = f"{len(value)} values" if isinstance(value, tuple) else describe(value)
-                    raise self.builder.refuse(
-                        f"cannot unpack {found} into {len(names)} names",
-                        "Check the rank of the argument, or assign one name at a time",
+                for name_node, item in zip(names, self.unpacked(value, names), strict=True):
+                    self.bind(
+                        name_node.value if isinstance(name_node, ast.Starred) else name_node, item
                     )
-                for name_node, item in zip(names, value, strict=True):
-                    self.bind(name_node, item)
             case _:
                 raise self.builder.refuse("cannot assign to this", "Use a variable or an element")
 
-    def unpacked(self, array: Array, count: int) -> Value:
-        rows = as_sequence(self.builder, array)
-        if not self.builder.decide(op("eq", rows.stop, count)):
-            return array
-        return self.snapshot("item", tuple(rows.item(Const(n)) for n in range(count)))
+    def unpacked(self, value: Value, names: Sequence[ast.expr]) -> Sequence[Value]:
+        star = next((n for n, name in enumerate(names) if isinstance(name, ast.Starred)), None)
+        items = items_of(self.builder, value, len(names) if star is None else None)
+        if not isinstance(value, tuple):
+            items = [self.snapshot("item", item) for item in items]
+        if star is not None and (spare := len(items) - len(names) + 1) >= 0:
+            items[star : star + spare] = [ListValue(items[star : star + spare])]
+        if len(items) != len(names):
+            raise self.builder.refuse(
+                f"cannot unpack {len(items)} values into {len(names)} names",
+                "Check the rank of the argument, or assign one name at a time",
+            )
+        return items
 
     def view(self, node: ast.Subscript | ast.Attribute) -> Array:
         with self.at(node):
@@ -143,7 +132,7 @@ class Frame(VariableMerging):
                 )
             new = self.operator(node.op, [old, change])
             if isinstance(old, Array):
-                memory.assign(self.builder, old, new, same_kind=True)
+                assign(self.builder, old, new, same_kind=True)
             else:
                 self.bind_name(node.target.id, new)
         elif isinstance(node.target, ast.Subscript) or node.target.attr in ("real", "imag"):
@@ -157,7 +146,7 @@ class Frame(VariableMerging):
                 old = self.snapshot("old", old)
             self.builder.statements += effects
             new = self.operator(node.op, [old, change])
-            memory.assign(self.builder, view, new, same_kind=bool(view.shape))
+            assign(self.builder, view, new, same_kind=bool(view.shape))
         else:
             self.bind(node.target, NONE)
 
@@ -198,135 +187,49 @@ class Frame(VariableMerging):
                 surely = len(values) == 2 and not any(value.assigned_flag for value in values)
                 self.variables[name] = self.merged_scalars[name].value(types, surely)
 
-        if isinstance(test, Const):
-            take_one_arm()
-        else:
-            self.lift_and_merge(node, live, lift, take_one_arm)
+        if (isinstance(test, Const) or self.decides_early) and take_one_arm():
+            return
+        self.lift_and_merge(node, live, lift, take_one_arm)
 
-    def lift_loop(self, point: MergePoint, runs: Expr, emit_loop: Callable[[], None]) -> None:
-        """Lift a loop that has at least one iteration if `runs` holds."""
-        builder = self.builder
-        for name in point.buffers:
-            if name not in self.variables:
-                self.track_assignment(point, name)
-        unshared = dict(builder.read_only)
-        self.merge(point, may_be_unset=True)
-        on_entry = builder.read_only.keys() - unshared.keys()
-        for name in self.merged_scalars.keys() & point.names:
-            before = self.variables.get(name)
-            surely = isinstance(before, Scalar) and not before.assigned_flag
-            self.variables[name] = self.merged_scalars[name].value(
-                self.merged_scalars[name].expected, surely
-            )
-        head, count = dict(self.variables), len(builder.read_only)
-        with builder.user_loop():
-            emit_loop()
-        self.variables = head
-        if builder.read_only.keys() - unshared.keys():
-            builder.require_unwritten(point.first_store)
-        # After one iteration the buffers hold new arrays, so stores are safe again.
-        if (
-            on_entry
-            and len(builder.read_only) == count
-            and point.all_unshared
-            and builder.decide(runs)
-        ):
-            builder.read_only = unshared
+    def attempt(self, *ways: Callable[[], object], catching: type[UnsupportedError]) -> Any:
+        """Return the result of the first way of lifting that works, or else raise the first refusal."""
+        roll_back, variables, refusals = self.builder.checkpoint(), dict(self.variables), []
+        seen = {name: merged.seen for name, merged in self.merged_scalars.items()}
+        for way in ways:
+            try:
+                return way()
+            except catching as refusal:
+                refusals.append(refusal)
+            roll_back()
+            self.variables = dict(variables)
+            for name, types in seen.items():
+                self.merged_scalars[name].seen = types
+        raise next((r for r in refusals if not isinstance(r, Declined)), refusals[0])
 
-    def for_loop(self, node: ast.For, live: set[str]) -> None:
-        iterable = self.snapshot("item", consume(self.builder, self.value(node.iter)))
-        live = live | (live_before(node.body, set()) - assigned([node.target]))
-        # The loop holds on to its arrays, even if their variables are rebound.
-        outer, self.external_refs = (
-            self.external_refs,
-            self.external_refs | containers_in(iterable),
-        )
-        try:
-            if isinstance(iterable, tuple):
-                for item in iterable:
-                    self.iteration(node, item, live)
-            else:
-                self.counted_loop(node, as_sequence(self.builder, iterable), live)
-        finally:
-            self.external_refs = outer
-
-    def iteration(self, node: ast.For, item: Value, live: set[str]) -> None:
-        self.bind(node.target, self.snapshot(_label(node), item))
-        self.block(node.body, live)
-
-    def counted_loop(
-        self, node: ast.For, items: SymbolicSequence, live: set[str], unroll: int = 1
-    ) -> None:
-        """Lift a `for` loop, with `unroll` of the user's iterations in each emitted one."""
-        builder = self.builder
-        count = builder.simplify(op("sub", items.stop, items.start))
-        start, stop = (
-            (items.start, items.stop) if unroll == 1 else (ZERO, op("floordiv", count, unroll))
+    def choose_by_branch(
+        self, test: Expr, then: Callable[[], Value], orelse: Callable[[], Value]
+    ) -> Value:
+        name, site, before = (
+            f"chosen'{next(self.builder.serials)}",
+            self.builder.site,
+            set(self.variables),
         )
 
-        def body(point: MergePoint) -> None:
-            with builder.loop(_label(node), start, stop) as position:
-                first = (
-                    position if unroll == 1 else op("add", items.start, op("mul", unroll, position))
-                )
-                for turn in range(unroll):
-                    self.iteration(node, items.item(builder.simplify(op("add", first, turn))), live)
-                self.merge(point)
+        def arm(compute: Callable[[], Value]) -> list[ast.stmt]:
+            def value(_: object) -> Value:
+                self.builder.site, known = site, dict(self.variables)
+                result = compute()
+                if any(
+                    v != known.get(n)
+                    for n, v in self.variables.items()
+                    if n not in self.builder.fields
+                ):
+                    raise self.builder.refuse("`:=` cannot be conditional here", "Use `if`")
+                return result
 
-        def rotate(rebound: Mapping[str, Value]) -> bool:
-            """Unroll a loop such as `old, new = new, old` until each array has its name back."""
-            turns = _rotation_period(self.variables, rebound)
-            if unroll > 1 or not turns or not builder.assumptions.knows(count):
-                return False
-            if builder.decide(op("le", 0, count)):
-                self.counted_loop(node, items, live, turns)
-                for left in range(builder.assumptions.value(op("mod", count, turns)), 0, -1):
-                    self.iteration(
-                        node, items.item(builder.simplify(op("sub", items.stop, left))), live
-                    )
-            return True
+            return [ast.Assign([ast.Name(name, ast.Store())], Apply(value))]
 
-        runs = op("lt", start, stop)
-        self.lift_and_merge(
-            node, live, lambda point: self.lift_loop(point, runs, partial(body, point)), rotate
+        self.branch(
+            ast.If(Apply(lambda _: Scalar.typed(test)), arm(then), arm(orelse)), {name, *before}
         )
-
-    def while_loop(self, node: ast.While, live: set[str]) -> None:
-        live = live_before([node], live)
-
-        def lift(point: MergePoint) -> None:
-            with self.builder.nested() as prelude:
-                test = self.test(node.test)
-            with self.builder.nested() as body:
-                self.block(node.body, live)
-                self.merge(point)
-            if not prelude:
-                self.builder.statements.append(While(test, tuple(body)))
-                return
-            going = self.builder.declare("going", BOOL).at()
-            self.builder.assign(going, TRUE)
-            step = (*prelude, Assign(going, test), If(going, tuple(body)))
-            self.builder.statements.append(While(going, step))
-
-        self.lift_and_merge(
-            node, live, lambda point: self.lift_loop(point, FALSE, partial(lift, point))
-        )
-
-
-def _rotation_period(before: Mapping[str, Value], after: Mapping[str, Value]) -> int | None:
-    """If variables only swap values, return after how many iterations each has its own again."""
-    owners = {before.get(name): name for name in after}
-    if len(owners) < len(after) or set(after.values()) != owners.keys():
-        return None
-    sources = {name: name for name in after}
-    for turns in range(1, _LONGEST_ROTATION + 1):
-        sources = {name: owners[after[source]] for name, source in sources.items()}
-        if all(name == source for name, source in sources.items()):
-            return turns
-    return None
-
-
-def _label(loop: ast.For) -> str:
-    """Return the first identifier in a loop's target, without what `without_jumps` added to it."""
-    name = next(node.id for node in ast.walk(loop.target) if isinstance(node, ast.Name))
-    return name.strip("('").partition(",")[0].partition("'")[0]
+        return self.variable(name)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from autotune.frontends.python.definitions import defines
+from autotune.frontends.python.definitions import decline, defines
 
 
 @defines(np.cov)
@@ -39,3 +39,39 @@ def _histogram(a: Any, bins: Any = 10, *, weights: Any = None) -> Any:
         place += (a[n] >= edges[place + 1]) & (place < bins - 1)
         counts[place] += 1 if weights is None else weights[n]
     return counts, edges
+
+
+@defines(np.bincount)
+def _bincount(x: Any, weights: Any = None, minlength: Any = 0) -> Any:
+    labels = np.asarray(x)
+    if labels.ndim != 1 or not np.can_cast(labels.dtype, np.int64):
+        decline()
+    lowest, highest = 0, -1
+    for label in labels:
+        lowest, highest = min(lowest, int(label)), max(highest, int(label))
+    assert lowest == 0 and minlength >= 0 and (weights is None or len(weights) == len(labels))
+    counts = np.zeros(max(highest + 1, minlength), np.int64 if weights is None else np.float64)
+    for n in range(len(labels)):
+        counts[int(labels[n])] += 1 if weights is None else weights[n]
+    return counts
+
+
+@defines(np.average)
+def _average(a: Any, axis: Any = None, weights: Any = None, *, keepdims: Any = False) -> Any:
+    a = np.asarray(a)
+    if weights is None:
+        return np.mean(a, axis, keepdims=keepdims)
+    is_exact = not np.issubdtype(a.dtype, np.inexact)
+    shares = np.asarray(weights)
+    shares = shares.astype(np.result_type(a, shares, *(np.float64,) * is_exact))
+    if shares.ndim != a.ndim:
+        if shares.ndim != 1 or axis is None or np.ndim(axis):
+            decline()
+        assert len(shares) == a.shape[axis]
+        shares = shares[(..., *(None,) * (a.ndim - 1 - axis % a.ndim))]
+        total = np.sum(shares)
+    else:
+        assert shares.shape == a.shape
+        total = np.sum(shares, axis, keepdims=keepdims)
+    assert np.all(total != 0)
+    return np.sum(a * shares, axis, keepdims=keepdims) / total

@@ -1,0 +1,221 @@
+"""Make the library calls that compiled code asks for, on views of its memory."""
+
+from __future__ import annotations
+
+import ctypes
+import hashlib
+import pickle
+import threading
+from collections.abc import Iterable
+from contextlib import AbstractContextManager, nullcontext
+from functools import cache
+from importlib import import_module
+from itertools import islice
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+from autotune.ir.dtypes import numpy_dtype
+from autotune.ir.errors import KernelFault
+from autotune.ir.immutable import node
+from autotune.ir.libraries import LibraryFunction, Operand, evaluated, function_named, leaves
+from autotune.ir.nodes import LibraryCall
+from autotune.targets.entry import LIBRARY_FAILED, LIBRARY_HOOK
+from autotune.targets.machine import Target
+
+# A generator's handle has a C function and its argument for each of these draws, or zeros.
+DIRECT_DRAWS = ("random", "standard_normal")
+_MOST_GENERATORS = 256
+_ALL_MEMORY = ctypes.c_char * (1 << 56)
+_DRAW = ctypes.CFUNCTYPE(ctypes.c_double)
+_NUMBERS, _ADDRESSES = ctypes.POINTER(ctypes.c_longlong), ctypes.POINTER(ctypes.c_size_t)
+
+
+@node
+class CallSignature:
+    """A library function, with the dtype and rank of each of its operands."""
+
+    function: LibraryFunction
+    reads: tuple[tuple[str, int], ...]
+    writes: tuple[tuple[str, int], ...]
+    values: tuple[str, ...]
+
+    @property
+    def key(self) -> int:
+        parts = self.function.digest, self.function.site.line, self.reads, self.writes, self.values
+        return int(hashlib.sha256(repr(parts).encode()).hexdigest()[:15], 16)
+
+
+def signature_of(call: LibraryCall) -> CallSignature:
+    reads, writes = (tuple((x.dtype, len(x.args)) for x in xs) for xs in (call.reads, call.writes))
+    return CallSignature(call.function, reads, writes, tuple(value.dtype for value in call.values))
+
+
+class _ThreadState(threading.local):
+    def __init__(self) -> None:
+        self.error: BaseException | None = None
+        # The generators of random numbers that are in use, by the addresses of their handles.
+        self.generators: dict[int, Any] = {}
+
+
+_thread = _ThreadState()
+_known: dict[int, tuple[CallSignature, Target]] = {}
+# A process that times candidates prints nothing, and its unseeded generators repeat themselves.
+settings = SimpleNamespace(is_rehearsal=False)
+
+
+def connect(library: ctypes.CDLL, calls: Iterable[CallSignature], target: Target) -> None:
+    for call in calls:
+        # The same call on a CPU needs no target, and must not hide a GPU's.
+        if target.gpu or call.key not in _known:
+            _known[call.key] = call, target
+    ctypes.c_void_p.in_dll(library, LIBRARY_HOOK).value = ctypes.cast(_hook, ctypes.c_void_p).value
+
+
+def failure() -> BaseException:
+    """What the library call raised that has just failed on this thread."""
+    error, _thread.error = _thread.error, None
+    assert error
+    return error
+
+
+@ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_longlong, _ADDRESSES, _NUMBERS)  # type: ignore[untyped-decorator]
+def _hook(key: int, addresses: Any, numbers: Any) -> int:
+    signature, target = _known[key]
+    try:
+        memory = HostMemory()
+        if numbers[0] >= 0:
+            from autotune.targets.gpu.library_calls import device_memory
+
+            memory = device_memory(target, numbers[0], numbers[1])
+        with memory.in_use():
+            _Call(signature, memory, addresses, numbers).run()
+    except Exception as error:
+        site = signature.function.site
+        _thread.error = KernelFault(f"{site}: {type(error).__name__}: {error}")
+        _thread.error.__cause__ = error
+    except BaseException as error:  # Ctrl-C cannot pass through C
+        _thread.error = error
+    else:
+        return 0
+    return LIBRARY_FAILED
+
+
+class HostMemory:
+    """Where a call's arrays are, and so which library works on them."""
+
+    def array(self, address: int, shape: tuple[int, ...], dtype: str) -> Any:
+        kind = numpy_dtype(dtype)
+        return np.ndarray(shape, kind, _ALL_MEMORY.from_address(address or 1))
+
+    def module(self, name: str) -> str:
+        return name
+
+    def in_use(self) -> AbstractContextManager[object]:
+        return nullcontext()
+
+
+class _Call:
+    def __init__(
+        self, signature: CallSignature, memory: HostMemory, addresses: Any, numbers: Any
+    ) -> None:
+        self.function, self.memory, self.addresses = signature.function, memory, addresses
+        kinds = signature.reads + signature.writes
+        count = sum(rank for _, rank in kinds)
+        whole, used = iter(numbers[2 : 2 + count]), iter(numbers[2 + count : 2 + 2 * count])
+        arrays = [
+            memory.array(addresses[n], tuple(islice(whole, rank)), dtype)[
+                (*map(slice, islice(used, rank)), ...)
+            ]
+            for n, (dtype, rank) in enumerate(kinds)
+        ]
+        values = [
+            HostMemory().array(addresses[n], (), dtype)
+            for n, dtype in enumerate(signature.values, len(kinds))
+        ]
+        split = len(signature.reads)
+        self.operands = {"reads": arrays[:split], "writes": arrays[split:], "values": values}
+
+    def array(self, operand: Operand) -> Any:
+        array = self.operands[operand.among][operand.position]
+        return array.view(np.result_type(array.dtype, 1j))[..., 0] if operand.is_complex else array
+
+    def operand(self, operand: Operand) -> Any:
+        array = self.array(operand)
+        if operand.kind == "generator":
+            return _thread.generators[array.ctypes.data][0]
+        return (
+            array
+            if operand.kind == "array"
+            else array.item()
+            if operand.kind == "weak"
+            else array[()]
+        )
+
+    def find(self, module: str, name: str) -> Any:
+        function = function_named(self.memory.module(module), name)
+        if settings.is_rehearsal and name == "print":
+            return lambda *_, **__: None
+        if settings.is_rehearsal and module == "numpy.random":
+            return lambda seed=None: function(seed or 0)
+        return function
+
+    def run(self) -> None:
+        found = leaves(evaluated(self.function.call, self.operand, self.find))
+        for place, result in zip(self.function.results, found, strict=True):
+            target = self.array(place)
+            if place.kind == "generator":
+                _hold(result, target)
+                continue
+            result = result if hasattr(result, "dtype") else np.asarray(result)
+            if place.is_ragged:
+                target = target[: len(result)]
+                self.operands["writes"][place.position + 1][...] = len(target)
+            if (result.shape, result.dtype) != (target.shape, target.dtype):
+                raise ValueError(
+                    f"for these data `{self.function.call}` gives {result.dtype} of shape "
+                    f"{result.shape}, not {target.dtype} of {target.shape}: call it outside the kernel"
+                )
+            target[...] = result
+
+
+def _hold(generator: Any, handle: Any) -> None:
+    """Fill in the handle, and keep alive all that it points to."""
+    normal = _DRAW(generator.standard_normal) if hasattr(generator, "standard_normal") else None
+    if isinstance(generator, np.random.Generator | np.random.RandomState):
+        is_modern = isinstance(generator, np.random.Generator)
+        bits = (generator.bit_generator if is_modern else generator._bit_generator).ctypes  # type: ignore[union-attr]
+        draws = bits.next_double, _normal() if is_modern else normal
+        states = bits.state_address, bits.bit_generator.value
+    else:
+        draws, states = (_DRAW(generator.random), None), (0, 0)
+    handle[::2], handle[1::2] = [ctypes.cast(f, ctypes.c_void_p).value or 0 for f in draws], states
+    held = _thread.generators
+    held.pop(handle.ctypes.data, None)
+    held[handle.ctypes.data] = generator, draws
+    if len(held) > _MOST_GENERATORS:
+        del held[next(iter(held))]
+
+
+@cache
+def _normal() -> Any:
+    """NumPy exports the C functions of a Generator's distributions, for CFFI."""
+    library = ctypes.CDLL(import_module("numpy.random._generator").__file__)
+    return library.random_standard_normal
+
+
+def global_generator(module: str) -> Any:
+    """The one behind the functions of `numpy.random` or of `random`."""
+    generator = import_module(module).random.__self__
+    return type(generator)(0) if settings.is_rehearsal else generator
+
+
+def load_generator(state: Any) -> Any:
+    """A call has a generator's state as an array, which tuning copies and compares like any other."""
+    return pickle.loads(state.tobytes())
+
+
+def store_generator(generator: Any, state: Any) -> None:
+    data = pickle.dumps(generator)
+    state[:] = np.frombuffer(data.ljust(len(state), b"\0"), np.uint8)
