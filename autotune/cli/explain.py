@@ -10,10 +10,10 @@ from autotune.cli.options import Arch, Db, Json, RunOptions, expand_options
 from autotune.cli.output import indented, print_json
 from autotune.ir.dependences import carried_dependences, classify
 from autotune.ir.errors import IllegalScheduleError
-from autotune.ir.nodes import Loop, Program
-from autotune.ir.printer import show
+from autotune.ir.nodes import LibraryCall, Loop, Program
+from autotune.ir.printer import library_calls_text, show
 from autotune.ir.templates import Template, settings_text
-from autotune.ir.tree import Path, loops_of, siblings, walk_paths
+from autotune.ir.tree import Path, find_all, loops_of, siblings, walk_paths
 from autotune.kernels.api import aim, lookup
 from autotune.kernels.variants import default_schedule
 from autotune.results.records import Record
@@ -63,13 +63,16 @@ def explain(options: RunOptions, arch: Arch = None, db: Db = None, json: Json = 
                 "kernel": program.name,
                 "program": show(program),
                 "loops": loops,
+                "library_calls": [
+                    str(c.function.call) for c in find_all(program.body, LibraryCall)
+                ],
                 "default": steps,
                 "refused": refused,
                 "gpu_kernels": kernels,
             }
         )
         return
-    print(f"In normal form:\n{indented(show(program))}")
+    print(f"In normal form:\n{indented(show(program))}{library_calls_text(program)}")
     for loop in loops:
         print(f"\nLoop {loop['name']}: {_KINDS[loop['kind']]}")
         for dependence in loop["dependences"]:

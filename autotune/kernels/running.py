@@ -118,7 +118,7 @@ def _made(kind: Any, keys: Sequence[Any], items: Iterable[Any]) -> Any:
 
 def _listed(shape: Listed, made: Mapping[str, Any], at: tuple[int, ...]) -> list[Any]:
     """The list at these positions in the lists round it."""
-    count = made[shape.length.name].item()
+    count = made[shape.length.name][at].item()
 
     def column(item: ReturnShape) -> list[Any]:
         if isinstance(item, Listed):

@@ -301,7 +301,8 @@ class PythonSource(Source):
         if not all(watch.holds() for watch in lifted.watches):
             return None
         try:
-            if any(arguments.member(member) != kind for member, kind in lifted.members.items()):
+            # Sets compare hashes too, which tells the dtype float64 from None.
+            if {(m, arguments.member(m)) for m in lifted.members} != set(lifted.members.items()):
                 return None
         except UsageError:
             return None

@@ -131,7 +131,8 @@ class Builder:
 
     def name(self, wanted: str, permanent: bool = False) -> str:
         """Reserve an unused name. A `permanent` one stays reserved after a roll-back."""
-        name = fresh_name(wanted, self._names | self._permanent)
+        # In a loop's name, a dot means that a transformation has made it.
+        name = fresh_name(wanted.replace(".", "_"), self._names | self._permanent)
         (self._permanent if permanent else self._names).add(name)
         return name
 

@@ -13,7 +13,13 @@ from dataclasses import replace
 from functools import partial, reduce
 from typing import NoReturn, TypeAlias
 
-from autotune.frontends.core.arrays.capacities import bound_if_any, room_for, upper_bound
+from autotune.frontends.core.arrays.capacities import (
+    bound_if_any,
+    require_room,
+    room_for,
+    upper_bound,
+    with_room,
+)
 from autotune.frontends.core.arrays.memory import allocate, as_array, fill, list_length, loop_nest
 from autotune.frontends.core.arrays.shapes import larger
 from autotune.frontends.core.builder import Builder
@@ -43,6 +49,8 @@ from autotune.ir.simplify import evaluate, substitute
 from autotune.ir.tree import loops_of
 
 _LONGEST, _MOST_REVISIONS = 1 << 26, 4
+# The room that a list of unknown length leaves for each of its rows of unknown length.
+_TYPICAL_ROW = Const(1024)
 
 
 @node
@@ -57,10 +65,10 @@ class Block:
 
 @node
 class Row:
-    """A list within a list."""
+    """A list within a list. If it has no `length`, each such row has its own."""
 
-    length: Expr
-    item: Layout
+    length: Expr | None
+    item: Layout | None
 
 
 Layout: TypeAlias = "NumberTypes | Block | Row | tuple[Layout, ...]"
@@ -87,12 +95,12 @@ def layout_of(builder: Builder, value: Value) -> Layout:
             return Block(dtype_of_parts(parts_of(value)), (), True, value.weak)
         case Array(shape, mask=None) if all(map(builder.assumptions.knows, shape)):
             return Block(value.dtype, shape)
-        case ListValue() if value:
-            item = reduce(partial(joined, builder), [layout_of(builder, x) for x in value])
-            return Row(Const(len(value)), item)
-        case StoredList(length, item, capacity=capacity) if item:
-            if builder.assumptions.knows(capacity or length):
-                return Row(capacity or length, layout_of(builder, item))
+        case ListValue():
+            layouts = [layout_of(builder, item) for item in value]
+            return Row(Const(len(value)), reduce(partial(joined, builder), layouts, None))
+        case StoredList(length, item):
+            is_fixed = builder.assumptions.knows(length)
+            return Row(length if is_fixed else None, item and layout_of(builder, item))
         case tuple() if not isinstance(value, ListValue):
             items = [layout_of(builder, item) for item in value]
             if not any(isinstance(item, Row) for item in items):
@@ -116,9 +124,10 @@ def joined(builder: Builder, first: Layout | None, second: Layout) -> Layout:
             if (dtype, is_number) == (new.dtype, new.is_number) and alike(shape, new.shape):
                 return replace(known, weak=known.weak and new.weak)
         case Row(length, item), Row(other_length, other):
-            # The capacity of a row that grows is learnt only at the end of an attempt.
-            if length == ZERO or other_length == ZERO or alike([length], [other_length]):
-                return Row(other_length if length == ZERO else length, joined(builder, item, other))
+            is_alike = length and other_length and alike([length], [other_length])
+            return Row(
+                length if is_alike else None, joined(builder, item, other) if other else item
+            )
         case tuple() as known_items, tuple() as items:
             kinds = {getattr(side, "kind", tuple) for side in (known_items, items)}
             if len(known_items) == len(items) and len(kinds) == 1:
@@ -161,7 +170,7 @@ def settle_capacities(builder: Builder) -> None:
         wanted[identity.origin] = total and other and larger(builder, other, total)
     plans, is_settled = builder.lessons.lists, True
     for origin, capacity in wanted.items():
-        if (plan := plans[origin]).capacity not in (capacity, None):
+        if (plan := plans[origin]).grows and plan.capacity not in (capacity, None):
             # A list that a loop over another of its own origin fills could grow for ever.
             is_growing = builder.lessons.revisions[origin] > _MOST_REVISIONS
             builder.lessons.revisions[origin] += 1
@@ -173,7 +182,13 @@ def settle_capacities(builder: Builder) -> None:
         raise Restart
 
 
-def _placed(builder: Builder, layout: Layout, outer: list[Expr], identity: Identity) -> Value:
+def _placed(
+    builder: Builder,
+    layout: Layout,
+    outer: list[Expr],
+    identity: Identity,
+    rows: tuple[Expr | None, ...] = (),
+) -> Value:
     """Allocate the items of a list within lists of these `outer` capacities."""
     places: list[Expr] = [Sym(f"#{depth}") for depth in range(len(outer))]
     match layout:
@@ -185,15 +200,19 @@ def _placed(builder: Builder, layout: Layout, outer: list[Expr], identity: Ident
             array = whole.reindexed(shape, [*places, *axis_symbols(len(shape))])
             return Complex(array.parts[0], array.parts[1], weak) if is_number else array
         case Row(length, item):
-            inner = _placed(builder, item, [*outer, length], identity)
-            return StoredList(length, inner, identity, (*outer[1:], length))
+            capacity = None if length else room_for(builder, 1, [*outer, *_elements(item)])
+            own = length or allocate(builder, outer, INDEX, "lengths").at(places).parts[0]
+            inner = item and _placed(
+                builder, item, [*outer, capacity or own], identity, (*rows, length)
+            )
+            return StoredList(own, inner, identity, (*rows, length), capacity)
     return with_items(layout, [_placed(builder, item, outer, identity) for item in layout])  # type: ignore[arg-type]
 
 
 def _elements(layout: Layout | None) -> list[Expr]:
     """The extents of the largest array in an item."""
     if isinstance(layout, Row):
-        return [layout.length, *_elements(layout.item)]
+        return [layout.length or _TYPICAL_ROW, *_elements(layout.item)]
     if isinstance(layout, tuple):
         return max(map(_elements, layout), key=len, default=[])
     return list(layout.shape) if isinstance(layout, Block) else []
@@ -203,6 +222,7 @@ def new_list(builder: Builder, identity: Identity, length: Expr, item: Layout | 
     """A list with `length` items that are still to be stored."""
     plan = plan_of(builder, identity) or Plan()
     item = plan.item if item is None else joined(builder, plan.item, item)
+    (length,) = with_room(builder, [length], _elements(item))
     most = upper_bound(builder, length)
     if not plan.grows:
         return StoredList(length, item and _placed(builder, item, [most], identity), identity)
@@ -233,8 +253,8 @@ def _mapped(value: Value, change: Callable[[Expr], Expr]) -> Value:
             return replace(value, real=change(real), imag=change(imag))
         case Array(parts=parts):
             return replace(value, parts=tuple(map(change, parts)))
-        case StoredList(item=item) if item:
-            return replace(value, item=_mapped(item, change))
+        case StoredList(length, item):
+            return replace(value, length=change(length), item=item and _mapped(item, change))
         case tuple():
             return with_items(value, [_mapped(item, change) for item in value])
     return value
@@ -263,13 +283,13 @@ def _holds(item: Value | None, value: Value) -> bool:
     return storage_dtype([*item.types, *value.types]) == item.expr.dtype
 
 
-def _widen(builder: Builder, items: StoredList, value: Value) -> NoReturn:
+def _widen(builder: Builder, items: StoredList, value: Value, grows: bool = False) -> NoReturn:
     lists, origin = builder.lessons.lists, items.identity.origin
     plan = plan_of(builder, items.identity) or Plan()
     try:
         known = items.item and layout_of(builder, items.item)
         item = joined(builder, known, layout_of(builder, value))
-        for length in reversed(items.row_lengths):
+        for length in reversed((*items.row_lengths[:-1], None) if grows else items.row_lengths):
             item = Row(length, item)
         lists[origin] = replace(plan, item=item)
     except Misfit:
@@ -281,18 +301,17 @@ def _store(builder: Builder, place: Value, value: Value) -> None:
     match place, value:
         case Scalar(Load() as cell), Scalar(expr):
             builder.assign(cell, exact_cast(builder, expr, cell.dtype))
-        case StoredList() as row, ListValue():
-            for position, item in enumerate(value):  # type: ignore[arg-type]
-                _store(builder, item_at(builder, row, Const(position)), item)
-        case StoredList() as row, StoredList() as source:
-            length = list_length(builder, source)
-            builder.require(
-                op("eq", length, row.length), "the lists in a list must have one length"
-            )
-            with loop_nest(builder, "item", [builder.simplify(op("min", length, row.length))]) as (
-                n,
-            ):
-                _store(builder, item_at(builder, row, n), item_at(builder, source, n))
+        case StoredList() as row, ListValue() | StoredList():
+            length = Const(len(value)) if isinstance(value, tuple) else list_length(builder, value)
+            if isinstance(row.length, Load) and row.capacity:
+                require_room(builder, length, row.capacity)
+                builder.assign(row.length, length := op("min", length, row.capacity))
+            if isinstance(value, ListValue):
+                for position, item in enumerate(value):
+                    _store(builder, item_at(builder, row, Const(position)), item)
+                return
+            with loop_nest(builder, "item", [builder.simplify(length)]) as (n,):
+                _store(builder, item_at(builder, row, n), item_at(builder, value, n))
         case tuple() as places, tuple() as parts:
             for pair in zip(places, parts, strict=True):
                 _store(builder, *pair)
@@ -314,9 +333,10 @@ def share(builder: Builder, value: Value, label: str) -> None:
 
 
 def append(builder: Builder, items: StoredList, value: Value) -> None:
-    if items.depth or items.identity.origin is None:
-        what = "a list within a list" if items.depth else "a list that is an argument"
-        raise builder.refuse(f"{what} cannot grow", "Append to a new list, and return that")
+    if items.identity.origin is None:
+        raise builder.refuse("a list that is an argument cannot grow", "Return a new list")
+    if items.depth and not items.capacity:
+        _widen(builder, items, value, grows=True)
     if not items.capacity:
         learn(builder, items.identity, [*filter(None, [items.item]), value], grows=True)
     assert isinstance(items.length, Load)
@@ -327,7 +347,7 @@ def append(builder: Builder, items: StoredList, value: Value) -> None:
     counted = [larger(builder, trip, ZERO) for trip in trips if trip]
     is_bounded = len(counted) == builder.loop_depth - depth
     most = builder.simplify(fold("mul", counted or [ONE]))
-    builder.appends.append((items.identity, most if is_bounded else None))
+    builder.appends.append((items.identity, ZERO if items.depth else most if is_bounded else None))
     problem = "this list grows too long: allocate an array for as many items as can come"
     store_item(
         builder, items, builder.check("index", (items.length, items.capacity), problem), value

@@ -35,7 +35,7 @@ from autotune.frontends.core.values import (
     axis_symbols,
     describe,
 )
-from autotune.ir.expr import Const, Expr
+from autotune.ir.expr import Const, Expr, Load
 from autotune.ir.simplify import substitute
 
 
@@ -100,12 +100,12 @@ class _Results:
             return self._array(array)
         return Trimmed(self._array(array), tuple(map(self._number, array.shape)), of_list)
 
-    def _array(self, array: Array) -> Returned:
+    def _array(self, array: Array, may_be_longer: bool = False) -> Returned:
         builder, is_complex = self.builder, len(array.parts) == 2
         container = builder.containers[array.base] if array.in_memory else None
-        is_known = all(map(builder.assumptions.knows, array.shape))
+        may_be_longer |= not all(map(builder.assumptions.knows, array.shape))
         whole = container and Array.whole(container, is_complex)
-        if whole and not is_known and container in builder.locals:
+        if whole and may_be_longer and whole.rank == array.rank and container in builder.locals:
             whole = replace(whole, shape=array.shape)
         if container is None or array != whole:
             shape = (*(upper_bound(builder, n) for n in array.shape), *[Const(2)] * is_complex)
@@ -118,15 +118,23 @@ class _Results:
     def _listed(self, value: Value | None, lengths: dict[str, Expr]) -> ReturnShape:
         """Each array or number in the items comes back as one array, with an axis for each list."""
         if isinstance(value, StoredList):
-            length = list_length(self.builder, value)
-            item = self._listed(value.item, {**lengths, f"#{value.depth}": length})
-            return Listed(self._number(length), item)
+            length = Scalar.typed(value.length, weak=True)
+            most = value.capacity if lengths else None
+            extent = most or list_length(self.builder, value)
+            item = self._listed(value.item, {**lengths, f"#{value.depth}": extent})
+            return Listed(self._column(length, lengths), item)
         if isinstance(value, tuple):
             items = tuple(self._listed(item, lengths) for item in value)
             return Made(getattr(value, "kind", tuple), (), items)
-        item = as_array(self.builder, value or Scalar.of(0))
+        return self._column(value or Scalar.of(0), lengths)
+
+    def _column(self, value: Value, lengths: dict[str, Expr]) -> Returned:
+        item = as_array(self.builder, value)
         free = axis_symbols(len(lengths) + item.rank)
         axes = dict(zip(lengths, free, strict=False))
         parts = tuple(substitute(part, axes) for part in item.at(free[len(lengths) :]).parts)
-        returned = self._array(Array((*lengths.values(), *item.shape), parts))
+        array = Array(
+            (*lengths.values(), *item.shape), parts, isinstance(parts[0], Load) and bool(lengths)
+        )
+        returned = self._array(array, may_be_longer=True)
         return returned._replace(weak=isinstance(value, Scalar | Complex) and value.weak)

@@ -200,6 +200,11 @@ class Static:
     """A Python object known while lifting: a module, a function, a dtype, None."""
 
     value: Any
+    # NumPy's float64 dtype equals None, and "float64" too.
+    kind: type = field(init=False)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "kind", type(self.value))
 
 
 @node
@@ -328,7 +333,8 @@ class StoredList:
     item: Value | None
     identity: Identity
     # For a list within a list: the lengths of all the lists below the outermost, down to its own.
-    row_lengths: tuple[Expr, ...] = ()
+    # None stands for rows that each have their own.
+    row_lengths: tuple[Expr | None, ...] = ()
     capacity: Expr | None = None
 
     @property

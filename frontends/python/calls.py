@@ -5,9 +5,11 @@ from __future__ import annotations
 import ast
 import builtins
 import inspect
+import sys
 import warnings
 from collections.abc import Callable, Hashable, Sequence
 from functools import partial
+from itertools import pairwise
 from types import BuiltinMethodType, FunctionType, MethodType
 from typing import Any, Self
 
@@ -48,6 +50,7 @@ from autotune.ir.expr import Const, Site
 
 # What these do concerns only warnings, of which compiled code gives none.
 _IGNORED = warnings.simplefilter, warnings.filterwarnings
+_NEVER_INLINED = ("numpy", "scipy", "numba", "builtins", "dataclasses", "copy", "statistics")
 _DEEPEST_CALL = 40
 
 
@@ -84,7 +87,12 @@ class PythonFrame(Scopes):
 
     def site_of(self, node: ast.expr | ast.stmt) -> Site:
         # Inside one of our own definitions, the site remains that of the user's call.
-        if self.is_ours or any(isinstance(part, Apply) for part in ast.iter_child_nodes(node)):
+        is_standard = str(self.function.__module__) in sys.stdlib_module_names
+        if (
+            self.is_ours
+            or is_standard
+            or any(isinstance(part, Apply) for part in ast.iter_child_nodes(node))
+        ):
             return self.builder.site
         if "text" not in vars(node):
             vars(node)["text"] = _first_line(node)
@@ -117,7 +125,14 @@ class PythonFrame(Scopes):
         self.own_names, self.callers = frozenset(assigned(body)), (*self.callers, self.function)
         return caller.run_frame(self, body, parameters) if caller else self.run(body, parameters)
 
+    def mangled(self, name: str) -> str:
+        *outer, _ = self.function.__code__.co_qualname.split(".")
+        classes = [a for a, b in pairwise([*outer, ""]) if "<locals>" not in (a, b)]
+        is_private = classes and name.startswith("__") and not name.endswith("__")
+        return f"_{classes[-1].lstrip('_')}{name}" if is_private else name
+
     def attribute(self, owner: Value, name: str) -> Value:
+        name = self.mangled(name)
         if isinstance(owner, Array | Scalar | Complex) and hasattr(np.ndarray, name):
             if name not in METHODS and callable(getattr(np.ndarray, name)):
                 definitions.load()
@@ -170,6 +185,8 @@ class PythonFrame(Scopes):
         ways: list[Callable[[], Value]] = []
         if key in FRAME_FUNCTIONS:
             ways.append(partial(self._with_frame, FRAME_FUNCTIONS[key], args, named))
+        elif is_pure(function) or key in (str, repr, format):
+            ways.append(partial(self._computed, function, args, named))
         elif key in FUNCTIONS or conversion_to(key):
             ways.append(partial(super().call, Static(function), args, named))
         elif (found := self._call_other(function, args, named)) is not None:
@@ -254,8 +271,6 @@ class PythonFrame(Scopes):
             )
         if (found := call_if_random(builder, function, args, named)) is not None:
             return found
-        if is_pure(function) or function in (str, repr, format):
-            return self._computed(function, args, named)
         if isinstance(function, partial):
             given = {keyword: constant(value) for keyword, value in function.keywords.items()}
             return self.call(
@@ -268,7 +283,7 @@ class PythonFrame(Scopes):
         if is_from_numba(function) and name in ("njit", "jit"):
             return args[0] if args and isinstance(args[0], Closure) else Static(function)
         module = str(getattr(helper, "__module__", ""))
-        if module.partition(".")[0] in ("numpy", "scipy", "numba", "builtins", "dataclasses"):
+        if module.partition(".")[0] in _NEVER_INLINED:
             return None
         if isinstance(function, MethodType):
             return self.call(Static(function.__func__), [constant(owner), *args], named)
@@ -283,9 +298,7 @@ class PythonFrame(Scopes):
             else None
         )
 
-    def _computed(
-        self, function: Any, args: Sequence[Value], named: dict[str, Value]
-    ) -> Value | None:
+    def _computed(self, function: Any, args: Sequence[Value], named: dict[str, Value]) -> Value:
         """Make the call now if its arguments are constants. A string can also wait for a `print`."""
         owner, name = getattr(function, "__self__", None), function.__name__
         is_text = isinstance(owner, str) or function in (str, repr, format)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import numbers
+from collections import namedtuple
 from collections.abc import Iterator
 from types import BuiltinMethodType, FunctionType
 from typing import Any
@@ -39,6 +40,7 @@ from autotune.ir.dtypes import BOOL, FLOATS, numpy_dtype
 from autotune.ir.expr import Const
 
 _PURE = (
+    namedtuple,
     *(np.dtype, np.finfo, np.iinfo, np.issubdtype, np.promote_types, np.can_cast, issubclass),
     *(math.factorial, math.comb, math.perm, math.isqrt, math.gcd, math.lcm, ord),
 )

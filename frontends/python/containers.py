@@ -11,7 +11,6 @@ from types import FunctionType, SimpleNamespace
 from typing import Any
 
 from autotune.frontends.core import lists
-from autotune.frontends.core.arrays.capacities import with_room
 from autotune.frontends.core.arrays.memory import list_length, loop_nest
 from autotune.frontends.core.arrays.shapes import larger
 from autotune.frontends.core.conversions import fixed_integer, index
@@ -39,7 +38,7 @@ from autotune.frontends.python.constants import classes_of, python_value
 from autotune.frontends.python.objects import Objects
 from autotune.ir.dtypes import BOOL
 from autotune.ir.errors import UnsupportedError
-from autotune.ir.expr import FALSE, TRUE, ZERO, Const, Expr, Load, Sym, fold, op
+from autotune.ir.expr import FALSE, TRUE, ZERO, Const, Expr, Load, Sym, fold, loads, op
 
 # Like the table of handlers, but these take the frame, which has what was stored into members.
 FRAME_FUNCTIONS: dict[Any, Callable[..., Value]] = {}
@@ -179,8 +178,9 @@ class Collections(Objects):
         )
         if is_one_number and not is_short and not lists.is_hopeless(builder, identity):
             item = self.snapshot("item", self.item(items, _LAST))
-            (length,) = with_room(builder, [larger(builder, times, ZERO)])
+            length = larger(builder, times, ZERO)
             made = lists.new_list(builder, identity, length, lists.layout_of(builder, item))
+            length = list_length(builder, made) if loads(length) else length
             with loop_nest(builder, "item", [length]) as (position,):
                 lists.store_item(builder, made, position, item)
             return made
@@ -190,10 +190,28 @@ class Collections(Objects):
         return (tuple if type(items) in (tuple, NamedValue) else ListValue)(once * len(turns))
 
     def item(self, owner: Value, key: Value) -> Value:
+        if (
+            _is_dict(owner)
+            and isinstance(key, Scalar)
+            and not self.builder.assumptions.knows(key.expr)
+        ):
+            return self._looked_up(owner, key)
         if isinstance(owner, StoredList) and isinstance(key, Slice):
             positions = super().item(Array((list_length(self.builder, owner),), (Sym("?0"),)), key)
             return self.call(Static(python.itemgetter), [owner, positions], {})
         return super().item(owner, key)
+
+    def _looked_up(self, owner: Value, key: Scalar) -> Value:
+        """The item of a dict for a number that only the run decides."""
+        pairs = [(known, item) for known, item in self.pairs(owner) if type(known) in (int, float)]
+        wanted: Value = self.snapshot("key", key)
+        position: Expr = Const(len(pairs))
+        for number, (known, _) in enumerate(pairs):
+            is_it = self.truth(self.operator(ast.Eq(), [wanted, Scalar.of(known)]))
+            position = op("select", is_it, number, position)
+            position = self.builder.snapshot("position", position)
+        self.builder.require(op("lt", position, len(pairs)), "the dict has no such key")
+        return self.item(tuple(item for _, item in pairs), Scalar.typed(position, weak=True))
 
     def construct(self, kind: type, args: Sequence[Value], named: dict[str, Value]) -> Value | None:
         """Make an instance of a user's class. None if that is not a plain one."""

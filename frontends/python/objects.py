@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import ast
 import inspect
+from abc import abstractmethod
 from collections.abc import Hashable, Iterable
 from dataclasses import replace
 from functools import partial
@@ -54,6 +55,10 @@ class Objects(Frame):
     # The calls that led here, and the expression that is being evaluated.
     place: tuple[Hashable, ...] = ()
     node: ast.expr | None = None
+
+    @abstractmethod
+    def mangled(self, name: str) -> str:
+        """What an attribute such as `__private` is called in this function's class."""
 
     def new_identity(self) -> Identity:
         where = (getattr(self.node, name, 0) for name in ("lineno", "col_offset", "end_col_offset"))
@@ -303,7 +308,7 @@ class Objects(Frame):
 
     def _place(self, target: ast.Subscript | ast.Attribute) -> tuple[Value, ...]:
         if isinstance(target, ast.Attribute):
-            return self.value(target.value), Static(target.attr)
+            return self.value(target.value), Static(self.mangled(target.attr))
         return tuple(self.values([target.value, target.slice]))
 
     def _bind_member(self, owner: Value, key: Value, value: Value, is_attribute: bool) -> None:

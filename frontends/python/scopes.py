@@ -14,7 +14,6 @@ from typing import Any, Self
 import numpy as np
 
 from autotune.frontends.core import lists
-from autotune.frontends.core.arrays.capacities import with_room
 from autotune.frontends.core.arrays.shapes import larger
 from autotune.frontends.core.lessons import Declined
 from autotune.frontends.core.sequences import as_sequence, consume, items_of
@@ -32,7 +31,7 @@ from autotune.frontends.core.values import (
     containers_in,
 )
 from autotune.frontends.python.containers import LONGEST_LIST, Collections
-from autotune.ir.expr import ZERO, Const, op
+from autotune.ir.expr import ZERO, Const, loads, op
 
 Comprehension = ast.ListComp | ast.GeneratorExp | ast.SetComp
 _CONVERSIONS = {ord("r"): "repr", ord("s"): "str", ord("a"): "ascii"}
@@ -298,8 +297,8 @@ class Scopes(Collections):
         def fill(frame: Scopes) -> Value:
             items = as_sequence(builder, frame.value(generator.iter))
             count = larger(builder, builder.simplify(op("sub", items.stop, items.start)), ZERO)
-            (length,) = with_room(builder, [count])
-            made = lists.new_list(builder, identity, length, None)
+            made = lists.new_list(builder, identity, count, None)
+            length = lists.list_length(builder, made) if loads(count) else count
 
             def numbered(n: Any) -> Value:
                 return Scalar.typed(n, weak=True), items.item(

@@ -138,3 +138,10 @@ def test_changed_defaults_take_effect():
         shift.__defaults__, shift.__kwdefaults__["times"] = (by,), times
         assert_same(kernel(x), shift(x))
     agrees(shift, x)
+
+
+def test_the_dtype_float64_is_not_taken_for_none():
+    def converted(k, x):
+        return np.zeros_like(k, x.dtype), np.asarray(k, x.dtype), x.dtype is None
+
+    agrees(converted, np.arange(3), np.ones(3))

@@ -324,13 +324,11 @@ data = np.loadtxt("table")
 scaled = data * a
 for n in range(len(scaled)):
     a[n] = open("file")
-try:
-    a += 1
-finally:
+class Inner:
     pass
 return {1, 2}, np.genfromtxt(scaled)"""
     with pytest.raises(UnsupportedError) as refusal:
         autotune.kernel(kernel_from(tmp_path, body, 1))(random(4))
     heading, *lines = str(refusal.value).splitlines()
     assert "5 things" in heading
-    assert [int(line.split(":")[1]) for line in lines] == [4, 7, 8, 12, 12]
+    assert [int(line.split(":")[1]) for line in lines] == [4, 7, 8, 10, 10]

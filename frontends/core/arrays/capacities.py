@@ -10,7 +10,7 @@ from autotune.frontends.core.builder import Builder
 from autotune.frontends.core.signature import extent_name
 from autotune.ir.expr import ZERO, Const, Expr, Op, Sym, fold, loads, op, operands_of
 from autotune.ir.footprints import extreme
-from autotune.ir.linear import Linear, linear
+from autotune.ir.linear import Linear, is_affine, linear
 from autotune.ir.nodes import Container
 from autotune.ir.simplify import evaluate
 from autotune.ir.tree import loops_of
@@ -65,8 +65,11 @@ def upper_bound(builder: Builder, extent: Expr) -> Expr:
 
 def measured(builder: Builder, length: Expr, limit: Expr) -> Expr:
     """Keep a length that the data decide as an extent. It lies between 0 and `limit`."""
-    if not loads(kept := builder.snapshot("length", length)):
+    if is_affine(kept := builder.snapshot("length", length)):
         return kept
+    if not loads(kept):
+        builder.assign(variable := builder.declare("length", kept.dtype).at(), kept)
+        builder.assigned_once.add((kept := variable).array)
     builder.limits[kept] = limit
     return op("min", kept, limit)
 
@@ -92,17 +95,17 @@ def room_for(builder: Builder, unbounded: int, others: Sequence[Expr]) -> Const:
     """The capacity along each of some `unbounded` axes, beside axes with these bounds."""
     taken = math.prod(evaluate(extent, builder.assumptions.sizes) for extent in others)
     bits = max(spare_elements(builder).bit_length() - 1 - max(taken - 1, 0).bit_length(), 8)
-    return Const(1 << bits // unbounded)
+    return Const(1 << (bits + 2 * (unbounded - 1)) // unbounded)
 
 
-def with_room(builder: Builder, extents: Sequence[Expr]) -> list[Expr]:
+def with_room(builder: Builder, extents: Sequence[Expr], beside: Sequence[Expr] = ()) -> list[Expr]:
     """Give each extent of a new array a bound. The call raises if the data ask for more."""
     if not builder.lessons.is_flexible:
         return list(extents)
     bounds = [bound_if_any(builder, extent) for extent in extents]
     if all(bounds):
         return list(extents)
-    room = room_for(builder, bounds.count(None), [bound for bound in bounds if bound])
+    room = room_for(builder, bounds.count(None), [*filter(None, bounds), *beside])
 
     def bounded(extent: Expr) -> Expr:
         require_room(builder, extent, room)

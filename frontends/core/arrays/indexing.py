@@ -107,7 +107,11 @@ def subscripted(builder: Builder, array: Array, key: Value) -> Array:
         if isinstance(item, Slice):
             start, step, length = _sliced(builder, item, extent)
             shape.append(length)
-            subscripts.append(op("add", start, op("mul", step, axis_symbols(len(shape))[-1])))
+            place: Expr = op("add", start, op("mul", step, axis_symbols(len(shape))[-1]))
+            is_fixed = isinstance(step, Const)
+            subscripts.append(
+                place if is_fixed else builder.check("index", (place, extent), OUT_OF_RANGE)
+            )
             continue
         if offset is None:
             offset = len(shape)
@@ -148,7 +152,16 @@ def _view_subscript(builder: Builder, item: Value, extent: Expr) -> Expr:
     return builder.snapshot("row", _checked(builder, item, extent))
 
 
-def _sliced(builder: Builder, item: Slice, extent: Expr) -> tuple[Expr, int, Expr]:
+def _sliced(builder: Builder, item: Slice, extent: Expr) -> tuple[Expr, Expr, Expr]:
+    """Return the start, the step and the length."""
+    if item.step != NONE and builder.lessons.is_flexible:
+        stride = builder.snapshot("step", index(builder, item.step))
+        if not builder.assumptions.knows(stride):
+            builder.require(op("lt", 0, stride), "a step that varies must be positive")
+            start, _, span = _sliced(builder, replace(item, step=NONE), extent)
+            stride = op("max", stride, 1)
+            count = op("floordiv", op("add", span, op("sub", stride, 1)), stride)
+            return start, stride, measured(builder, count, upper_bound(builder, extent))
     step = 1 if item.step == NONE else fixed_integer(builder, item.step, "the step of a slice")
     if not step:
         raise builder.refuse("the step of a slice is zero", "Give another")
@@ -171,7 +184,7 @@ def _sliced(builder: Builder, item: Slice, extent: Expr) -> tuple[Expr, int, Exp
     if loads(length):
         # The upper bound tells a later copy how much memory to allocate.
         length = measured(builder, length, upper_bound(builder, extent))
-    return start, step, length
+    return start, Const(step), length
 
 
 def _masked(builder: Builder, array: Array, items: Sequence[Value]) -> Array:

@@ -215,7 +215,7 @@ def _from_list(builder: Builder, items: StoredList) -> Array:
     shape: list[Expr] = []
     item: Value | None = items
     while isinstance(item, StoredList):
-        shape.append(list_length(builder, item))
+        shape.append(_common_length(builder, item, shape, items.depth))
         item = item.item
     axes = {f"#{items.depth + n}": axis for n, axis in enumerate(axis_symbols(len(shape)))}
     columns = item if isinstance(item, tuple) else (item or Scalar.of(0.0),)
@@ -237,6 +237,20 @@ def _from_list(builder: Builder, items: StoredList) -> Array:
     builder.contiguous.add(whole.base)
     builder.from_lists.add(whole.base)
     return whole
+
+
+def _common_length(builder: Builder, rows: StoredList, outer: Sequence[Expr], depth: int) -> Expr:
+    """The length of all the rows at one depth. The call raises if they differ."""
+    if not outer or not rows.capacity:
+        return list_length(builder, rows)
+    length = builder.declare("length", INDEX).at()
+    builder.assign(length, Const(-1))
+    with loop_nest(builder, "row", outer) as indices:
+        own = substitute(rows.length, {f"#{depth + n}": i for n, i in enumerate(indices)})
+        is_alike = op("or", op("lt", length, 0), op("eq", length, own))
+        builder.require(is_alike, "lists of different lengths do not make an array")
+        builder.assign(length, own)
+    return measured(builder, op("max", length, 0), rows.capacity)
 
 
 def list_length(builder: Builder, items: StoredList) -> Expr:

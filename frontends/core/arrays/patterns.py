@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
+from numpy.lib.stride_tricks import as_strided, sliding_window_view
 
 from autotune.frontends.core.arrays.elementwise import as_dtype
 from autotune.frontends.core.arrays.indexing import true_indices
@@ -21,6 +21,7 @@ from autotune.frontends.core.conversions import (
     numeric,
 )
 from autotune.frontends.core.lessons import Declined
+from autotune.frontends.core.sequences import items_of
 from autotune.frontends.core.table import handles
 from autotune.frontends.core.values import (
     NONE,
@@ -30,8 +31,8 @@ from autotune.frontends.core.values import (
     Value,
     axis_symbols,
 )
-from autotune.ir.dtypes import BOOL
-from autotune.ir.expr import ONE, ZERO, Expr, op
+from autotune.ir.dtypes import BOOL, itemsize
+from autotune.ir.expr import ONE, OUT_OF_RANGE, ZERO, Expr, fold, op
 
 _ZERO, _NO, _YES = Scalar.of(0), Scalar.of(False), Scalar.of(True)
 _CONSTANT, _CARTESIAN = Static("constant"), Static("xy")
@@ -158,6 +159,28 @@ def _windows(builder: Builder, x: Value, window_shape: Value, axis: Value = NONE
         shape[along] = builder.simplify(op("add", op("sub", shape[along], width), 1))
         places[along] = op("add", places[along], offset)
     return replace(array.reindexed([*shape, *widths], places), is_read_only=True)
+
+
+@handles(as_strided)
+def _as_strided(
+    builder: Builder, x: Value, shape: Value, strides: Value, writeable: Value = _YES
+) -> Array:
+    """Only within the array: NumPy would read whatever lies beyond it."""
+    array, extents = as_array(builder, x), _counts(builder, shape)
+    if not array.in_memory or not (flat := flattened(builder, array)).in_memory:
+        raise builder.refuse("`as_strided` needs a contiguous array here", "Pass a copy")
+    steps = [fixed_integer(builder, step, "a stride") for step in items_of(builder, strides)]
+    if len(steps) != len(extents) or any(step % itemsize(array.dtype) for step in steps):
+        raise builder.refuse("these strides do not step from element to element", "Check them")
+    terms = (
+        op("mul", step // itemsize(array.dtype), axis)
+        for step, axis in zip(steps, axis_symbols(len(steps)), strict=True)
+    )
+    place = builder.check(
+        "within", (fold("add", terms), ZERO, op("sub", flat.shape[0], 1)), OUT_OF_RANGE
+    )
+    place = builder.check("index", (place, flat.shape[0]), OUT_OF_RANGE)
+    return replace(flat.reindexed(extents, [place]), is_read_only=True)
 
 
 def _along(vectors: Sequence[Array], order: Sequence[int], is_sparse: bool) -> tuple[Value, ...]:

@@ -25,7 +25,7 @@ from autotune.frontends.core.conversions import converted, dtype_named, fixed_fl
 from autotune.frontends.core.table import handles
 from autotune.frontends.core.values import NONE, Array, Scalar, Value, axis_symbols, parts_of
 from autotune.ir.dtypes import BOOL, COMPLEX_PARTS, FLOATS, HALVES, INDEX
-from autotune.ir.expr import Expr, cast, const, op
+from autotune.ir.expr import Expr, cast, const, fold, op
 from autotune.ir.linear import linear
 from autotune.ir.operators import identity
 from autotune.ir.simplify import evaluate
@@ -33,6 +33,7 @@ from autotune.ir.simplify import evaluate
 _NO, _FIRST_AXIS = Scalar.of(False), Scalar.of(0)
 # NumPy uses pairwise summation. A running float32 sum longer than this would be less accurate.
 _LONGEST_FLOAT32_SUM = 4096
+_OF_SIZES = {"add": "add", "multiply": "mul", "minimum": "min", "maximum": "max"}
 _OPERATORS = {
     "add": "add",
     "multiply": "mul",
@@ -133,6 +134,11 @@ def _reduce(
     *,
     keepdims: Value = _NO,
 ) -> Value:
+    items = a if isinstance(a, tuple) and (axis, dtype, keepdims) == (NONE, NONE, _NO) else ()
+    sizes = [item.expr for item in items if isinstance(item, Scalar) and item.expr.dtype == INDEX]
+    if builder.lessons.is_flexible and ufunc in _OF_SIZES and 0 < len(sizes) == len(items):
+        # Outside memory, `np.prod(shape)` stays a size.
+        return Scalar.typed(builder.simplify(fold(_OF_SIZES[ufunc], sizes)))
     array, reduced = _operand(builder, a, axis, keepdims)
     try:
         natural = getattr(np, ufunc).reduce(np.ones(1, array.dtype)).dtype.name

@@ -7,8 +7,8 @@ from functools import partial, reduce
 
 from autotune.frontends.core.builder import Builder
 from autotune.frontends.core.conversions import fixed_integer, index
-from autotune.frontends.core.values import Array, Value, axis_symbols
-from autotune.ir.expr import ONE, ZERO, Expr, fold, op
+from autotune.frontends.core.values import Array, Scalar, Value, axis_symbols
+from autotune.ir.expr import ONE, ZERO, Const, Expr, fold, op
 
 
 def larger(builder: Builder, first: Expr, second: Expr) -> Expr:
@@ -29,6 +29,9 @@ def element_count(builder: Builder, shape: Sequence[Expr]) -> Expr:
 
 def shape_from(builder: Builder, value: Value) -> list[Expr]:
     items = value if isinstance(value, tuple) else (value,)
+    if isinstance(value, Array) and value.rank == 1 and not value.mask:
+        rank = fixed_integer(builder, Scalar.typed(value.shape[0]), "the number of axes")
+        items = tuple(value.at([Const(n)]).element for n in range(rank))
     return [
         builder.snapshot("extent", builder.assumptions.pinned(index(builder, i))) for i in items
     ]

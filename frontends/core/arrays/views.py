@@ -36,6 +36,7 @@ from autotune.ir.dtypes import itemsize
 from autotune.ir.expr import ONE, OUT_OF_RANGE, ZERO, Const, Expr, const, op, symbols
 
 _LAST, _SECOND_LAST, _FIRST, _SECOND = map(Scalar.of, (-1, -2, 0, 1))
+_C = Static("C")
 
 
 def attribute(builder: Builder, owner: Array | Scalar | Complex, name: str) -> Value:
@@ -59,6 +60,12 @@ def attribute(builder: Builder, owner: Array | Scalar | Complex, name: str) -> V
             return _transpose(builder, array)
         case "flat":
             return flattened(builder, array)
+        case "strides" if array.in_memory and _is_contiguous(builder, array):
+            size = Const(itemsize(array.dtype))
+            steps = (
+                element_count(builder, [*array.shape[n + 1 :], size]) for n in range(array.rank)
+            )
+            return tuple(Scalar.typed(step, weak=True) for step in steps)
         case "nbytes":
             count = element_count(builder, [*array.shape, Const(itemsize(array.dtype))])
             return Scalar.typed(count, weak=True)
@@ -210,7 +217,10 @@ def _diagonal(builder: Builder, a: Value, offset: Value = _FIRST) -> Array:
 
 
 @handles(np.reshape)
-def _reshape(builder: Builder, a: Value, shape: Value) -> Array:
+def _reshape(builder: Builder, a: Value, shape: Value, order: Value = _C) -> Array:
+    if order != _C:
+        backwards = shape[::-1] if isinstance(shape, tuple) else shape
+        return _transpose(builder, _reshape(builder, _in_c_order(builder, a, order), backwards))
     array, extents = as_array(builder, a), shape_from(builder, shape)
     if extents.count(Const(-1)) == 1:
         others = [extent for extent in extents if extent != Const(-1)]
@@ -226,13 +236,15 @@ def _reshape(builder: Builder, a: Value, shape: Value) -> Array:
 
 
 @handles(method="reshape")
-def _reshape_method(builder: Builder, a: Value, first: Value, *more: Value) -> Array:
-    return _reshape(builder, a, (first, *more) if more else first)
+def _reshape_method(
+    builder: Builder, a: Value, first: Value, *more: Value, order: Value = _C
+) -> Array:
+    return _reshape(builder, a, (first, *more) if more else first, order)
 
 
 @handles(np.ravel, method="ravel")
-def flattened(builder: Builder, a: Value) -> Array:
-    array = as_array(builder, a)
+def flattened(builder: Builder, a: Value, order: Value = _C) -> Array:
+    array = _in_c_order(builder, a, order)
     flat = _reshape(builder, array, _LAST)
     return (
         flat.as_copy(may_share=True)
@@ -242,8 +254,14 @@ def flattened(builder: Builder, a: Value) -> Array:
 
 
 @handles(method="flatten")
-def _flatten(builder: Builder, a: Value) -> Array:
-    return flattened(builder, as_array(builder, a).as_copy())
+def _flatten(builder: Builder, a: Value, order: Value = _C) -> Array:
+    return flattened(builder, as_array(builder, a).as_copy(), order)
+
+
+def _in_c_order(builder: Builder, a: Value, order: Value) -> Array:
+    if order not in (_C, Static("F")):
+        raise builder.refuse('`order` must be "C" or "F" here', "Choose one")
+    return as_array(builder, a) if order == _C else _transpose(builder, a)
 
 
 def reshaped(builder: Builder, array: Array, shape: Sequence[Expr]) -> Array:

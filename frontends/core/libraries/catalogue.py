@@ -25,6 +25,7 @@ _OF_NUMPY = """
     searchsorted setdiff1d setxor1d sort take trace trapezoid tril_indices trim_zeros
     triu_indices union1d unique unravel_index unwrap vander
 """
+_OF_OPTIMIZE = ("linear_sum_assignment", "nnls")
 # The data decide how long the results of these are, but they are no longer than the arguments.
 _RAGGED = (
     *("delete", "intersect1d", "setdiff1d", "setxor1d", "trim_zeros", "union1d", "unique"),
@@ -60,9 +61,9 @@ def entry_of(function: Any) -> Entry | None:
         distribution = getattr(owner, "name", "")
         is_shared = getattr(sys.modules["scipy.stats"], distribution, None) is owner
         return Entry("scipy.stats", f"{distribution}.{name}") if is_shared else None
-    for module in _WHOLE_MODULES:
-        if vars(sys.modules.get(module, sys)).get(name) is function and not isinstance(
-            function, type
-        ):
+    for module in (*_WHOLE_MODULES, *["scipy.optimize"] * (name in _OF_OPTIMIZE)):
+        if getattr(sys.modules.get(module), "__dict__", {}).get(
+            name
+        ) is function and not isinstance(function, type):
             return Entry(module, name)
     return None

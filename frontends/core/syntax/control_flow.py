@@ -61,6 +61,10 @@ def _none_of(flags: Iterable[str], *more: ast.expr) -> ast.expr:
     return tests[0] if len(tests) == 1 else ast.BoolOp(ast.And(), tests)
 
 
+def _has_jump(body: Sequence[ast.stmt]) -> bool:
+    return any(isinstance(node, ast.Break | ast.Continue | ast.Return) for node in in_scope(body))
+
+
 def _always_jumps(body: Sequence[ast.stmt]) -> bool:
     return any(
         isinstance(s, ast.Break | ast.Continue | ast.Return)
@@ -112,6 +116,9 @@ class _JumpRemover:
                 ]
             case ast.With(items, inner):
                 return [_at(ast.With(items, []), statement), *self.block(inner, loop)]
+            case ast.Try(inner, _, orelse, last) if not (last and _has_jump([*inner, *orelse])):
+                # Whatever fails makes the whole call raise, so no handler ever runs.
+                return self.block([*inner, *orelse, *last], loop)
             case ast.While(test, inner, []) if assigned([test]):
                 leave = ast.If(ast.UnaryOp(ast.Not(), test), [ast.Break()], [])
                 endless = ast.While(ast.Constant(True), [_at(leave, statement), *inner], [])

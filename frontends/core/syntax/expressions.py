@@ -88,6 +88,8 @@ class Expressions(ABC):
         self.inputs = inputs
         self.builder = inputs.builder
         self.variables: dict[str, Value] = {}
+        # The variables that are None while they have no value.
+        self.optional: set[str] = set()
 
     @property
     def decides_early(self) -> bool:
@@ -203,6 +205,12 @@ class Expressions(ABC):
                 return self.operator(operator, [self.value(operand)])
             case ast.BinOp(left, operator, right):
                 return self.operator(operator, self.values([left, right]))
+            case ast.Compare(
+                ast.Name(name), [ast.Is() | ast.IsNot() as test], [ast.Constant(None)]
+            ) if flag := self._has_value(name):
+                return Scalar.typed(
+                    op("not", flag) if isinstance(test, ast.Is) else flag, weak=True
+                )
             case ast.Compare(left, operators, comparands):
                 return self.comparison(partial(self.value, left), operators, comparands)
             case ast.BoolOp(operator, operands):
@@ -222,10 +230,15 @@ class Expressions(ABC):
 
     def variable(self, name: str) -> Value:
         if name not in self.variables:
-            return self.outer_variable(name)
+            return NONE if name in self.optional else self.outer_variable(name)
         self.require_assigned(name)
         value = self.variables[name]
         return Scalar(value.expr, value.types) if isinstance(value, Scalar) else value
+
+    def _has_value(self, name: str) -> Expr | None:
+        """For a number that may be None, the flag that says it is not."""
+        value = self.variables.get(name)
+        return value.assigned_flag if name in self.optional and isinstance(value, Scalar) else None
 
     def require_assigned(self, name: str) -> None:
         value = self.variables.get(flag_name(name), self.variables.get(name))
@@ -235,6 +248,8 @@ class Expressions(ABC):
                 value.assigned_flag,
                 "the function ends without returning a value"
                 if name.startswith(RESULT)
+                else f"`{label}` is None"
+                if name in self.optional
                 else f"`{label}` is read before it is assigned",
             )
 
@@ -253,6 +268,10 @@ class Expressions(ABC):
             return TRUE if self.inputs.depend_on(bool, value.value) else FALSE
         if isinstance(value, tuple):
             return TRUE if value else FALSE
+        if isinstance(value, Array) and value.shape:
+            value = memory.as_array(self.builder, value)
+            if all(self.builder.decide(op("eq", extent, 1)) for extent in value.shape):
+                value = value.at([Const(0)] * value.rank)
         return self.builder.simplify(truth(scalar(self.builder, value)))
 
     def attribute(self, owner: Value, name: str) -> Value:
@@ -386,6 +405,7 @@ class Expressions(ABC):
         if handler := FUNCTIONS.get(key) or elementwise.conversion_to(key):
             named = dict(named)
             out = named.pop("out", NONE)
+            where = named.pop("where", NONE) if isinstance(key, np.ufunc) and out != NONE else NONE
             try:
                 inspect.signature(handler).bind(self.builder, *args, **named)
             except TypeError as error:
@@ -393,6 +413,8 @@ class Expressions(ABC):
                     f"this form of the call is not supported ({error})", "Use its plain form"
                 ) from None
             result = handler(self.builder, *args, **named)
+            if where != NONE:
+                result = elementwise.where(self.builder, where, result, out)
             if out != NONE and key in ACCUMULATING:
                 elementwise.require_plain_out(self.builder, out, result)
             return elementwise.write_to_out(self.builder, out, result)

@@ -50,7 +50,11 @@ class Loops(Statements):
         on_entry = builder.read_only.keys() - unshared.keys()
         for name in self.merged_scalars.keys() & point.names:
             before = self.variables.get(name)
-            surely = isinstance(before, Scalar) and not before.assigned_flag
+            surely = (
+                isinstance(before, Scalar)
+                and not before.assigned_flag
+                and name not in self.optional
+            )
             self.variables[name] = self.merged_scalars[name].value(
                 self.merged_scalars[name].expected, surely
             )

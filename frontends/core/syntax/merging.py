@@ -164,6 +164,10 @@ class VariableMerging(Expressions):
         if merged is None:
             self.variables[name] = self.snapshot(name.strip("'"), value)
             return
+        if value == NONE and name in self.optional and merged.assigned_flag:
+            self.builder.assign(merged.assigned_flag, FALSE)
+            self.variables[name] = merged.value(merged.expected, False)
+            return
         if not isinstance(value, Scalar):
             raise _Rebound(merged.point, {name: value})
         merged.seen |= value.types
@@ -248,11 +252,25 @@ class VariableMerging(Expressions):
                 return self.lift_and_merge(node, live, lift, instead, stored)
             if rebound and instead(rebound):
                 return
-            if [name for name, value in rebound.items() if self._spreads(name, value)]:
+            if [
+                n for n, v in rebound.items() if self._spreads(n, v) or self._becomes_optional(n, v)
+            ]:
                 return self.lift_and_merge(node, live, lift, instead, stored)
             examples |= rebound
             expected = {name: types for name, types in grown.items() if name not in rebound}
             unchanged = {name: value for name, value in unchanged.items() if name not in rebound}
+
+    def _becomes_optional(self, name: str, later: Value) -> bool:
+        """If a variable is a number at times and None at others, let None count as no value."""
+        before = self.variables.get(name)
+        if not self.builder.lessons.is_flexible or name in self.builder.fields:
+            return False
+        if before == NONE and isinstance(later, Scalar):
+            del self.variables[name]
+        elif later != NONE or name in self.optional or not isinstance(before, Scalar | None):
+            return False
+        self.optional.add(name)
+        return True
 
     def _spreads(self, name: str, later: Value) -> bool:
         """If a variable is rebound to a tuple, give each of its items a variable."""
@@ -285,14 +303,14 @@ class VariableMerging(Expressions):
         variable = self.builder.declare(label, storage_dtype(types or _PLACEHOLDER)).at()
         flag = None
         flag_before = before.assigned_flag if isinstance(before, Scalar) else FALSE
-        if flag_before is not None:
+        if flag_before is not None or name in self.optional:
             flag = self.builder.declare(f"has_{label}", BOOL).at()
-            self.builder.assign(flag, flag_before)
+            self.builder.assign(flag, flag_before or TRUE)
         self.merged_scalars[name] = merged = MergedScalar(point, variable, types, frozenset(), flag)
         start = before.expr if isinstance(before, Scalar) else FALSE
         self.builder.assign(variable, exact_cast(self.builder, start, variable.dtype))
         if isinstance(before, Scalar) and loads(before.expr):
-            self.variables[name] = merged.value(before.types, flag is None)
+            self.variables[name] = merged.value(before.types, flag_before is None)
 
     def _refusal(self, name: str, problem: str) -> Exception:
         what = "the result" if name.startswith(RESULT) else f"`{name.partition(chr(39))[0]}`"

@@ -14,7 +14,7 @@ from autotune.frontends.core.arrays.assignment import assign
 from autotune.frontends.core.arrays.indexing import subscripted
 from autotune.frontends.core.lessons import Declined
 from autotune.frontends.core.sequences import items_of
-from autotune.frontends.core.syntax.control_flow import live_before
+from autotune.frontends.core.syntax.control_flow import flag_name, live_before
 from autotune.frontends.core.syntax.expressions import Apply
 from autotune.frontends.core.syntax.merging import MergePoint, VariableMerging
 from autotune.frontends.core.values import (
@@ -171,12 +171,16 @@ class Statements(VariableMerging):
             return taken is not None
 
         def lift(point: MergePoint) -> None:
+            is_flexible = self.builder.lessons.is_flexible
+            for name in point.buffers if is_flexible else ():
+                if name not in self.variables and flag_name(name) not in self.variables:
+                    self.track_assignment(point, name)
             entry, arms, exits = self.variables, [], []
             for arm, condition in ((node.body, test), (node.orelse, op("not", test))):
                 self.variables = dict(entry)
                 with self.builder.nested(condition) as statements:
                     self.block(arm, live)
-                    self.merge(point)
+                    self.merge(point, may_be_unset=is_flexible)
                 arms.append(tuple(statements))
                 exits.append(self.variables)
             self.builder.statements.append(If(test, arms[0], arms[1]))

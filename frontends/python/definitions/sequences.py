@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+import bisect
+import cmath
+import copy
+import functools
 import math
 import operator
 from typing import Any
@@ -184,3 +188,67 @@ def _item(a: Any, *position: Any) -> Any:
 @defines(method="tolist")
 def _to_list(a: Any) -> Any:
     return [row.tolist() for row in a] if a.ndim else a.item()
+
+
+@defines(math.factorial)
+def _factorial(n: Any) -> Any:
+    assert n >= 0
+    return math.prod(range(1, n + 1))
+
+
+@defines(math.hypot)
+def _length(*coordinates: Any) -> Any:
+    return (
+        functools.reduce(lambda a, b: math.hypot(a, b), coordinates, 0.0)
+        if len(coordinates) != 2
+        else decline()
+    )
+
+
+@defines(round)
+def _round(number: Any, ndigits: Any) -> Any:
+    """Python's own floats round by their decimal digits, which NumPy's do not."""
+    return np.round(number, ndigits) if isinstance(number, np.generic) else decline()
+
+
+@defines(functools.reduce)
+def _reduce(function: Any, items: Any, *start: Any) -> Any:
+    items = _subscriptable(items)
+    total = start[0] if start else items[0]
+    for item in items if start else items[1:]:
+        total = function(total, item)
+    return total
+
+
+defines(operator.add)(lambda a, b: a + b)
+defines(operator.mul)(lambda a, b: a * b)
+defines(cmath.exp)(lambda z: complex(np.exp(complex(z))))
+defines(cmath.sqrt)(lambda z: complex(np.sqrt(complex(z))))
+defines(cmath.phase)(lambda z: math.atan2(complex(z).imag, complex(z).real))
+
+
+@defines(copy.copy, copy.deepcopy)
+def _copy(x: Any) -> Any:
+    return x if np.isscalar(x) else x.copy() if isinstance(x, np.ndarray) else decline()
+
+
+def _bisect(items: Any, is_after: Any, low: Any, high: Any) -> Any:
+    assert low >= 0
+    high = len(items) if high is None else high
+    while low < high:
+        middle = (low + high) // 2
+        if is_after(items[middle]):
+            low = middle + 1
+        else:
+            high = middle
+    return low
+
+
+@defines(bisect.bisect_right)
+def _bisect_right(a: Any, x: Any, lo: Any = 0, hi: Any = None) -> Any:
+    return _bisect(a, lambda item: not x < item, lo, hi)
+
+
+@defines(bisect.bisect_left)
+def _bisect_left(a: Any, x: Any, lo: Any = 0, hi: Any = None) -> Any:
+    return _bisect(a, lambda item: item < x, lo, hi)
