@@ -27,7 +27,7 @@ from autotune.targets.machine import Target
 # A generator's handle has a C function and its argument for each of these draws, or zeros.
 DIRECT_DRAWS = ("random", "standard_normal")
 _MOST_GENERATORS = 256
-_ALL_MEMORY = ctypes.c_char * (1 << 56)
+_ALL_MEMORY: Any = ctypes.c_char * (1 << 56)
 _DRAW = ctypes.CFUNCTYPE(ctypes.c_double)
 _NUMBERS, _ADDRESSES = ctypes.POINTER(ctypes.c_longlong), ctypes.POINTER(ctypes.c_size_t)
 
@@ -186,7 +186,7 @@ def _hold(generator: Any, handle: Any) -> None:
     if isinstance(generator, np.random.Generator | np.random.RandomState):
         is_modern = isinstance(generator, np.random.Generator)
         bits = (generator.bit_generator if is_modern else generator._bit_generator).ctypes  # type: ignore[union-attr]
-        draws = bits.next_double, _normal() if is_modern else normal
+        draws: tuple[Any, Any] = bits.next_double, _normal() if is_modern else normal
         states = bits.state_address, bits.bit_generator.value
     else:
         draws, states = (_DRAW(generator.random), None), (0, 0)

@@ -37,7 +37,7 @@ def prepare(k: Function, args: Sequence[Any]) -> tuple[Kernel, Call]:
             f"`args` must be a tuple of the kernel's arguments, not {type(args).__name__}"
         )
     if isinstance(k, MethodType):
-        k, args = k.__func__, (k.__self__, *args)
+        return prepare(k.__func__, (k.__self__, *args))
     made = k if isinstance(k, Kernel) else Kernel(k)
     return made, made.definition.bind(args)
 

@@ -195,7 +195,7 @@ def kernel(
     if isinstance(fn, MethodType):
         return MethodType(
             kernel(fn.__func__, target, db, strict_fp, bundle, allow_tf32), fn.__self__
-        )  # type: ignore[return-value]
+        )
     source = fn.definition.with_strictness(strict_fp) if isinstance(fn, Kernel) else fn
     target = fn.target_for(target) if isinstance(fn, Kernel) else target
     return Kernel(source, target, db, strict_fp, bundle, allow_tf32)

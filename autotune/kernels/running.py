@@ -127,6 +127,6 @@ def _listed(shape: Listed, made: Mapping[str, Any], at: tuple[int, ...]) -> list
             return [_made(item.kind, (), row) for row in zip(*map(column, item.items), strict=True)]
         assert isinstance(item, Returned)
         rows = made[item.name][at][:count]
-        return rows.tolist() if item.weak else list(rows.copy())  # type: ignore[no-any-return]
+        return rows.tolist() if item.weak else list(rows.copy())
 
     return column(shape.item)

@@ -55,6 +55,12 @@ def _equal(z: Pair, w: Pair) -> Expr:
     return op("bitand", *_each("eq", z, w))
 
 
+def _is_before(test: str, z: Pair, w: Pair) -> Expr:
+    """NumPy orders by the real parts, and then by the imaginary ones."""
+    is_less = op("and", op("lt", z[0], w[0]), op("and", op("eq", z[1], z[1]), op("eq", w[1], w[1])))
+    return op("or", is_less, op("and", op("eq", z[0], w[0]), op(test, z[1], w[1])))
+
+
 def _is_zero(z: Pair) -> Expr:
     return _equal(z, (_like(z, 0),) * 2)
 
@@ -116,6 +122,10 @@ _OPERATIONS: dict[str, Callable[..., Pair | Expr]] = {
     "sqrt": _sqrt,
     "absolute": lambda z: op("hypot", *z),
     "equal": _equal,
+    "less": lambda z, w: _is_before("lt", z, w),
+    "less_equal": lambda z, w: _is_before("le", z, w),
+    "greater": lambda z, w: _is_before("lt", w, z),
+    "greater_equal": lambda z, w: _is_before("le", w, z),
     "not_equal": lambda z, w: op("not", _equal(z, w)),
     "sin": lambda z: (
         op("mul", op("sin", z[0]), op("cosh", z[1])),
@@ -156,6 +166,8 @@ def apply_to_numbers(
     # np.float64 is a subclass of float, so `python_complex + np.float64` gives a Python complex.
     takes_float = isinstance(operands[0], Complex) and [r.expr.dtype for r in reals] == ["float64"]
     weak = python and all(operand.weak for operand in (operands[:1] if takes_float else operands))
+    if weak and name.startswith(("less", "greater")):
+        raise builder.refuse("Python's complex numbers have no order", "Compare `.real` or `abs()`")
     if weak and name == "divide":
         builder.require(op("not", _is_zero(pairs[1])), "division by zero")
     result = _OPERATIONS[name](*pairs)

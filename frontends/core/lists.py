@@ -100,12 +100,16 @@ def layout_of(builder: Builder, value: Value) -> Layout:
             return Row(Const(len(value)), reduce(partial(joined, builder), layouts, None))
         case StoredList(length, item):
             is_fixed = builder.assumptions.knows(length)
-            return Row(length if is_fixed else None, item and layout_of(builder, item))
+            return Row(length if is_fixed else None, _layout_if_any(builder, item))
         case tuple() if not isinstance(value, ListValue):
             items = [layout_of(builder, item) for item in value]
             if not any(isinstance(item, Row) for item in items):
                 return with_items(value, items)  # type: ignore[arg-type, return-value]
     raise Misfit
+
+
+def _layout_if_any(builder: Builder, value: Value | None) -> Layout | None:
+    return None if value is None else layout_of(builder, value)
 
 
 def joined(builder: Builder, first: Layout | None, second: Layout) -> Layout:
@@ -119,7 +123,7 @@ def joined(builder: Builder, first: Layout | None, second: Layout) -> Layout:
         case None, _:
             return second
         case frozenset(), frozenset():
-            return first | second  # type: ignore[operator]
+            return first | second
         case Block(dtype, shape, is_number) as known, Block() as new:
             if (dtype, is_number) == (new.dtype, new.is_number) and alike(shape, new.shape):
                 return replace(known, weak=known.weak and new.weak)
@@ -184,14 +188,16 @@ def settle_capacities(builder: Builder) -> None:
 
 def _placed(
     builder: Builder,
-    layout: Layout,
+    layout: Layout | None,
     outer: list[Expr],
     identity: Identity,
     rows: tuple[Expr | None, ...] = (),
-) -> Value:
+) -> Value | None:
     """Allocate the items of a list within lists of these `outer` capacities."""
     places: list[Expr] = [Sym(f"#{depth}") for depth in range(len(outer))]
     match layout:
+        case None:
+            return None
         case frozenset():
             cells = allocate(builder, outer, storage_dtype(layout))
             return Scalar(cells.at(places).parts[0], layout)
@@ -202,9 +208,7 @@ def _placed(
         case Row(length, item):
             capacity = None if length else room_for(builder, 1, [*outer, *_elements(item)])
             own = length or allocate(builder, outer, INDEX, "lengths").at(places).parts[0]
-            inner = item and _placed(
-                builder, item, [*outer, capacity or own], identity, (*rows, length)
-            )
+            inner = _placed(builder, item, [*outer, capacity or own], identity, (*rows, length))
             return StoredList(own, inner, identity, (*rows, length), capacity)
     return with_items(layout, [_placed(builder, item, outer, identity) for item in layout])  # type: ignore[arg-type]
 
@@ -225,7 +229,7 @@ def new_list(builder: Builder, identity: Identity, length: Expr, item: Layout | 
     (length,) = with_room(builder, [length], _elements(item))
     most = upper_bound(builder, length)
     if not plan.grows:
-        return StoredList(length, item and _placed(builder, item, [most], identity), identity)
+        return StoredList(length, _placed(builder, item, [most], identity), identity)
     builder.appends.append((identity, most))
     capacity, sizes = plan.capacity, builder.assumptions.sizes
     if capacity is None or evaluate(capacity, sizes) > _LONGEST:
@@ -233,9 +237,7 @@ def new_list(builder: Builder, identity: Identity, length: Expr, item: Layout | 
     capacity = larger(builder, builder.assumptions.pinned(capacity), most)
     cell = builder.declare("length", INDEX).at()
     builder.assign(cell, length)
-    return StoredList(
-        cell, item and _placed(builder, item, [capacity], identity), identity, (), capacity
-    )
+    return StoredList(cell, _placed(builder, item, [capacity], identity), identity, (), capacity)
 
 
 def item_at(builder: Builder, items: StoredList, position: Expr) -> Value:
@@ -263,7 +265,7 @@ def _mapped(value: Value, change: Callable[[Expr], Expr]) -> Value:
 def store_item(builder: Builder, items: StoredList, position: Expr, value: Value) -> None:
     """Store at a position within the list's capacity, after widening its plan if need be."""
     try:
-        known = items.item and layout_of(builder, items.item)
+        known = _layout_if_any(builder, items.item)
         fits = joined(builder, known, layout_of(builder, value)) == known
     except Misfit:
         fits = False
@@ -287,7 +289,7 @@ def _widen(builder: Builder, items: StoredList, value: Value, grows: bool = Fals
     lists, origin = builder.lessons.lists, items.identity.origin
     plan = plan_of(builder, items.identity) or Plan()
     try:
-        known = items.item and layout_of(builder, items.item)
+        known = _layout_if_any(builder, items.item)
         item = joined(builder, known, layout_of(builder, value))
         for length in reversed((*items.row_lengths[:-1], None) if grows else items.row_lengths):
             item = Row(length, item)

@@ -51,6 +51,7 @@ from autotune.ir.expr import Const, Site
 # What these do concerns only warnings, of which compiled code gives none.
 _IGNORED = warnings.simplefilter, warnings.filterwarnings
 _NEVER_INLINED = ("numpy", "scipy", "numba", "builtins", "dataclasses", "copy", "statistics")
+_UFUNC_METHODS = np.ufunc.reduce, np.ufunc.accumulate, np.ufunc.reduceat, np.ufunc.outer
 _DEEPEST_CALL = 40
 
 
@@ -161,7 +162,7 @@ class PythonFrame(Scopes):
         callee, *given = self.values(
             [Apply(lambda _: callee), *args, *(k.value for k in node.keywords)]
         )
-        count, named = len(given) - len(node.keywords), {}
+        count, named = len(given) - len(node.keywords), dict[str, Value]()
         for keyword, value in zip(node.keywords, given[count:], strict=True):
             named.update([(keyword.arg, value)] if keyword.arg else self.pairs(value))
         return self.call(callee, given[:count], named)
@@ -192,31 +193,20 @@ class PythonFrame(Scopes):
         elif (found := self._call_other(function, args, named)) is not None:
             return found
         entry = entry_of(function)
-        if key is getattr(np.ufunc, getattr(function, "__name__", ""), NONE) and isinstance(
-            args[0], Static
-        ):
-            owner = entry_of(args[0].value)
-            is_pure_method = owner and function.__name__ != "at"
-            library = (
-                partial(
-                    self._leave,
-                    Entry(owner.module, f"{owner.name}.{function.__name__}"),
-                    args[1:],
-                    named,
-                )
-                if owner and is_pure_method
-                else None
-            )
-        else:
-            library = entry and partial(self._leave, entry, args, named)
 
         def defined() -> Value:
             if not (definition := definitions.definition_of(key, entry)):
                 raise Declined
             return self.inline(definition, args, named)
 
+        ways.append(defined)
+        if entry:
+            ways.append(partial(self._leave, entry, args, named))
+        elif key in _UFUNC_METHODS and (ufunc := entry_of(python_value(builder, args[0]))):
+            method = ufunc._replace(name=f"{ufunc.name}.{function.__name__}")
+            ways.append(partial(self._leave, method, args[1:], named))
         refusals: list[UnsupportedError] = []
-        for way in (*ways, defined, *filter(None, [library])):
+        for way in ways:
             try:
                 return self.attempt(way, catching=UnsupportedError)  # type: ignore[no-any-return]
             except Declined:

@@ -69,7 +69,7 @@ def is_pure(function: Any) -> bool:
 
 
 def _class_of_number(number: NumberType) -> type:
-    return _WEAK_TYPES.get(number.dtype, float) if number.weak else numpy_dtype(number.dtype).type  # type: ignore[no-any-return]
+    return _WEAK_TYPES.get(number.dtype, float) if number.weak else numpy_dtype(number.dtype).type
 
 
 def classes_of(builder: Builder, value: Value) -> set[type]:

@@ -121,6 +121,11 @@ class Collections(Objects):
                 [Scalar() | tuple(), Static(None | str())],
             ):
                 return Scalar.of(isinstance(operator, ast.NotEq))
+            case ast.Eq() | ast.NotEq(), [tuple(), Scalar(weak=True)] | [
+                Scalar(weak=True),
+                tuple(),
+            ]:
+                return Scalar.of(isinstance(operator, ast.NotEq))
             case ast.Add(), [Static(str() as first), Static(str() as second)]:
                 return Static(first + second)
             case ast.Add() | ast.Mod() | ast.Mult(), [text, _] if _is_text(text):
@@ -219,7 +224,7 @@ class Collections(Objects):
             return self.new_record(kind, named)
         is_tuple = issubclass(kind, tuple) and hasattr(kind, "_fields")
         start = inspect.getattr_static(kind, "__init__")
-        is_plain = kind.__new__ is object.__new__ and type(kind) is type
+        is_plain = inspect.getattr_static(kind, "__new__") is object.__new__ and type(kind) is type
         if not is_tuple and not (is_plain and isinstance(start, FunctionType)):
             return None
         if not is_tuple and not start.__code__.co_filename.startswith("<"):
@@ -363,6 +368,27 @@ def _dict(frame: Collections, other: Value = (), /, **named: Value) -> Value:
 def _get(frame: Collections, owner: Value, key: Value, default: Value = NONE, /) -> Value:
     is_there = frame.truth(frame.operator(ast.In(), [key, owner]))
     return frame.item(owner, key) if is_there == TRUE else default
+
+
+@handles_in_frame(dict.pop)
+def _pop_item(frame: Collections, owner: Value, key: Value, *default: Value) -> Value:
+    if not isinstance(owner, Record) or owner.identity.source:
+        raise _declined(frame, owner)
+    name, keys = frame.key(key), frame.keys_of(owner)
+    if default and name not in keys:
+        return default[0]
+    item = frame.snapshot("item", frame.required(owner, name))
+    frame.set_keys(owner, [other for other in keys if other != name])
+    return item
+
+
+@handles_in_frame(dict.update)
+def _update(frame: Collections, owner: Value, *other: Value, **named: Value) -> Value:
+    if not isinstance(owner, Record):
+        raise _declined(frame, owner)
+    for key, item in frame.pairs(frame.snapshot("item", _dict(frame, *other, **named))):
+        frame.store(owner, key, item)
+    return NONE
 
 
 @handles_in_frame(dict.items)

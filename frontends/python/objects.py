@@ -126,7 +126,6 @@ class Objects(Frame):
         return self.builder.keys.get(owner.identity, first) if owner.identity else first
 
     def current(self, value: Value) -> Value:
-        """The value with the items that its lists have now."""
         if not isinstance(value, tuple) or (not self.builder.fields and not self.builder.keys):
             return value
         if not isinstance(value, ListValue):
@@ -164,7 +163,7 @@ class Objects(Frame):
         """Without a `position`, the change is to the number of items."""
         if not identity or identity == OUTSIDE:
             raise self.builder.refuse(
-                "this list cannot change, since it is not the function's own",
+                "this list cannot change, since it is a global, or a loop or branch has rebound it",
                 "Change a copy: `list(...)`",
             )
         is_ahead = any(
@@ -218,7 +217,7 @@ class Objects(Frame):
             case Record(kind) if not issubclass(kind, dict):
                 return self._object_attribute(owner, kind, name)
             case NamedValue(kind=kind) if name in kind._fields:
-                return owner[kind._fields.index(name)]
+                return owner[int(kind._fields.index(name))]
             case NamedValue(kind=kind) if name == "_replace":
                 return Method(replace, owner)
             case NamedValue(kind=kind) if not hasattr(tuple, name):
@@ -386,12 +385,12 @@ class Objects(Frame):
             )
         key = self.snapshot("key", key)
         is_attribute = isinstance(target, ast.Attribute)
-        read = (
-            partial(self.attribute, owner, target.attr)
-            if is_attribute
-            else partial(self.item, owner, key)
-        )  # type: ignore[union-attr]
-        if isinstance(old := self.current(read()), ListValue | StoredList):
+        old = (
+            self.attribute(owner, target.attr)
+            if isinstance(target, ast.Attribute)
+            else self.item(owner, key)
+        )
+        if isinstance(old := self.current(old), ListValue | StoredList):
             return self._update_list(old, node)
         old, change = self.in_order([lambda: old, partial(self.value, node.value)])
         new = self.operator(node.op, [old, change])

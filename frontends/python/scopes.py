@@ -14,6 +14,7 @@ from typing import Any, Self
 import numpy as np
 
 from autotune.frontends.core import lists
+from autotune.frontends.core.arrays.memory import list_length
 from autotune.frontends.core.arrays.shapes import larger
 from autotune.frontends.core.lessons import Declined
 from autotune.frontends.core.sequences import as_sequence, consume, items_of
@@ -127,7 +128,7 @@ class Scopes(Collections):
                 self.bind_name(name, value)
             case ast.Import(names) | ast.ImportFrom(_, names):
                 for alias in names:
-                    self.bind_name(*assigned([alias]), self._imported(node, alias))
+                    self.bind_name(assigned([alias]).pop(), self._imported(node, alias))
             case ast.With(items):
                 for item in items:
                     self._enter(item)
@@ -298,7 +299,7 @@ class Scopes(Collections):
             items = as_sequence(builder, frame.value(generator.iter))
             count = larger(builder, builder.simplify(op("sub", items.stop, items.start)), ZERO)
             made = lists.new_list(builder, identity, count, None)
-            length = lists.list_length(builder, made) if loads(count) else count
+            length = list_length(builder, made) if loads(count) else count
 
             def numbered(n: Any) -> Value:
                 return Scalar.typed(n, weak=True), items.item(

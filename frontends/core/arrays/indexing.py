@@ -38,6 +38,7 @@ from autotune.frontends.core.values import (
 )
 from autotune.ir.dtypes import BOOL, INDEX
 from autotune.ir.expr import ONE, OUT_OF_RANGE, ZERO, Const, Expr, loads, op
+from autotune.ir.linear import is_affine
 
 _ELLIPSIS = Static(Ellipsis)
 _WHOLE = Slice(NONE, NONE, NONE)
@@ -178,12 +179,18 @@ def _sliced(builder: Builder, item: Slice, extent: Expr) -> tuple[Expr, Expr, Ex
 
     start = bound(item.start, low if step > 0 else high)
     stop = bound(item.stop, high if step > 0 else low)
-    span = op("sub", stop, start) if step > 0 else op("sub", start, stop)
-    rounded_up = op("add", larger(builder, span, ZERO), abs(step) - 1)
-    length = builder.simplify(op("floordiv", rounded_up, abs(step)))
-    if loads(length):
+
+    def count(end: Expr) -> Expr:
+        span = op("sub", end, start) if step > 0 else op("sub", start, end)
+        rounded_up = op("add", larger(builder, span, ZERO), abs(step) - 1)
+        return builder.simplify(op("floordiv", rounded_up, abs(step)))
+
+    if loads(length := count(stop)):
         # The upper bound tells a later copy how much memory to allocate.
         length = measured(builder, length, upper_bound(builder, extent))
+        if is_affine(start) and (start != ZERO or step != 1):
+            # Where the start is known, the verifier must see that the slice ends in time.
+            length = op("min", length, count(high if step > 0 else low))
     return start, Const(step), length
 
 

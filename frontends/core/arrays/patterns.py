@@ -59,12 +59,13 @@ def _pairs(value: Value, rank: int) -> list[tuple[Value, Value]]:
 def _source_of_padding(mode: str, at: Expr, extent: Expr) -> Expr:
     """The position that a padded one repeats, if it is at most one period outside."""
     last = op("sub", extent, 1)
-    before, after = {
+    sources: dict[str, tuple[Expr, Expr]] = {
         "edge": (ZERO, last),
         "wrap": (op("add", at, extent), op("sub", at, extent)),
         "reflect": (op("neg", at), op("sub", op("mul", 2, last), at)),
         "symmetric": (op("sub", -1, at), op("sub", op("add", extent, last), at)),
-    }[mode]
+    }
+    before, after = sources[mode]
     return op("select", op("lt", at, 0), before, op("select", op("lt", at, extent), at, after))
 
 

@@ -15,17 +15,21 @@ _WHOLE_MODULES = (
     *(f"scipy.{name}" for name in ("signal.windows", "integrate", "spatial.distance", "stats")),
 )
 _OF_NUMPY = """
-    allclose angle append argmax argmin argpartition argsort around array_equal array_split
-    average bartlett bincount blackman block choose convolve copysign corrcoef correlate cov
-    cross cumprod cumsum delete diag diagflat diff digitize ediff1d geomspace gradient hamming
-    hanning histogram histogram2d histogram_bin_edges histogramdd i0 insert interp intersect1d
-    isin kaiser kron lexsort linspace logspace median nanargmax nanargmin nancumprod nancumsum
-    nanmax nanmean nanmedian nanmin nanpercentile nanprod nanquantile nanstd nansum nanvar pad
-    partition percentile polyadd polyder polyfit polyint polyval quantile repeat resize
-    searchsorted setdiff1d setxor1d sort take trace trapezoid tril_indices trim_zeros
-    triu_indices union1d unique unravel_index unwrap vander
+    all allclose amax amin angle any append argmax argmin argpartition argsort around
+    array_equal array_split average bartlett bincount blackman block choose convolve copysign
+    corrcoef correlate cov cross cumprod cumsum delete diag diagflat diff digitize ediff1d
+    einsum geomspace gradient hamming hanning histogram histogram2d histogram_bin_edges
+    histogramdd i0 insert interp intersect1d iscomplex isin isreal kaiser kron lexsort linspace
+    logspace max mean median min nan_to_num nanargmax nanargmin nancumprod nancumsum nanmax
+    nanmean nanmedian nanmin nanpercentile nanprod nanquantile nanstd nansum nanvar pad
+    partition percentile polyadd polyder polyfit polyint polyval prod ptp quantile repeat resize
+    searchsorted setdiff1d setxor1d sort std sum take tensordot trace trapezoid tril_indices
+    trim_zeros triu_indices union1d unique unravel_index unwrap vander var
 """
-_OF_OPTIMIZE = ("linear_sum_assignment", "nnls")
+_SINGLE_FUNCTIONS = {
+    **dict.fromkeys(("linear_sum_assignment", "nnls"), "scipy.optimize"),
+    **dict.fromkeys(("splev", "interpn", "pchip_interpolate"), "scipy.interpolate"),
+}
 # The data decide how long the results of these are, but they are no longer than the arguments.
 _RAGGED = (
     *("delete", "intersect1d", "setdiff1d", "setxor1d", "trim_zeros", "union1d", "unique"),
@@ -61,7 +65,7 @@ def entry_of(function: Any) -> Entry | None:
         distribution = getattr(owner, "name", "")
         is_shared = getattr(sys.modules["scipy.stats"], distribution, None) is owner
         return Entry("scipy.stats", f"{distribution}.{name}") if is_shared else None
-    for module in (*_WHOLE_MODULES, *["scipy.optimize"] * (name in _OF_OPTIMIZE)):
+    for module in (*_WHOLE_MODULES, _SINGLE_FUNCTIONS.get(name, "")):
         if getattr(sys.modules.get(module), "__dict__", {}).get(
             name
         ) is function and not isinstance(function, type):

@@ -270,8 +270,12 @@ class Expressions(ABC):
             return TRUE if value else FALSE
         if isinstance(value, Array) and value.shape:
             value = memory.as_array(self.builder, value)
-            if all(self.builder.decide(op("eq", extent, 1)) for extent in value.shape):
-                value = value.at([Const(0)] * value.rank)
+            if all(self.builder.decide(op("eq", e, 1)) is not False for e in value.shape):
+                problem = "only an array of one element is true or false"
+                self.builder.require(all_of(op("eq", e, 1) for e in value.shape), problem)
+                value = value.at(
+                    [self.builder.check("index", (Const(0), e), problem) for e in value.shape]
+                )
         return self.builder.simplify(truth(scalar(self.builder, value)))
 
     def attribute(self, owner: Value, name: str) -> Value:

@@ -26,6 +26,7 @@ from autotune.frontends.core.syntax.control_flow import RESULT, assigned, flag_n
 from autotune.frontends.core.syntax.expressions import Expressions
 from autotune.frontends.core.values import (
     NONE,
+    OUTSIDE,
     Array,
     Complex,
     ListValue,
@@ -145,6 +146,15 @@ class VariableMerging(Expressions):
             if spread := self._spread(name):
                 yield from self._with_items(spread.names(name))
 
+    def current(self, value: Value) -> Value:
+        """The value with the items that its lists have now."""
+        return value
+
+    def frozen(self, value: Value) -> Value:
+        if isinstance(value, ListValue) and value.identity:
+            self.builder.copied_lists.add(value.identity)
+        return self.current(value)
+
     def variable(self, name: str) -> Value:
         if spread := self._spread(name):
             return with_items(spread.model, map(self.variable, spread.names(name)))
@@ -153,7 +163,7 @@ class VariableMerging(Expressions):
     def bind_name(self, name: str, value: Value) -> None:
         spread = self._spread(name)
         if spread and _is_like(value, spread.model):
-            items = cast_type(tuple[Value, ...], self.snapshot(name, value))
+            items = cast_type(tuple[Value, ...], self.snapshot(name, self.frozen(value)))
             for item_name, item in zip(spread.names(name), items, strict=True):
                 self.bind_name(item_name, item)
             return
@@ -275,11 +285,16 @@ class VariableMerging(Expressions):
     def _spreads(self, name: str, later: Value) -> bool:
         """If a variable is rebound to a tuple, give each of its items a variable."""
         before = self.variables.get(name)
-        if not isinstance(later, tuple) or isinstance(later, ListValue):
+        before = before and self.current(before)
+        if not isinstance(later, tuple):
             return False
         if name in self.builder.fields or not (before is None or _is_like(before, later)):
             return False
         spread = Spread(with_items(later, [NONE] * len(later)))
+        if isinstance(spread.model, ListValue):
+            # The variable holds copies of the items, so neither it nor the lists may change.
+            spread.model.identity = OUTSIDE
+            before = before and self.frozen(before)
         self.variables[name] = Static(spread)
         self.variables.update(zip(spread.names(name), cast_type(Any, before or ()), strict=False))
         return True

@@ -126,7 +126,8 @@ def _take(a: Any, indices: Any, axis: Any = None, *, mode: Any = "raise") -> Any
         at = at % source.shape[along]
     elif mode == "clip":
         at = np.clip(at, 0, source.shape[along] - 1)
-    return source[(*(slice(None),) * along, at)]
+    before: Any = (slice(None),) * along
+    return source[(*before, at)]
 
 
 def _with_other_axes(shape: Any, indices: Any, axis: Any) -> Any:
@@ -241,7 +242,8 @@ def _lower_triangle(N: Any, M: Any = None, k: Any = 0, dtype: Any = float) -> An
 @defines(np.unravel_index)
 def _unravel_index(indices: Any, shape: Any) -> Any:
     assert np.all((np.asarray(indices) >= 0) & (np.asarray(indices) < math.prod(shape)))
-    rest, places = np.int64(indices), ()
+    rest = np.int64(indices)
+    places: Any = ()
     for extent in reversed(shape):
         places = (rest % extent, *places)
         rest = rest // extent

@@ -6,6 +6,7 @@ import bisect
 import cmath
 import copy
 import functools
+import itertools
 import math
 import operator
 from typing import Any
@@ -252,3 +253,17 @@ def _bisect_right(a: Any, x: Any, lo: Any = 0, hi: Any = None) -> Any:
 @defines(bisect.bisect_left)
 def _bisect_left(a: Any, x: Any, lo: Any = 0, hi: Any = None) -> Any:
     return _bisect(a, lambda item: item < x, lo, hi)
+
+
+@defines(itertools.combinations)
+def _combinations(iterable: Any, r: Any) -> Any:
+    items = _subscriptable(iterable)
+    if r != 2:
+        decline()
+    return [(items[i], items[j]) for i in range(len(items)) for j in range(i + 1, len(items))]
+
+
+@defines(itertools.pairwise)
+def _pairwise(iterable: Any) -> Any:
+    items = _subscriptable(iterable)
+    return [(items[n - 1], items[n]) for n in range(1, len(items))]
