@@ -10,7 +10,7 @@ from itertools import count
 from typing import Any, NamedTuple
 
 from autotune.frontends.core.derived import Formula, Recipe
-from autotune.frontends.core.lessons import Lessons, Restart, Varies
+from autotune.frontends.core.lessons import Lessons, Restart, TooLarge, Varies
 from autotune.frontends.core.values import Identity, Value
 from autotune.ir.assumptions import Assumptions
 from autotune.ir.dead_code import without_dead_code
@@ -111,11 +111,14 @@ class Builder:
         self.lasting: list[Container] = []
         self.made_once: dict[str, Any] = {}
         self._emitted = 0
-        self._names: set[str] = set()
-        self._permanent = set(self.lessons.claimed)
+        self._names: dict[str, None] = {}
+        self._permanent: dict[str, None] = dict.fromkeys(self.lessons.claimed)
 
     def refuse(self, problem: str, advice: str) -> UnsupportedError:
         return UnsupportedError(f"{self.site}: {problem}. {advice}.")
+
+    def _too_large(self, problem: str, advice: str) -> TooLarge:
+        return TooLarge(*self.refuse(problem, advice).args)
 
     def refuse_varying(self, problem: str, advice: str) -> Varies:
         return Varies(*self.refuse(problem, advice).args)
@@ -132,8 +135,8 @@ class Builder:
     def name(self, wanted: str, permanent: bool = False) -> str:
         """Reserve an unused name. A `permanent` one stays reserved after a roll-back."""
         # In a loop's name, a dot means that a transformation has made it.
-        name = fresh_name(wanted.replace(".", "_"), self._names | self._permanent)
-        (self._permanent if permanent else self._names).add(name)
+        name = fresh_name(wanted.replace(".", "_"), ChainMap(self._names, self._permanent))
+        (self._permanent if permanent else self._names)[name] = None
         return name
 
     def claim(self, name: str) -> str:
@@ -141,7 +144,7 @@ class Builder:
         if name in self._names:
             self.lessons.claimed.add(name)
             raise Restart
-        self._permanent.add(name)
+        self._permanent[name] = None
         return name
 
     def names_in_use(self) -> set[str]:
@@ -202,7 +205,7 @@ class Builder:
 
     def simplify(self, expr: Expr) -> Expr:
         if size_of(expr) > MOST_OPERATIONS:
-            raise self.refuse(
+            raise self._too_large(
                 f"this takes more than {MOST_OPERATIONS} operations an element",
                 "Split it with variables",
             )
@@ -211,7 +214,7 @@ class Builder:
     def assign(self, target: Load, value: Expr) -> None:
         self._emitted += 1
         if self._emitted > MOST_STATEMENTS:
-            raise self.refuse(
+            raise self._too_large(
                 f"the kernel grows to more than {MOST_STATEMENTS} statements",
                 "Loop over a range, not over a tuple, or split the kernel",
             )
@@ -276,7 +279,7 @@ class Builder:
     @contextmanager
     def loop(self, wanted: str, start: Expr, stop: Expr) -> Iterator[Sym]:
         if len(loops_of(self.path)) == DEEPEST_LOOP:
-            raise self.refuse(f"loops nest more than {DEEPEST_LOOP} deep", "Merge some of them")
+            raise self._too_large(f"loops nest more than {DEEPEST_LOOP} deep", "Merge some of them")
         loop = Loop(self.name(wanted), self.simplify(start), self.simplify(stop), ())
         self.ranges[loop.name] = loop_range(loop, self.ranges)
         outer, self.locals = self.locals, []
@@ -299,24 +302,20 @@ class Builder:
     def checkpoint(self) -> Callable[[], None]:
         """Return a function that undoes everything emitted from now on."""
         statements, declared, stores = len(self.statements), len(self.locals), len(self.stores)
-        names, read_only, site, emitted = (
-            set(self._names),
-            dict(self.read_only),
-            self.site,
-            self._emitted,
-        )
+        names, read_only = len(self._names), dict(self.read_only)
+        site, emitted = self.site, self._emitted
         consumed_iterators, keys, appends = self.consumed_iterators, self.keys, len(self.appends)
 
         def roll_back() -> None:
             del self.statements[statements:], self.locals[declared:], self.stores[stores:]
-            self._names &= names
-            self.assigned_once &= names | self._permanent
-            self.contiguous &= names | self._permanent
+            gone = {self._names.popitem()[0] for _ in range(len(self._names) - names)}
+            for known in (self.assigned_once, self.contiguous, self.from_lists):
+                known -= gone
+            for name in gone:
+                self.definitions.pop(name, None)
+                self.limits.pop(Load(name, (), INDEX), None)
             self.read_only, self.site, self._emitted = dict(read_only), site, emitted
             self.consumed_iterators, self.keys = consumed_iterators, keys
-            self.definitions = {n: e for n, e in self.definitions.items() if n in names}
-            self.limits = {e: n for e, n in self.limits.items() if loads(e)[0].array in names}
-            self.from_lists &= names
             del self.appends[appends:]
 
         return roll_back

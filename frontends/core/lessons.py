@@ -35,6 +35,10 @@ class Restart(Exception):
     """The lessons have changed, so the function must be lifted again."""
 
 
+class TooLarge(UnsupportedError):
+    """The program is past a limit, which no other attempt would change."""
+
+
 class Varies(UnsupportedError):
     """Something changes in a loop or branch that must not. Unrolling or deciding that may help."""
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 import builtins
 import inspect
-import sys
+import os
 import warnings
 from collections.abc import Callable, Hashable, Sequence
 from functools import partial
@@ -17,7 +17,7 @@ import numpy as np
 
 from autotune.frontends.core.arrays.elementwise import conversion_to
 from autotune.frontends.core.inputs import Inputs
-from autotune.frontends.core.lessons import Declined, Varies
+from autotune.frontends.core.lessons import Declined, TooLarge, Varies
 from autotune.frontends.core.libraries.calls import call_for_effect, call_library
 from autotune.frontends.core.libraries.catalogue import Entry, entry_of
 from autotune.frontends.core.syntax.control_flow import assigned
@@ -52,6 +52,7 @@ from autotune.ir.expr import Const, Site
 _IGNORED = warnings.simplefilter, warnings.filterwarnings
 _NEVER_INLINED = ("numpy", "scipy", "numba", "builtins", "dataclasses", "copy", "statistics")
 _UFUNC_METHODS = np.ufunc.reduce, np.ufunc.accumulate, np.ufunc.reduceat, np.ufunc.outer
+_STANDARD_LIBRARY = os.path.dirname(os.__file__)
 _DEEPEST_CALL = 40
 
 
@@ -88,7 +89,10 @@ class PythonFrame(Scopes):
 
     def site_of(self, node: ast.expr | ast.stmt) -> Site:
         # Inside one of our own definitions, the site remains that of the user's call.
-        is_standard = str(self.function.__module__) in sys.stdlib_module_names
+        folder = os.path.dirname(self.function.__code__.co_filename)
+        is_standard = (
+            _STANDARD_LIBRARY in (folder, os.path.dirname(folder)) and "-packages" not in folder
+        )
         if (
             self.is_ours
             or is_standard
@@ -211,6 +215,8 @@ class PythonFrame(Scopes):
                 return self.attempt(way, catching=UnsupportedError)  # type: ignore[no-any-return]
             except Declined:
                 pass
+            except TooLarge:
+                raise
             except UnsupportedError as refusal:
                 # Lifting again with more freedom may do better than a library.
                 if isinstance(refusal, Varies) and not builder.lessons.is_flexible:

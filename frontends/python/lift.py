@@ -9,7 +9,7 @@ from typing import TypeVar
 
 from autotune.frontends.core.builder import Builder
 from autotune.frontends.core.inputs import Inputs, Supplier
-from autotune.frontends.core.lessons import Lessons, Restart
+from autotune.frontends.core.lessons import Lessons, Restart, TooLarge
 from autotune.frontends.core.results import finish
 from autotune.frontends.core.signature import ArgumentType, Lifted
 from autotune.frontends.core.values import Value
@@ -51,13 +51,15 @@ def lift(
             frame.inputs, function.__name__, frame.exported(value), frame.exported_stores()
         )
 
-    with suppress(UnsupportedError):
-        return attempts(PythonFrame, Lessons(), lifted)
-    try:
-        return attempts(PythonFrame, lessons := Lessons(is_flexible=True), lifted)
-    except UnsupportedError as refusal:
-        from autotune.frontends.python.survey import SurveyFrame, refusals_found
+    for lessons in (Lessons(), Lessons(is_flexible=True)):
+        try:
+            return attempts(PythonFrame, lessons, lifted)
+        except TooLarge:
+            raise
+        except UnsupportedError as error:
+            refusal = str(error)
+    from autotune.frontends.python.survey import SurveyFrame, refusals_found  # seldom needed
 
-        found = [*dict.fromkeys([str(refusal), *attempts(SurveyFrame, lessons, refusals_found)])]
-        heading = [f"`{function.__name__}` has {len(found)} things that are not supported:"]
-        raise UnsupportedError("\n".join(heading * (len(found) > 1) + found)) from None
+    found = [*dict.fromkeys([refusal, *attempts(SurveyFrame, lessons, refusals_found)])]
+    heading = [f"`{function.__name__}` has {len(found)} things that are not supported:"]
+    raise UnsupportedError("\n".join(heading * (len(found) > 1) + found))

@@ -63,6 +63,17 @@ def upper_bound(builder: Builder, extent: Expr) -> Expr:
     return bound
 
 
+def visibly_bounded(builder: Builder, extent: Expr) -> Expr:
+    """The same extent, as a minimum from which the verifier can read its bound."""
+    if builder.limits.keys().isdisjoint(loads(extent)):
+        return extent
+    parts = [
+        part for part in operands_of("min", extent) if loads(part) and part not in builder.limits
+    ]
+    bounds = [bound for part in parts if (bound := _bound(builder, part, largest=True))]
+    return fold("min", [extent, *map(builder.assumptions.pinned, bounds)])
+
+
 def measured(builder: Builder, length: Expr, limit: Expr) -> Expr:
     """Keep a length that the data decide as an extent. It lies between 0 and `limit`."""
     if is_affine(kept := builder.snapshot("length", length)):

@@ -8,7 +8,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from autotune.frontends.core.arrays.capacities import measured, upper_bound, with_room
+from autotune.frontends.core.arrays.capacities import (
+    measured,
+    upper_bound,
+    visibly_bounded,
+    with_room,
+)
 from autotune.frontends.core.arrays.shapes import checked_broadcast, element_count, larger
 from autotune.frontends.core.builder import Builder
 from autotune.frontends.core.conversions import converted
@@ -62,7 +67,9 @@ def loop_nest(builder: Builder, label: str, shape: Sequence[Expr]) -> Iterator[l
         yield [
             ZERO
             if extent == ONE
-            else loops.enter_context(builder.loop(f"{label}_{axis}", ZERO, extent))
+            else loops.enter_context(
+                builder.loop(f"{label}_{axis}", ZERO, visibly_bounded(builder, extent))
+            )
             for axis, extent in enumerate(shape)
         ]
 
@@ -166,7 +173,7 @@ def as_array(builder: Builder, value: Value, masked: bool = False) -> Array:
         raise builder.refuse(f"an array is needed here, not {describe(value)}", "Pass an array")
     if value.mask is None or masked:
         return value
-    if value.in_memory:
+    if value.in_memory and not builder.lessons.packs_masks:
         # A variable refers to it, which must see any store into the packed array.
         builder.lessons.packs_masks = True
         raise Restart

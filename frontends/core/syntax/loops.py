@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
+from autotune.frontends.core.arrays.capacities import visibly_bounded
 from autotune.frontends.core.lessons import Declined, Varies
 from autotune.frontends.core.sequences import as_sequence, consume, lists_in
 from autotune.frontends.core.syntax.control_flow import assigned, live_before
@@ -146,7 +147,7 @@ class Loops(Statements):
         )
 
         def body(point: MergePoint) -> None:
-            with builder.loop(_label(node), start, stop) as position:
+            with builder.loop(_label(node), start, visibly_bounded(builder, stop)) as position:
                 first = (
                     position if unroll == 1 else op("add", items.start, op("mul", unroll, position))
                 )
