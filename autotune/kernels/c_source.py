@@ -3,23 +3,20 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Mapping
-from numbers import Integral, Real
+from collections.abc import Iterable, Mapping, MutableMapping
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from autotune.frontends.c.functions import Parameter, Translator
+from autotune.frontends.c.functions import translate
 from autotune.frontends.c.lift import lift, rows_in
 from autotune.frontends.c.parsing import Unit, parse
 from autotune.frontends.c.preprocessing import preprocess
-from autotune.frontends.core.signature import ArgumentType, ArrayType, Lifted, extent_name
-from autotune.ir.dtypes import FLOATS, integer_range
+from autotune.frontends.core.signature import ArgumentType, Lifted, extent_name
 from autotune.ir.errors import UsageError
 from autotune.ir.simplify import evaluate
 from autotune.kernels.arguments import Arguments
 from autotune.kernels.bundles.reading import opened
+from autotune.kernels.c_arguments import CArguments
 from autotune.kernels.source import Call, Outline, Source, signature_of, within_depth
 from autotune.targets.toolchain import c_compiler
 
@@ -37,7 +34,10 @@ class CSource(Source):
         include_dirs: Iterable[Folder] | Folder,
         strict_fp: bool,
         bundle: Folder | None = None,
+        state: MutableMapping[str, Any] | None = None,
     ) -> None:
+        if not isinstance(state, MutableMapping | None):
+            raise UsageError(f"`globals` must be a dict, not a {type(state).__name__}")
         file = Path(path).expanduser().absolute()
         if not file.is_file():
             raise UsageError(f"cannot read {path}: there is no such file")
@@ -67,19 +67,13 @@ class CSource(Source):
                 unit = parse(declarations, function, file, files)
         self.unit: Unit = unit
         self._translate()
-        super().__init__(unit.name, str(file), signature_of(list(self.parameters)), strict_fp)
+        self.globals = {} if state is None else state
+        for name, value in self.function.initial_values.items():
+            self.globals.setdefault(name, value)
+        super().__init__(unit.name, str(file), signature_of(list(self.function.names)), strict_fp)
 
     def arguments(self, given: Mapping[str, Any]) -> Arguments:
-        typed = {name: as_declared(self.parameters[name], value) for name, value in given.items()}
-        arguments = Arguments(typed, twins=False)
-        for name, parameter in self.parameters.items():
-            found, wanted = arguments.types[name], parameter.variable.type.dtype
-            if parameter.extents and not (isinstance(found, ArrayType) and found.dtype == wanted):
-                raise UsageError(
-                    f"argument `{name}` of `{self.name}` must be an array of {wanted}, not "
-                    f"{found.dtype if isinstance(found, ArrayType) else type(given[name]).__name__}"
-                )
-        return arguments
+        return CArguments(self.function, given, self.globals)
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: v for name, v in super().__getstate__().items() if name not in _TRANSLATED}
@@ -90,38 +84,34 @@ class CSource(Source):
 
     def _translate(self) -> None:
         with within_depth(self.unit.name):
-            self.function = Translator(self.unit).function(self.unit.name)
+            self.function = translate(self.unit)
         self.parameters = {parameter.name: parameter for parameter in self.function.parameters}
 
     def lift(self, types: Mapping[str, ArgumentType], outline: Outline) -> Lifted:
-        scalars = {name: size for name, size in outline.sizes.items() if name in self.parameters}
-        return lift(self.function, types, scalars, outline.lengths, self.strict_fp)
+        return lift(
+            self.function, types, self.known(outline.sizes), outline.lengths, self.strict_fp
+        )
+
+    def known(self, sizes: Mapping[str, int]) -> dict[str, int]:
+        """The sizes that lifting starts from. It gives arrays their other extents itself."""
+        own = {*self.parameters, *(e for p in self.parameters.values() for e in p.open_extents)}
+        return {name: size for name, size in sizes.items() if name in own}
 
     def call(self, lifted: Lifted, arguments: Arguments) -> Call | None:
         for name, inner in lifted.row_shapes.items():
             array, row = arguments.arrays[name], tuple(evaluate(e, arguments.sizes) for e in inner)
-            if len(self.parameters[name].extents) == array.ndim > 1 and array.shape[1:] != row:
+            parameter = self.parameters[name]
+            rank = len(parameter.extents)
+            is_shaped = rank == array.ndim or (
+                rank < array.ndim and parameter.origin.steps_in_array
+            )
+            if rank > 1 and is_shaped and array.shape[1 - rank :] != row:
                 raise UsageError(
                     f"`{self.name}` declares `{name}` with rows of shape {row}, "
-                    f"and the argument's are {array.shape[1:]}"
+                    f"and the argument's are {array.shape[1 - rank :]}"
                 )
             rows = rows_in(array.size, row) if min(row, default=0) >= 0 else None
             if rows is None:
                 return None
             arguments.sizes[extent_name(name, 0)] = rows
         return Call(lifted, arguments)
-
-
-def as_declared(parameter: Parameter, value: Any) -> Any:
-    dtype = parameter.variable.type.dtype
-    if parameter.extents:
-        return value
-    if dtype in FLOATS and isinstance(value, Real):
-        return np.dtype(dtype).type(value)
-    if isinstance(value, Integral | np.bool) and dtype not in FLOATS:
-        low, high = integer_range(dtype)
-        if low <= int(value) <= high:
-            return np.dtype(dtype).type(value)
-    raise UsageError(
-        f"argument `{parameter.name}` must be a number that fits {dtype}, not {value!r:.40}"
-    )

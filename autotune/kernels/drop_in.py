@@ -10,7 +10,7 @@ from itertools import combinations, takewhile
 from autotune.frontends.c.preprocessing import Declaration, needed_by
 from autotune.frontends.core.signature import extent_name
 from autotune.ir.dtypes import C_TYPES, INDEX, UNSIGNED
-from autotune.ir.errors import IllegalScheduleError, UsageError
+from autotune.ir.errors import IllegalScheduleError, UnsupportedError, UsageError
 from autotune.ir.expr import FALSE, Expr, Sym, all_of, fold, op
 from autotune.ir.linear import SIZE_LIMIT
 from autotune.ir.nodes import Program
@@ -28,10 +28,13 @@ from autotune.targets.toolchain import c_compiler, c_flags
 from autotune.transformations import Schedule
 
 _NOT_EXPORTED = ("static", "inline", "extern")
+_WORK_SHARING = ("for", "sections", "single", "master", "masked", "critical", "atomic", "barrier")
 
 
 def drop_in(source: CSource, call: Call, schedule: Schedule, target: Target) -> str:
     """The function first tries code for the tuned sizes, then general code, and else goes on as written."""
+    _require_plain(source)
+    _require_own_threads(source)
     writers = list(_versions(source, call, schedule, target))
     result, entry = C_TYPES.get(source.function.result.dtype), f"autotune_try_{source.name}"
     passed = [f"(void *){n}" if p.extents else n for n, p in source.parameters.items()]
@@ -69,6 +72,7 @@ def drop_in(source: CSource, call: Call, schedule: Schedule, target: Target) -> 
 
 def header(source: CSource) -> str:
     """The function's prototype. C++ has no arrays of variable length, so it gets plain pointers."""
+    _require_plain(source)
     function = source.unit.function
     if "static" in function.words[: function.words.index("(")]:
         raise UsageError(
@@ -101,6 +105,33 @@ def header(source: CSource) -> str:
         "#endif",
     ]
     return "\n".join(lines)
+
+
+def _require_plain(source: CSource) -> None:
+    function = source.function
+    others = [p.origin.path[0] for p in function.parameters if not p.is_plain]
+    others += [name for name in function.names if name not in source.parameters]
+    if others or function.result.is_struct:
+        what = f"uses `{others[0]}`" if others else "returns a struct"
+        raise UnsupportedError(
+            f"{function.site}: `{source.name}` {what}, and a drop-in file can pass no structs, "
+            "pointers to pointers or globals. Move its loops into a function of numbers and "
+            "arrays, and tune that one."
+        )
+
+
+def _require_own_threads(source: CSource) -> None:
+    """The generated code does all the work, so each thread of a caller's team must not run it."""
+    own = source.unit.declarations
+    pragmas = [pragma for declaration in own for pragma in declaration.openmp]
+    shares_work = any(pragma[1:2] and pragma[1] in _WORK_SHARING for pragma in pragmas)
+    asks = any(word.startswith("omp_get") for declaration in own for word in declaration.words)
+    if asks or (shares_work and not any("parallel" in pragma for pragma in pragmas)):
+        raise UnsupportedError(
+            f"{source.function.site}: `{source.name}` depends on the OpenMP threads of your build, "
+            "which a drop-in file would replace. Write it with `#pragma omp parallel for`, or with "
+            "plain loops."
+        )
 
 
 def _is_const(head: list[str], parameter: str) -> bool:
@@ -151,6 +182,11 @@ def _version(source: CSource, call: Call, program: Program, target: Target) -> H
             least = 0 if source.parameters[name].variable.type.dtype in UNSIGNED else -SIZE_LIMIT
             size = writer.name(name)
             writer.line(f"if ({size} < {least}LL || {size} > {SIZE_LIMIT}LL) return 0;")
+        # The program was lifted for these pointers being NULL, and for no others.
+        for name in (name for name, p in source.parameters.items() if p.extents):
+            writer.line(
+                f"if ({'!' * (name in call.lifted.row_shapes)}{writer.name(name)}) return 0;"
+            )
         writer.line(f"if (!{writer.value(holds)}) return 0;")
 
         def begins_below_end(name: str, other: str) -> str:

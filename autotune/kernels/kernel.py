@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import os
 import warnings
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, MutableMapping
 from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias, overload
 
 from autotune.ir.errors import BundleError, SetupError, StorageError
@@ -56,6 +56,7 @@ class Kernel:
         else:
             self.__signature__ = self.definition.signature
             self.__name__ = self.__qualname__ = self.definition.name
+            self.globals: MutableMapping[str, Any] = getattr(self.definition, "globals", {})
         self.target = target_name(target)
         self.db = db
         self.bundle = bundle
@@ -198,9 +199,10 @@ def load_c(
     strict_fp: bool = False,
     bundle: BundleLocation = None,
     allow_tf32: bool = False,
+    globals: MutableMapping[str, Any] | None = None,
 ) -> Kernel:
-    """A kernel from a C function. It takes NumPy arrays and numbers, in C's order."""
+    """A kernel from a C function, with arguments in C's order. `globals` keeps the file's state."""
     from autotune.kernels.c_source import CSource  # the parser is slow to import
 
-    source = CSource(path, function, defines, include_dirs, strict_fp, bundle)
+    source = CSource(path, function, defines, include_dirs, strict_fp, bundle, globals)
     return Kernel(source, target, db, strict_fp, bundle, allow_tf32)

@@ -178,6 +178,7 @@ class Shortcuts:
         arrays = [arguments.arrays[name] for name in arguments.originals]
         is_plain = (
             not call.lifted.captured
+            and arguments.types.keys() <= given.keys()
             and all(
                 isinstance(v, (*_EXACT, float, np.floating))
                 for n, v in given.items()

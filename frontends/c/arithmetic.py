@@ -8,12 +8,15 @@ from __future__ import annotations
 
 import math
 
+import numpy as np
+
 from autotune.frontends.core.builder import Builder
 from autotune.frontends.core.conversions import checked_cast, truth
 from autotune.frontends.core.values import Scalar
 from autotune.ir.dtypes import BOOL, FLOATS, INDEX, SIGNED, integer_range, itemsize
-from autotune.ir.expr import MATH_FUNCTIONS, Const, Expr, cast, const, loads, op
+from autotune.ir.expr import MATH_FUNCTIONS, Const, Expr, Op, cast, const, loads, op, rewrite
 from autotune.ir.linear import SIZE_LIMIT
+from autotune.ir.simplify import simplify
 
 ARITHMETIC = {"+": "add", "-": "sub", "*": "mul", "/": "div"}
 ON_INTEGERS = {"%": "mod", "&": "bitand", "|": "bitor", "^": "bitxor", "<<": "shl", ">>": "shr"}
@@ -26,6 +29,25 @@ MATH = {
     "fma": 3,
 }
 PREDICATES = ("isnan", "isinf", "isinf_sign", "isfinite")
+_ON_FLOATS = {"add": np.add, "sub": np.subtract, "mul": np.multiply, "div": np.divide}
+
+
+def evaluated(expr: Expr) -> Expr:
+    """Fold a constant expression, with the rounding arithmetic that `simplify` leaves alone."""
+
+    def folded(part: Expr) -> Expr:
+        values = [arg.value for arg in part.args if isinstance(arg, Const)]
+        if (
+            isinstance(part, Op)
+            and part.op in _ON_FLOATS
+            and part.dtype in FLOATS
+            and len(values) == 2
+        ):
+            with np.errstate(all="ignore"):
+                return const(_ON_FLOATS[part.op](*values).item(), part.dtype)
+        return simplify(part)
+
+    return rewrite(expr, folded)
 
 
 def number(builder: Builder, expr: Expr) -> Scalar:

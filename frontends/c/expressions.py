@@ -4,76 +4,56 @@ from __future__ import annotations
 
 import ast
 import math
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from abc import abstractmethod
+from collections.abc import Sequence
 from functools import partial
 
 from pycparser import c_ast
 
 from autotune.frontends.c import arithmetic, pointers
-from autotune.frontends.c.parsing import Node, Unit
-from autotune.frontends.c.scopes import AtFileScope, Scopes, Typed, Variable
-from autotune.frontends.c.types import INT, SIZE, VOID, CType, common_type, literal, promoted
-from autotune.frontends.core.syntax.expressions import Apply
-from autotune.frontends.core.values import Scalar, Value
-from autotune.ir.dtypes import BOOL, FLOATS, INDEX, Number, integer_range, itemsize
-from autotune.ir.expr import const
+from autotune.frontends.c.nodes import Advance, Zero, read
+from autotune.frontends.c.parsing import STEPS, Node
+from autotune.frontends.c.places import Element, Place, Places, Record, Typed, Variable
+from autotune.frontends.c.scopes import AlreadyRefused, AtFileScope, integer_syntax
+from autotune.frontends.c.types import INT, LONG, SIZE, VOID, CType, common_type, literal, promoted
+from autotune.frontends.core.builder import Builder
+from autotune.frontends.core.values import Value
+from autotune.ir.dtypes import BOOL, FLOATS, Number, integer_range
 
 _MIRRORED = {">": "<", ">=": "<="}
 _CONSTANTS = {"inf": math.inf, "huge_val": math.inf, "nan": math.nan}
-_ONE = c_ast.Constant("int", "1")
+_ONE = integer_syntax(1)
+_VARIABLES = c_ast.ID, c_ast.StructRef
+_DECLARATIONS = c_ast.Decl, c_ast.FuncDef, c_ast.Typedef
 
 
-def read(name: str) -> ast.expr:
-    return ast.Name(name, ast.Load())
+def _between_pointers(symbol: str, builder: Builder, *values: Value) -> Value:
+    return arithmetic.binary(symbol, LONG.dtype, builder, *pointers.positions(builder, *values))
 
 
-class Expressions(Scopes, ABC):
-    def __init__(self, unit: Unit) -> None:
-        super().__init__(unit)
-        # The statements emitted so far, including those for the side effects of expressions.
-        self.statements: list[ast.stmt] = []
-
+class Expressions(Places):
     @abstractmethod
     def call(self, name: str, args: Sequence[Node]) -> Typed:
         """Translate a call of any function other than the mathematical ones."""
 
     @abstractmethod
-    def fixed_integer(self, node: ast.expr) -> int:
+    def fixed_number(self, node: ast.expr) -> Number:
         """Evaluate a constant expression."""
 
     @abstractmethod
-    def global_variable(self, declaration: Node) -> Typed: ...
+    def global_variable(self, declaration: Node) -> Place: ...
 
     @abstractmethod
     def allocation(self, variable: Variable, node: Node) -> bool:
         """Give the variable new memory, if that is what the expression asks for."""
 
-    def emit(self, statement: ast.stmt) -> None:
-        self.statements.append(self.located(statement))
+    @abstractmethod
+    def initialised(self, name: str, ctype: CType, values: Node) -> Place:
+        """Make the object of a compound literal."""
 
-    def bind(self, name: str, value: ast.expr) -> None:
-        self.emit(ast.Assign([ast.Name(name, ast.Store())], value))
-
-    def saved(self, value: ast.expr) -> ast.expr:
-        """Assign the value to a temporary variable, and return a read of that."""
-        name = self.unique("value'")
-        self.bind(name, value)
-        return read(name)
-
-    @contextmanager
-    def nested(self) -> Iterator[list[ast.stmt]]:
-        outer, self.statements = self.statements, []
-        yield self.statements
-        self.statements = outer
-
-    def apply(self, function: Callable[..., Value], *operands: ast.expr) -> ast.expr:
-        return self.located(Apply(function, *operands))
-
-    def constant(self, value: Number, dtype: str) -> Typed:
-        number = Scalar.typed(const(value, dtype)) if dtype in FLOATS else Scalar.of(value)
-        return Typed(self.apply(lambda _: number), CType(dtype))
+    def fixed_length(self, node: Node) -> int:
+        with self.nested():
+            return int(self.fixed_number(self.integer(node)))
 
     def number(self, node: Node) -> Typed:
         value = self.value(node)
@@ -87,22 +67,22 @@ class Expressions(Scopes, ABC):
         value = self.number(node)
         if value.type.dtype in FLOATS:
             raise self.refuse("an integer is needed here", "Cast it to int")
-        return self.converted(value, CType("int64")).node
+        return self.converted(value, LONG).node
 
     def test(self, node: Node) -> ast.expr:
-        value = self.value(node)
-        if value.type.extents:  # a pointer always has its array: without memory, the call raises
-            return self.constant(True, BOOL).node
-        return self.converted(value, CType(BOOL)).node
+        return self.truth(self.value(node))
 
-    def converted(self, value: Typed, ctype: CType) -> Typed:
-        if value.type.is_number and ctype.is_number:
-            conversion = partial(arithmetic.convert, value.type.dtype, ctype.dtype)
-            return Typed(self.apply(conversion, value.node), ctype)
-        if (value.type.dtype, len(value.type.extents)) != (ctype.dtype, len(ctype.extents)):
-            raise self.refuse("this converts a pointer to another type", "Keep its declared type")
-        lengths = [self.integer(extent) for extent in ctype.extents[1:]]
-        return Typed(self.apply(pointers.with_rows_of, value.node, *lengths), ctype)
+    def truth(self, value: Typed) -> ast.expr:
+        if not value.type.extents:
+            return self.converted(value, CType(BOOL)).node
+        if value.place:
+            self.tested_for_null(value.place)
+            return self.constant(True, BOOL).node
+        return self.apply(pointers.is_set, value.node)
+
+    @abstractmethod
+    def tested_for_null(self, place: Place) -> None:
+        """Note that the function relies on a reference to this place not being NULL."""
 
     def value(self, node: Node) -> Typed:
         with self.at(node):
@@ -120,25 +100,21 @@ class Expressions(Scopes, ABC):
                     return self.value(node.node)
             case c_ast.ID():
                 return self._named(node.name)
-            case c_ast.ArrayRef() | c_ast.UnaryOp(op="*"):
-                pointer, position = self._place(node)
-                fetch = pointers.row if pointer.type.pointee.extents else pointers.load
-                return Typed(self.apply(fetch, pointer.node, position), pointer.type.pointee)
+            case (
+                c_ast.ArrayRef()
+                | c_ast.UnaryOp(op="*")
+                | c_ast.StructRef()
+                | c_ast.CompoundLiteral()
+            ):
+                return self.loaded(self.place(node))
             case c_ast.UnaryOp():
                 return self._unary(node)
             case c_ast.BinaryOp(op="&&" | "||"):
                 return self._logical(node)
-            case c_ast.BinaryOp(
-                op="==" | "!=", right=c_ast.Cast(expr=c_ast.Constant(value="0"))
-            ) if self.type_of(node.right.to_type).extents:
-                test = self.test(node.left)
-                return Typed(test if node.op == "!=" else ast.UnaryOp(ast.Not(), test), INT)
             case c_ast.BinaryOp():
                 return self.binary(node.op, self.value(node.left), self.value(node.right))
             case c_ast.TernaryOp():
-                return self._choice(
-                    node.cond, partial(self.number, node.iftrue), partial(self.number, node.iffalse)
-                )
+                return self._choice(node.cond, node.iftrue, node.iffalse)
             case c_ast.Cast():
                 ctype, value = self.type_of(node.to_type), self.value(node.expr)
                 return (
@@ -154,6 +130,8 @@ class Expressions(Scopes, ABC):
                 return self.value(node.exprs[-1])
             case c_ast.FuncCall() if isinstance(node.name, c_ast.ID):
                 return self._call(node.name.name, node.args.exprs if node.args else [])
+            case c_ast.FuncCall():
+                raise self.refuse("function pointers are not supported", "Call a function by name")
         raise self.refuse(
             f"this kind of expression ({type(node).__name__}) is not supported",
             "Use numbers, arrays and arithmetic",
@@ -165,7 +143,7 @@ class Expressions(Scopes, ABC):
             match node:
                 case c_ast.Assignment():
                     self.assignment(node.lvalue, node.op[:-1], node.rvalue, used=False)
-                case c_ast.UnaryOp(op="++" | "--" | "p++" | "p--"):
+                case c_ast.UnaryOp() if node.op in STEPS:
                     self.assignment(node.expr, node.op[-1], _ONE, used=False)
                 case c_ast.ExprList():
                     for item in node.exprs:
@@ -177,38 +155,61 @@ class Expressions(Scopes, ABC):
         meaning = self.names.get(name)
         if isinstance(meaning, Typed):
             return meaning
-        if isinstance(meaning, Variable):
-            value = self.located(read(meaning.name))
-            return Typed(
-                self.apply(partial(arithmetic.recast, SIZE.dtype), value)
-                if meaning.type == SIZE
-                else value,
-                meaning.type,
-            )
-        if meaning is None or isinstance(meaning, c_ast.FuncDef | c_ast.Typedef | CType):
-            raise self.refuse(
-                f"`{name}` is no variable of this file", "Declare it, or define it with -D"
-            )
-        return (
-            self.global_variable(meaning)
-            if isinstance(meaning, c_ast.Decl)
-            else self.enumerator(AtFileScope(meaning))
+        if isinstance(meaning, c_ast.Node) and not isinstance(meaning, _DECLARATIONS):
+            return self.enumerator(AtFileScope(meaning))
+        return self.loaded(self.variable(name))
+
+    def variable(self, name: str) -> Place:
+        meaning = self.names.get(name)
+        if meaning is AlreadyRefused:
+            raise AlreadyRefused
+        if isinstance(meaning, Variable | Record):
+            return meaning
+        if isinstance(meaning, c_ast.Decl):
+            return self.global_variable(meaning)
+        raise self.refuse(
+            f"`{name}` is no variable of this file", "Declare it, or define it with -D"
         )
 
     def enumerator(self, node: Node) -> Typed:
         """Evaluate an enum constant. Its type is int, unless it is too large for one."""
         value = self.number(node)
-        number, (low, high) = self.fixed_integer(value.node), integer_range(INT.dtype)
+        number, (low, high) = int(self.fixed_number(value.node)), integer_range(INT.dtype)
         return self.constant(number, INT.dtype if low <= number <= high else value.type.dtype)
 
-    def _place(self, node: Node) -> tuple[Typed, ast.expr]:
-        is_subscript = isinstance(node, c_ast.ArrayRef)
-        pointer = self.value(node.name if is_subscript else node.expr)
+    def place(self, node: Node) -> Place:
+        with self.at(node):
+            match node:
+                case c_ast.ID():
+                    return self.variable(node.name)
+                case c_ast.ArrayRef():
+                    return self.pointed_at(self.value(node.name), node.subscript)
+                case c_ast.UnaryOp(op="*"):
+                    return self.pointed_at(self.value(node.expr))
+                case c_ast.StructRef(type="->"):
+                    return self.member(self.pointed_at(self.value(node.name)), node.field.name)
+                case c_ast.StructRef():
+                    return self.member(self.value(node.name).place, node.field.name)
+                case c_ast.CompoundLiteral():
+                    return self.initialised("literal", self.type_of(node.type), node.init)
+            self.value(node)
+            raise self.refuse("this has no address", "Use a variable or an element")
+
+    def pointed_at(self, pointer: Typed, subscript: Node = None) -> Place:
         if not pointer.type.extents or pointer.type.dtype == VOID:
             raise self.refuse("this is no array of numbers", "Check its declaration")
-        return pointer, self.integer(node.subscript) if is_subscript else self.constant(
-            0, INT.dtype
-        ).node
+        if pointer.place and (subscript is None or getattr(subscript, "value", "") == "0"):
+            return pointer.place
+        position = self.integer(subscript) if subscript else self.constant(0, INT.dtype).node
+        return Element(self.into_array(pointer), position)
+
+    def size_of(self, ctype: CType) -> Typed:
+        fixed = ctype.extents[: (*ctype.extents, None).index(None)]
+        item = ctype.with_extents(*ctype.extents[len(fixed) :])
+        size = self.constant(1 if item == CType(VOID) else self.layout_of(item)[0], SIZE.dtype)
+        for extent in fixed:
+            size = self.binary("*", size, Typed(self.integer(extent), SIZE))
+        return size
 
     def _unary(self, node: Node) -> Typed:
         match node.op:
@@ -216,15 +217,12 @@ class Expressions(Scopes, ABC):
                 with self.nested():
                     is_type = isinstance(node.expr, c_ast.Typename)
                     ctype = self.type_of(node.expr) if is_type else self.value(node.expr).type
-                if ctype.dtype == VOID or None in ctype.extents:
-                    return self.constant(1 if not ctype.extents else 8, SIZE.dtype)
-                size = self.constant(itemsize(ctype.dtype), SIZE.dtype)
-                for extent in ctype.extents:
-                    size = self.binary("*", size, Typed(self.integer(extent), SIZE))
-                return size
-            case "&" if isinstance(node.expr, c_ast.ArrayRef):
-                pointer, position = self._place(node.expr)
-                return self.binary("+", pointer, Typed(position, CType("int64")))
+                return self.size_of(ctype)
+            case "&":
+                place = self.place(node.expr)
+                if isinstance(place, Element) and not place.is_member:
+                    return self.binary("+", place.pointer, Typed(place.position, LONG))
+                return self.reference(place)
             case "++" | "--":
                 return self.assignment(node.expr, node.op[0], _ONE)
             case "p++" | "p--":
@@ -241,7 +239,7 @@ class Expressions(Scopes, ABC):
                         if node.op == "+"
                         else Typed(self.apply(operation, value.node), value.type)
                     )
-        raise self.refuse(f"`{node.op}` of this is not supported", "Use an array of one element")
+        raise self.refuse(f"`{node.op}` of this is not supported", "Use an integer")
 
     def binary(self, symbol: str, left: Typed, right: Typed) -> Typed:
         if symbol in _MIRRORED or (symbol == "+" and right.type.extents):
@@ -249,10 +247,18 @@ class Expressions(Scopes, ABC):
         integers = left.type.dtype not in FLOATS and right.type.dtype not in FLOATS
         if left.type.extents and symbol in ("+", "-") and right.type.is_number:
             distance = self.binary(
-                symbol, self.constant(0, "int64"), self.converted(right, CType("int64"))
+                symbol, self.constant(0, LONG.dtype), self.converted(right, LONG)
             )
-            ctype = CType(left.type.dtype, (None, *left.type.extents[1:]))
-            return Typed(self.apply(pointers.moved, left.node, distance.node), ctype)
+            moved = self.apply(pointers.moved, self.into_array(left).node, distance.node)
+            return Typed(moved, left.type.decayed)
+        for pointer, null in ((left, right), (right, left)):
+            if symbol in ("==", "!=") and pointer.type.extents and isinstance(null.node, Zero):
+                test = self.truth(pointer)
+                return Typed(test if symbol == "!=" else ast.UnaryOp(ast.Not(), test), INT)
+        if left.type.extents and right.type.extents and symbol in (*arithmetic.COMPARISONS, "-"):
+            both = self.into_array(left).node, self.into_array(right).node
+            outcome = self.apply(partial(_between_pointers, symbol), *both)
+            return Typed(outcome, LONG if symbol == "-" else INT)
         if not (left.type.is_number and right.type.is_number) or (
             symbol in arithmetic.ON_INTEGERS and not integers
         ):
@@ -286,58 +292,47 @@ class Expressions(Scopes, ABC):
         self.emit(ast.If(test, effects + rest, []))
         return Typed(read(name), INT)
 
-    def _choice(self, condition: Node, *arms: Callable[[], Typed]) -> Typed:
+    def _choice(self, condition: Node, *arms: Node) -> Typed:
         test, values, effects = self.test(condition), [], []
         for arm in arms:
             with self.nested() as statements:
-                values.append(arm())
+                values.append(self.value(arm))
             effects.append(statements)
-        ctype = CType(common_type(*(value.type.dtype for value in values)))
-        yes, no = (self.converted(value, ctype).node for value in values)
-        if not any(effects):
+        if all(value.type.is_number for value in values):
+            ctype = CType(common_type(*(value.type.dtype for value in values)))
+        else:
+            ctype = values[isinstance(values[0].node, Zero)].type.decayed
+        if ctype.is_number and not any(effects):
+            yes, no = (self.converted(value, ctype).node for value in values)
             return Typed(ast.IfExp(test, yes, no), ctype)
-        name = self.unique("value'")
-        for statements, value in zip(effects, (yes, no), strict=True):
-            statements.append(self.located(ast.Assign([ast.Name(name, ast.Store())], value)))
+        # A number is kept as it is, where a `size_t` variable would be converted.
+        chosen = self.new_place("value'", LONG if ctype.is_number else ctype)
+        for statements, value in zip(effects, values, strict=True):
+            with self.changed(statements=statements):
+                self.write(chosen, self.converted(value, ctype))
         self.emit(ast.If(test, effects[0], effects[1]))
-        return Typed(read(name), ctype)
+        return self.loaded(chosen)._replace(type=ctype)
 
     def assignment(
         self, target: Node, symbol: str, source: Node, used: bool = True, gives_old: bool = False
     ) -> Typed:
-        variable = self.names.get(target.name) if isinstance(target, c_ast.ID) else None
-        write: Callable[[ast.expr], None]
-        if isinstance(variable, Variable):
-            if not symbol and self.allocation(variable, source):
-                return self.value(target)
-            old, write = self.value(target), partial(self.bind, variable.name)
-        elif isinstance(target, c_ast.ArrayRef) or (
-            isinstance(target, c_ast.UnaryOp) and target.op == "*"
-        ):
-            pointer, position = self._place(target)
-            place = [
-                self.saved(part) if symbol or used else part for part in (pointer.node, position)
-            ]
-            old = Typed(self.apply(pointers.load, *place), pointer.type.pointee)
-
-            def write(value: ast.expr) -> None:
-                self.emit(ast.Expr(self.apply(pointers.store, *place, value)))
-
-        else:
-            self.value(target)
-            raise self.refuse("cannot assign to this", "Use a local variable or an element")
-        if not isinstance(variable, Variable) and not old.type.is_number:
+        place = self.place(target)
+        if isinstance(place, Variable) and not symbol and self.allocation(place, source):
+            return self.loaded(place)
+        if isinstance(place, Element) and place.type.extents:
             raise self.refuse("cannot assign to a whole row", "Assign its elements")
-        old = Typed(self.saved(old.node), old.type) if gives_old else old
+        place = self.fixed(place) if symbol or used else place
+        if symbol:
+            old = self.loaded(place)
+            old = old._replace(node=self.saved(old.node)) if gives_old else old
         new = self.binary(symbol, old, self.value(source)) if symbol else self.value(source)
-        stored = self.converted(new, old.type).node
-        stored = self.saved(stored) if used else stored
-        write(
-            self.apply(partial(arithmetic.recast, INDEX), stored)
-            if variable and old.type == SIZE
-            else stored
-        )
-        return old if gives_old else Typed(stored, old.type)
+        stored = self.converted(new, place.type)
+        stored = stored._replace(node=self.saved(stored.node)) if used else stored
+        while isinstance(source, c_ast.Cast):
+            source = source.expr
+        is_advance = place.type.extents and (symbol or not isinstance(source, _VARIABLES))
+        self.write(place, stored, Advance if is_advance else ast.Assign)
+        return old if gives_old else stored
 
     def _call(self, name: str, args: Sequence[Node]) -> Typed:
         if name in self.names:
@@ -348,7 +343,7 @@ class Expressions(Scopes, ABC):
         if stem in _CONSTANTS:
             return self.constant(_CONSTANTS[stem], dtype)
         if name in ("abs", "labs", "llabs") and len(args) == 1:
-            value = self.converted(self.number(args[0]), INT if name == "abs" else CType("int64"))
+            value = self.converted(self.number(args[0]), INT if name == "abs" else LONG)
             return Typed(
                 self.apply(partial(arithmetic.unary, "abs", value.type.dtype), value.node),
                 value.type,

@@ -6,9 +6,10 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from autotune.frontends.c.functions import CFrame, Function, Parameter
+from autotune.frontends.c.frames import CFrame
 from autotune.frontends.c.pointers import CBuilder, Pointer, WrongRowShape
 from autotune.frontends.c.rows import Product, row_shape, strides_of
+from autotune.frontends.c.signature import Function, Parameter
 from autotune.frontends.core.conversions import index, scalar
 from autotune.frontends.core.results import finish
 from autotune.frontends.core.signature import (
@@ -67,24 +68,34 @@ class _Lifting:
         self.types = types
         self.lengths = lengths
         self.function = function
-        self.frame = CFrame(function, builder)
+        self.frame = CFrame(function.sites, builder)
         self.row_shapes: dict[str, tuple[Expr, ...]] = {}
         self.declared_rows: dict[str, Expr] = {}
 
     def run(self) -> Lifted:
-        function, builder, inputs = self.function, self.builder, self.builder.inputs
+        function, inputs = self.function, self.builder.inputs
         for parameter in function.parameters:
             value = self._array(parameter) if parameter.extents else self._number(parameter)
             self.frame.variables[parameter.variable.name] = value
         value = self.frame.run(function.body, self.frame.variables)
         result: Value = NONE
         if function.result.is_number and value != NONE:
-            # The caller gets a Python number, not a NumPy scalar.
-            result = Scalar.typed(
-                cast(scalar(builder, value).expr, function.result.dtype), weak=True
-            )
+            result = self._returned(value, function.result.dtype)
+        elif isinstance(value, tuple):
+            result = tuple(map(self._returned, value, function.result_members))
         lifted = finish(inputs, function.name, result)
         return replace(lifted, row_shapes=self.row_shapes, declared_rows=self.declared_rows)
+
+    def _returned(self, value: Value, dtype: str) -> Scalar:
+        """The caller gets a Python number, not a NumPy scalar."""
+        return Scalar.typed(cast(scalar(self.builder, value).expr, dtype), weak=True)
+
+    def _open_extent(self, name: str, axis: int) -> Expr:
+        """The rows behind a pointer to pointers are as long as the caller's array has them."""
+        extent = extent_name(name, axis)
+        self.builder.ranges[extent] = (0, SIZE_LIMIT)
+        self.builder.inputs.symbols.append(extent)
+        return Sym(extent)
 
     def _number(self, parameter: Parameter) -> Value:
         given = self.types[parameter.name]
@@ -97,8 +108,12 @@ class _Lifting:
 
     def _array(self, parameter: Parameter) -> Value:
         builder, name, given = self.builder, parameter.name, self.types[parameter.name]
-        assert isinstance(given, ArrayType)
-        inner = tuple(index(builder, self.frame.value(e)) for e in parameter.extents[1:] if e)
+        if not isinstance(given, ArrayType):
+            return NONE
+        inner = tuple(
+            index(builder, self.frame.value(extent)) if extent else self._open_extent(name, axis)
+            for axis, extent in enumerate(parameter.extents[1:], start=1)
+        )
         key = "" if inner else parameter.variable.name
         inner = inner or row_shape(builder.strides.get(key, []))
         sizes = [Sym(size) for extent in inner for size in sorted(symbols(extent))]

@@ -4,19 +4,20 @@ from __future__ import annotations
 
 import hashlib
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from pycparser import c_parser
+from pycparser import c_ast, c_parser
 
 from autotune.frontends.c.preprocessing import Declaration, needed_by
 from autotune.ir.errors import UnsupportedError, UsageError, unknown
 from autotune.ir.expr import Site
 
 Node: TypeAlias = Any
+STEPS = ("++", "--", "p++", "p--")
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,17 @@ class Unit:
 
     def site_of(self, node: Node) -> Site | None:
         return self.sites[node.coord.line - 1] if node.coord and node.coord.line else None
+
+
+def walk(node: Node) -> Iterator[Node]:
+    yield node
+    for role, child in node.children():
+        if role != "field":  # the name of a member is no variable
+            yield from walk(child)
+
+
+def identifiers(node: Node) -> set[str]:
+    return {part.name for part in walk(node) if isinstance(part, c_ast.ID)}
 
 
 def _chosen(declarations: Sequence[Declaration], name: str | None, path: Path) -> Declaration:

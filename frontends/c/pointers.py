@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from autotune.frontends.c.arithmetic import number
 from autotune.frontends.c.rows import Product, row_shape, split
@@ -14,9 +14,23 @@ from autotune.frontends.core.builder import Builder
 from autotune.frontends.core.conversions import index
 from autotune.frontends.core.inputs import Inputs
 from autotune.frontends.core.values import NONE, Array, Scalar, Static, Value
-from autotune.ir.dtypes import INDEX, integer_range, itemsize
-from autotune.ir.expr import OUT_OF_RANGE, ZERO, Const, Expr, Load, Site, cast, const, op
+from autotune.ir.dtypes import INDEX, integer_range
+from autotune.ir.expr import (
+    FALSE,
+    OUT_OF_RANGE,
+    TRUE,
+    ZERO,
+    Const,
+    Expr,
+    Load,
+    Site,
+    cast,
+    const,
+    op,
+)
 from autotune.ir.nodes import Container
+
+_NULL = "the pointer is NULL"
 
 
 class CBuilder(Builder):
@@ -33,6 +47,9 @@ class CBuilder(Builder):
         self.inputs = Inputs(self)
         self.strides = strides
         self.flat_subscripts: dict[str, list[Expr]] = defaultdict(list)
+        # The arrays that each load and each store so far has touched.
+        self.loaded: list[str] = []
+        self.stored: list[str] = []
 
 
 class WrongRowShape(Exception):
@@ -41,32 +58,115 @@ class WrongRowShape(Exception):
 
 @dataclass(frozen=True)
 class Pointer:
-    """Pointer arithmetic changes the last subscript. `key` identifies an array declared as flat."""
+    """Pointer arithmetic changes the last subscript. `key` identifies an array declared as flat.
 
-    container: Container
+    An array of structs has no container. It is one array for each of its `members`.
+    """
+
+    container: Container | None
     subscripts: tuple[Expr, ...] = (ZERO,)
     key: str = ""
+    members: tuple[tuple[str, Pointer], ...] = ()
+    # False where it is NULL. A pointer that is surely NULL is `NONE` instead.
+    is_set: Expr = TRUE
+    # How many loops enclose the declaration of its array.
+    depth: int = field(default=0, compare=False)
+    # A loop is advancing it, so its subscript has to stay a sum that shows the steps.
+    walks: bool = field(default=False, compare=False)
+
+    @property
+    def start(self) -> Pointer:
+        return replace(self, subscripts=(ZERO,) * len(self.subscripts), is_set=TRUE)
+
+    @property
+    def containers(self) -> list[Container]:
+        inner = [container for _, part in self.members for container in part.containers]
+        return [self.container] if self.container else inner
+
+    def at(self, last: Expr) -> Value:
+        return Static(replace(self, subscripts=(*self.subscripts[:-1], last)))
+
+
+def pointer_in(value: Value | None) -> Pointer | None:
+    return value.value if isinstance(value, Static) and isinstance(value.value, Pointer) else None
 
 
 def _pointer(builder: Builder, value: Value) -> Pointer:
-    if not isinstance(value, Static) or not isinstance(value.value, Pointer):
+    if not (pointer := pointer_in(value)):
         raise builder.refuse("this pointer points at no array", "Give it one first")
-    return value.value
+    return pointer
+
+
+def is_set(builder: Builder, value: Value) -> Scalar:
+    condition = FALSE if value == NONE else _pointer(builder, value).is_set
+    return (
+        Scalar.of(bool(condition.value))
+        if isinstance(condition, Const)
+        else Scalar.typed(condition)
+    )
 
 
 def moved(builder: Builder, value: Value, distance: Value) -> Value:
-    pointer = _pointer(builder, value)
-    last = builder.snapshot("offset", op("add", pointer.subscripts[-1], index(builder, distance)))
-    return Static(replace(pointer, subscripts=(*pointer.subscripts[:-1], last)))
+    if value == NONE:
+        return NONE
+    pointer, step = _pointer(builder, value), index(builder, distance)
+    if pointer.walks:
+        step = builder.snapshot("offset", step)
+        return pointer.at(builder.simplify(op("add", pointer.subscripts[-1], step)))
+    return pointer.at(builder.snapshot("offset", op("add", pointer.subscripts[-1], step)))
 
 
 def row(builder: Builder, value: Value, position: Value) -> Value:
-    pointer = _pointer(builder, moved(builder, value, position))
+    if not (pointer := pointer_in(moved(builder, value, position))):
+        return NONE
     return Static(replace(pointer, subscripts=(*pointer.subscripts, ZERO)))
+
+
+def gathered(names: Sequence[str], builder: Builder, *arrays: Value) -> Value:
+    """An array of structs, from the arrays of its members."""
+    if NONE in arrays:
+        return NONE
+    members = tuple(zip(names, (_pointer(builder, array) for array in arrays), strict=True))
+    return Static(Pointer(None, members=members, depth=builder.loop_depth))
+
+
+def member(name: str, builder: Builder, value: Value) -> Value:
+    if value == NONE:
+        return NONE
+    whole = _pointer(builder, value)
+    part = dict(whole.members)[name]
+    return Static(replace(whole, container=part.container, key=part.key, members=part.members))
+
+
+def positions(builder: Builder, *values: Value) -> list[Scalar]:
+    """Where pointers into one array are, so that they can be compared or subtracted."""
+    first, second = (_pointer(builder, value) for value in values)
+    rows = zip(first.subscripts[:-1], second.subscripts[:-1], strict=False)
+    if first.start != second.start or not all(builder.decide(op("eq", *pair)) for pair in rows):
+        raise builder.refuse(
+            "these pointers are not sure to be in the same array and row", "Compare subscripts"
+        )
+    builder.require(op("and", first.is_set, second.is_set), _NULL)
+    return [Scalar.typed(pointer.subscripts[-1]) for pointer in (first, second)]
+
+
+def argument_number(names: Sequence[str], builder: Builder, value: Value) -> Scalar:
+    """Which of the named arguments a pointer is, or -1 for NULL."""
+    if value == NONE:
+        return Scalar.of(-1)
+    pointer = _pointer(builder, value)
+    if not pointer.container or pointer.container.name not in names or pointer != pointer.start:
+        raise builder.refuse(
+            "a pointer that outlives the call must end at the start of an array that was passed",
+            "Work with a local copy of the pointer, and allocate in the caller",
+        )
+    return Scalar.of(names.index(pointer.container.name))
 
 
 def _element(builder: CBuilder, value: Value, position: Value) -> Load:
     pointer = _pointer(builder, value)
+    assert pointer.container
+    builder.require(pointer.is_set, _NULL)
     *subscripts, last = pointer.subscripts
     subscripts.append(builder.simplify(op("add", last, index(builder, position))))
     shape = pointer.container.shape
@@ -91,11 +191,20 @@ def _element(builder: CBuilder, value: Value, position: Value) -> Load:
 
 
 def load(builder: CBuilder, pointer: Value, position: Value) -> Scalar:
-    return Scalar.typed(_element(builder, pointer, position))
+    if pointer == NONE:
+        builder.require(FALSE, _NULL)
+        return Scalar.of(0)
+    cell = _element(builder, pointer, position)
+    builder.loaded.append(cell.array)
+    return Scalar.typed(cell)
 
 
 def store(builder: CBuilder, pointer: Value, position: Value, value: Scalar) -> Value:
+    if pointer == NONE:
+        builder.require(FALSE, _NULL)
+        return NONE
     cell = _element(builder, pointer, position)
+    builder.stored.append(cell.array)
     builder.assign(cell, cast(value.expr, cell.dtype))
     return NONE
 
@@ -111,14 +220,14 @@ def declare(key: str, dtype: str, builder: CBuilder, *extents: Value) -> Value:
         if rest:
             raise WrongRowShape(key)
         shape = [Const(rows), *inner]
-    return Static(Pointer(builder.declare(name, dtype, tuple(shape)), key=key))
+    container = builder.declare(name, dtype, tuple(shape))
+    return Static(Pointer(container, key=key, depth=builder.loop_depth))
 
 
 def initialise(builder: CBuilder, array: Value, *places_and_values: Value) -> Value:
     """Store the values of an initialiser list. Elements without one are zero."""
-    pointer = _pointer(builder, array)
-    container = pointer.container
-    fill(builder, Array.whole(container), Array((), (const(0, container.dtype),)))
+    for container in _pointer(builder, array).containers:
+        fill(builder, Array.whole(container), Array((), (const(0, container.dtype),)))
     for place, value in zip(places_and_values[::2], places_and_values[1::2], strict=True):
         assert isinstance(place, tuple) and isinstance(value, Scalar)
         line: Value = array
@@ -128,21 +237,24 @@ def initialise(builder: CBuilder, array: Value, *places_and_values: Value) -> Va
     return NONE
 
 
-def elements_in(dtype: str, builder: Builder, size: Value) -> Value:
+def elements_in(builder: Builder, size: Value, element_size: Value) -> Value:
     """Convert a size in bytes to a number of elements."""
-    size_in_bytes = index(builder, size)
-    rest = builder.simplify(op("mod", size_in_bytes, itemsize(dtype)))
+    size_in_bytes, each = index(builder, size), index(builder, element_size)
+    rest = builder.simplify(op("mod", size_in_bytes, each))
     builder.require(op("eq", rest, 0), "this is not a whole number of elements")
-    return number(builder, op("floordiv", size_in_bytes, itemsize(dtype)))
+    return number(builder, op("floordiv", size_in_bytes, each))
 
 
 def with_rows_of(builder: Builder, value: Value, *lengths: Value) -> Value:
     """Require a pointer's type to have its array's row lengths, which subscripts rely on."""
+    if value == NONE:
+        return NONE
     pointer = _pointer(builder, value)
-    own = pointer.container.shape[len(pointer.subscripts) :]
-    for length, extent in zip(lengths, own, strict=False):
-        if not builder.decide(op("eq", index(builder, length), extent)):
-            raise builder.refuse(
-                "this pointer's rows differ from its array's", "Declare them alike"
-            )
+    for container in pointer.containers:
+        own = container.shape[len(pointer.subscripts) :]
+        for length, extent in zip(lengths, own, strict=False):
+            if length != NONE and not builder.decide(op("eq", index(builder, length), extent)):
+                raise builder.refuse(
+                    "this pointer's rows differ from its array's", "Declare them alike"
+                )
     return value

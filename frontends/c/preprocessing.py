@@ -24,6 +24,7 @@ _TOKEN = re.compile(
 )
 _MARKER = re.compile(r'# (\d+) "(.*)"([ \d]*)$')
 _WITH_ARGUMENTS = ("__attribute__", "__attribute", "__asm__", "_Alignas", "__declspec")
+_LAYOUT_WORDS = ("packed", "aligned")
 _SPELLINGS = {
     **{f"__{w}{end}": w for w in ("restrict", "inline", "const", "signed") for end in ("", "__")},
     "__extension__": "",
@@ -41,6 +42,10 @@ class Declaration:
     is_system: bool = False
     is_function: bool = False
     has_scop: bool = False
+    # Whether an attribute or a pragma may change the padding of its structs.
+    has_own_layout: bool = False
+    # The words of each of its OpenMP pragmas.
+    openmp: list[list[str]] = field(default_factory=list)
 
     @cached_property
     def words(self) -> list[str]:
@@ -58,7 +63,7 @@ class Declaration:
                 nesting = nesting[:-1]
             elif not nesting and word in ("=", ","):
                 initialiser = word == "="
-            elif word.isidentifier() and not initialiser:
+            elif word.isidentifier() and not initialiser and before != "struct":
                 if self.is_function:
                     found += [word] * (not nesting and after == "(")
                 elif nesting == "{":
@@ -66,6 +71,11 @@ class Declaration:
                 elif not nesting or (nesting, far, before) == ("(", "(", "*"):
                     found += [word] * (after in (";", ",", "[", "=", ")"))
         return found[:1] if self.is_function else found
+
+    def tags(self, defined: bool) -> list[str]:
+        """The structs that it mentions, or only those that it defines, as `struct name`."""
+        triples = zip(self.words, self.words[1:], self.words[2:], strict=False)
+        return [f"{a} {b}" for a, b, c in triples if a == "struct" and (c == "{" or not defined)]
 
 
 def preprocess(
@@ -124,7 +134,7 @@ def _tokens(text: str) -> Iterator[tuple[Token, bool]]:
         site = Site(file, number, " ".join(line.split())[:120])
         number += 1
         if line.lstrip().startswith("#"):
-            words = ["#scop"] * (line.split()[-1] == "scop")
+            words = ["#" + " ".join(re.findall(r"\w+", line)[1:])]
         else:
             words = _TOKEN.findall(line.replace("\\U0000", "_U"))
         yield from ((Token(word, site), file in system_files) for word in words)
@@ -132,15 +142,22 @@ def _tokens(text: str) -> Iterator[tuple[Token, bool]]:
 
 def _declarations(tokens: Iterator[tuple[Token, bool]]) -> list[Declaration]:
     found, current, depth, skipping = [], Declaration(), 0, None
+    is_packing = False
     for token, is_system in tokens:
         word = _SPELLINGS.get(token.text, token.text)
+        current.has_own_layout |= is_packing or (
+            word.strip("_") in _LAYOUT_WORDS if skipping else word == "_Alignas"
+        )
         if word in _WITH_ARGUMENTS:
             skipping = 0
         elif skipping is not None:
             skipping += (word == "(") - (word == ")")
             skipping = None if word == ")" and not skipping else skipping
-        elif word == "#scop":
-            current.has_scop = True
+        elif word.startswith("#"):
+            pragma = word[1:].split()
+            current.has_scop |= pragma[-1:] == ["scop"]
+            current.openmp += [pragma] * (pragma[:1] == ["omp"])
+            is_packing |= pragma[:1] == ["pack"] and not is_system
         elif word:
             if word == "{" and not depth and current.tokens:
                 last = current.tokens[-1].text
@@ -164,9 +181,16 @@ def needed_by(function: Declaration, declarations: Sequence[Declaration]) -> lis
     for declaration in declarations:
         if not declaration.is_system or "typedef" in declaration.words[:2]:
             owners.update(dict.fromkeys(declaration.names, declaration))
+            if not declaration.is_function:
+                owners.update(dict.fromkeys(declaration.tags(defined=True), declaration))
+    # A variable can be declared again after its definition, which has its first value.
+    for declaration in declarations:
+        if not declaration.is_system and not declaration.is_function and "=" in declaration.words:
+            owners.update(dict.fromkeys(declaration.names, declaration))
     needed, pending = {id(function)}, [function]
     while pending:
-        for word in pending.pop().words:
+        user = pending.pop()
+        for word in (*user.words, *user.tags(defined=False)):
             if word in owners and id(owners[word]) not in needed:
                 needed.add(id(owners[word]))
                 pending.append(owners[word])

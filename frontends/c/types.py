@@ -4,33 +4,71 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from autotune.ir.dtypes import BOOL, FLOATS, UNSIGNED, Number, integer_range, itemsize
 
-VOID = "void"
+VOID, STRUCT = "void", "struct"
+POINTER_BYTES = 8
+
+
+@dataclass(frozen=True)
+class Struct:
+    """`syntax` is its definition, or None if the file has none, and `scope` the names around that."""
+
+    syntax: Any
+    scope: Any = field(compare=False)
+    # The members that the function uses in any array of this struct.
+    used: set[str] = field(compare=False, default_factory=set)
+    # Filled when first needed, since a struct can point at its own kind. None is unsupported.
+    members: dict[str, CType | None] = field(compare=False, default_factory=dict)
 
 
 @dataclass(frozen=True)
 class CType:
-    """A number, or with `extents` an array of them. A pointer's first extent is None."""
+    """A number or a struct, or with `extents` an array of them. A pointer's extent is None."""
 
     dtype: str
     extents: tuple[Any, ...] = ()
+    struct: Struct | None = None
+
+    def with_extents(self, *extents: Any) -> CType:
+        return CType(self.dtype, extents, self.struct)
 
     @property
     def pointee(self) -> CType:
-        return CType(self.dtype, self.extents[1:])
+        return self.with_extents(*self.extents[1:])
+
+    @property
+    def pointer(self) -> CType:
+        return self.with_extents(None, *self.extents)
+
+    @property
+    def decayed(self) -> CType:
+        return self.pointee.pointer if self.extents else self
 
     @property
     def is_number(self) -> bool:
-        return not self.extents and self.dtype != VOID
+        return not self.extents and self.dtype not in (VOID, STRUCT)
+
+    @property
+    def is_struct(self) -> bool:
+        return not self.extents and self.dtype == STRUCT
+
+    @property
+    def is_pointer(self) -> bool:
+        return self.extents[:1] == (None,)
+
+    def points_like(self, other: CType) -> bool:
+        """Whether two pointers have the same type, the lengths of their rows aside."""
+        first, second = ([e is None for e in t.decayed.extents] for t in (self, other))
+        return (self.dtype, self.struct, first) == (other.dtype, other.struct, second)
 
 
-INT, SIZE = CType("int32"), CType("uint64")
+INT, LONG, SIZE = CType("int32"), CType("int64"), CType("uint64")
 
 
 def named_dtype(words: Sequence[str]) -> str | None:

@@ -52,7 +52,7 @@ def by_the_compiler(path, kernel, *flags):
         types = [p.variable.type for p in kernel.definition.parameters.values()]
         return function(
             *(
-                ctypes.c_void_p(a.ctypes.data)
+                ctypes.c_void_p(None if a is None else a.ctypes.data)
                 if t.extents
                 else np.ctypeslib.as_ctypes_type(t.dtype)(a)
                 for a, t in zip(args, types, strict=True)
@@ -132,19 +132,16 @@ def test_it_means_what_it_means_in_c(body, tmp_path):
         ("for (unsigned i = -6; i <= -1u; i++) if (++k[0] > 9) break;", "counter wraps"),
         ("for (long i = 0; i <= INT64_MAX; i++) if (k[i]) break;", "condition always holds"),
         ("int u; x[0] = u;", "`u` has no value"),
-        ("goto end; end: ;", "`goto` and `switch`"),
         ('printf("%d", n);', "`printf` cannot be called"),
-        ("struct p { int a; } q;", "structs"),
-        ("double **p;", "pointers to pointers"),
+        ("union p { int a; } q;", "unions"),
+        ("void (*g)(void);", "function pointers"),
         ("long double w = 1;", "`long double` is not supported"),
-        ("while (n--) *x++ = 0;", "`x` becomes a Pointer"),
-        ("x[0] = counter;", "`counter` is a global variable"),
         ("x[0] = 1 +;", "not standard C"),
         ("f(n, m, A, x, k, s);", "recursion"),
     ],
 )
 def test_refusals_name_file_line_and_construct(body, message, tmp_path):
-    path = saved(tmp_path, f"{HEADERS}int counter; {SIGNATURE} {{\n{body}\nreturn 0; }}")
+    path = saved(tmp_path, f"{HEADERS}{SIGNATURE} {{\n{body}\nreturn 0; }}")
     with pytest.raises(autotune.AutotuneError, match=f"code.c:9: `.*{message}"):
         autotune.load_c(path, "f")(*arguments())
 

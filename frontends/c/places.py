@@ -1,0 +1,313 @@
+"""What C can assign to: variables, elements of arrays, and structs.
+
+A struct is taken apart into a variable for each member, so its sizes stay sizes. A pointer to a
+variable or to such a struct is a reference: it is followed during the translation.
+"""
+
+from __future__ import annotations
+
+import ast
+from abc import abstractmethod
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import NamedTuple, TypeAlias
+
+from autotune.frontends.c import arithmetic, pointers
+from autotune.frontends.c.nodes import Copy, Zero, read
+from autotune.frontends.c.parsing import Node, Unit
+from autotune.frontends.c.scopes import Scopes
+from autotune.frontends.c.types import INT, LONG, SIZE, CType
+from autotune.frontends.core.syntax.expressions import Apply
+from autotune.frontends.core.table import FUNCTIONS
+from autotune.frontends.core.values import NONE, Scalar, Value
+from autotune.ir.dtypes import FLOATS, INDEX, Number
+from autotune.ir.expr import const
+
+# The way from a parameter or a global to one of its members.
+Path: TypeAlias = tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Origin:
+    """Where a call finds a value: in a parameter or a global, and then in members of that."""
+
+    path: Path
+    is_global: bool = False
+    # Whether it is a part of a struct that the function gets a copy of.
+    is_copied: bool = False
+    # How many of the last steps of the path are members of an array of structs.
+    steps_in_array: int = 0
+
+    def __str__(self) -> str:
+        return ".".join(self.path)
+
+
+class Typed(NamedTuple):
+    """A struct and a reference have a `place`, their own or the one pointed at, and no `node`."""
+
+    node: ast.expr
+    type: CType
+    place: Place | None = None
+
+
+@dataclass(frozen=True)
+class Variable:
+    """`name` is made unique within the file, since an inner block may reuse a C name."""
+
+    name: str
+    type: CType
+
+
+@dataclass(frozen=True, eq=False)
+class Record:
+    """A struct outside any array. If the caller gives it, members are made when first used."""
+
+    type: CType
+    make: Callable[[str, CType], Place]
+    members: dict[str, Place] = field(default_factory=dict)
+    outlives_call: bool = False
+    # The caller's pointer to it, which could also turn out to point at many.
+    pointer: Origin | None = None
+
+
+@dataclass(frozen=True)
+class Element:
+    """If it `is_member`, the array is that of one member of some structs, which C does not have."""
+
+    pointer: Typed
+    position: ast.expr
+    is_member: bool = False
+
+    @property
+    def type(self) -> CType:
+        return self.pointer.type.pointee
+
+
+Place: TypeAlias = Variable | Record | Element
+
+
+class PointsAtMany(Exception):
+    """The caller's pointer with this origin was taken for one struct, and is used as an array."""
+
+
+class Places(Scopes):
+    def __init__(self, unit: Unit) -> None:
+        super().__init__(unit)
+        # The statements emitted so far, including those for the side effects of expressions.
+        self.statements: list[ast.stmt] = []
+        # A pointer variable is either a reference to one place for good, or is used for arrays.
+        self.references: dict[Variable, Place] = {}
+        self.array_pointers: set[Variable] = set()
+        # How many reads and writes of arrays have been translated.
+        self.accesses = 0
+
+    @abstractmethod
+    def integer(self, node: Node) -> ast.expr: ...
+
+    def emit(self, statement: ast.stmt) -> None:
+        self.statements.append(self.located(statement))
+
+    def bind(self, name: str, value: ast.expr, kind: type[ast.Assign] = ast.Assign) -> None:
+        self.emit(kind([ast.Name(name, ast.Store())], value))
+
+    def saved(self, value: ast.expr, kind: type[ast.Assign] = ast.Assign) -> ast.expr:
+        """Assign the value to a temporary variable, and return a read of that."""
+        name = self.unique("value'")
+        self.bind(name, value, kind)
+        return read(name)
+
+    @contextmanager
+    def nested(self) -> Iterator[list[ast.stmt]]:
+        with self.changed(statements=[]):
+            yield self.statements
+
+    @contextmanager
+    def counting(self, count: ast.expr) -> Iterator[ast.expr]:
+        index = self.unique("element")
+        with self.nested() as body:
+            yield read(index)
+        items = self.apply(FUNCTIONS[range], count)
+        self.emit(ast.For(ast.Name(index, ast.Store()), items, body, []))
+
+    def apply(self, function: Callable[..., Value], *operands: ast.expr) -> ast.expr:
+        return self.located(Apply(function, *operands))
+
+    def nothing(self) -> ast.expr:
+        return self.apply(lambda _: NONE)
+
+    def constant(self, value: Number, dtype: str) -> Typed:
+        number = Scalar.typed(const(value, dtype)) if dtype in FLOATS else Scalar.of(value)
+        kind = Zero if value == 0 and dtype not in FLOATS else Apply
+        return Typed(self.located(kind(lambda _: number)), CType(dtype))
+
+    def converted(self, value: Typed, ctype: CType) -> Typed:
+        if value.type.is_number and ctype.is_number:
+            conversion = partial(arithmetic.convert, value.type.dtype, ctype.dtype)
+            return Typed(self.apply(conversion, value.node), ctype)
+        if ctype.extents and isinstance(value.node, Zero):
+            return Typed(self.located(Zero(lambda _: NONE)), ctype)
+        if not value.type.points_like(ctype):
+            what = "a pointer" if value.type.extents or ctype.extents else "a value"
+            raise self.refuse(f"this converts {what} to another type", "Keep its declared type")
+        if value.place:
+            return value
+        lengths = [self.integer(e) if e else self.nothing() for e in ctype.extents[1:]]
+        return Typed(self.apply(pointers.with_rows_of, value.node, *lengths), ctype)
+
+    def new_place(self, name: str, ctype: CType) -> Place:
+        """Declare a variable. All the members of a struct get values, so that it can be copied."""
+        if not ctype.is_struct:
+            variable = Variable(self.unique(name), ctype)
+            if ctype.extents and not ctype.is_pointer:
+                self.allocate(variable, [self.integer(e) for e in ctype.extents if e])
+            return variable
+        record = Record(ctype, lambda part, own: self.new_place(f"{name}_{part}", own))
+        for part, own in self.members_of(ctype).items():
+            if own and (own.is_pointer or None not in own.extents):
+                place = self.member(record, part)
+                if isinstance(place, Variable) and own.is_number:
+                    self.bind(place.name, self.constant(0, own.dtype).node)
+                elif isinstance(place, Variable) and own.is_pointer:
+                    self.bind(place.name, self.nothing())
+        return record
+
+    def allocate(self, variable: Variable, extents: list[ast.expr]) -> None:
+        if None in variable.type.extents[1:]:
+            raise self.refuse(
+                "an array of pointers can only be a parameter",
+                "Declare an array `A[n][m]`, or use one flat pointer",
+            )
+
+        def array(path: Path, ctype: CType) -> ast.expr:
+            declare = partial(pointers.declare, "_".join((*path, variable.name)), ctype.dtype)
+            return self.apply(declare, *extents, *map(self.integer, ctype.extents))
+
+        self.array_pointers.add(variable)
+        self.bind(variable.name, self.arrays_of(variable.type.with_extents(), array))
+
+    def arrays_of(
+        self,
+        ctype: CType,
+        array: Callable[[Path, CType], ast.expr],
+        path: Path = (),
+        only_used: bool = False,
+    ) -> ast.expr:
+        """An array of a type, made from an `array` for each number or array of numbers in it."""
+        if not ctype.struct:
+            return array(path, ctype)
+        parts = {
+            name: self.arrays_of(
+                own.with_extents(*ctype.extents, *own.extents), array, (*path, name), only_used
+            )
+            for name, own in self.members_of(ctype).items()
+            if own and None not in own.extents and (name in ctype.struct.used or not only_used)
+        }
+        return self.apply(partial(pointers.gathered, list(parts)), *parts.values())
+
+    def member(self, place: Place | None, name: str) -> Place:
+        if place is None or not place.type.is_struct or not place.type.struct:
+            raise self.refuse("this is no struct", "Check its declaration")
+        ctype = self.member_type(place.type, name)
+        if isinstance(place, Record):
+            if name not in place.members:
+                place.members[name] = place.make(name, ctype)
+            return place.members[name]
+        assert isinstance(place, Element)
+        if None in ctype.extents:
+            raise self.refuse(
+                f"`{name}` is a pointer in an array of structs",
+                "Keep an offset into one shared array instead",
+            )
+        place.type.struct.used.add(name)
+        array = self.apply(partial(pointers.member, name), place.pointer.node)
+        return Element(Typed(array, ctype.pointer), place.position, is_member=True)
+
+    def fixed(self, place: Place) -> Place:
+        """The same place, even after the variables in its subscripts have changed."""
+        if not isinstance(place, Element):
+            return place
+        pointer = Typed(self.saved(place.pointer.node), place.pointer.type)
+        return replace(place, pointer=pointer, position=self.saved(place.position))
+
+    def reference(self, place: Place) -> Typed:
+        return Typed(self.nothing(), place.type.pointer, place)
+
+    def into_array(self, pointer: Typed) -> Typed:
+        """Require that a pointer is no reference, since it is moved, compared or subscripted."""
+        if pointer.place:
+            raise self._misused(pointer.place)
+        return pointer
+
+    def _misused(self, *places: Place | None) -> Exception:
+        for place in places:
+            if isinstance(place, Record) and place.pointer:
+                return PointsAtMany(place.pointer)
+        return self.refuse(
+            "a pointer to a variable or a member can only ever point at that one",
+            "Use an array and subscripts",
+        )
+
+    def loaded(self, place: Place) -> Typed:
+        if place.type.is_struct or isinstance(place, Record):
+            return Typed(self.nothing(), place.type, place)
+        if isinstance(place, Element):
+            self.accesses += 1
+            fetch = pointers.row if place.type.extents else pointers.load
+            return Typed(self.apply(fetch, place.pointer.node, place.position), place.type)
+        if place in self.references:
+            return self.reference(self.references[place])
+        self.array_pointers.add(place)
+        value = self.located(read(place.name))
+        if place.type == SIZE:
+            value = self.apply(partial(arithmetic.recast, SIZE.dtype), value)
+        return Typed(value, place.type)
+
+    def write(self, place: Place, value: Typed, kind: type[ast.Assign] = ast.Assign) -> None:
+        """Store a value that has been converted to the type of the place."""
+        if place.type.is_struct or isinstance(place, Record):
+            assert value.place
+            self.copy(self.fixed(place), self.fixed(value.place))
+        elif isinstance(place, Element):
+            if place.type.extents:
+                raise self.refuse("cannot assign to a whole row", "Assign its elements")
+            self.accesses += 1
+            store = self.apply(pointers.store, place.pointer.node, place.position, value.node)
+            self.emit(ast.Expr(store))
+        elif value.place or place in self.references:
+            known = self.references.get(place)
+            if not value.place or place in self.array_pointers or known not in (None, value.place):
+                raise self._misused(value.place, known)
+            self.references[place] = self.fixed(value.place)
+        else:
+            self.array_pointers.add(place)
+            is_size = place.type == SIZE
+            stored = self.apply(partial(arithmetic.recast, INDEX), value.node) if is_size else None
+            self.bind(place.name, stored or value.node, kind)
+
+    def copy(self, target: Place, source: Place | None) -> None:
+        """Copy a whole struct or array. Without a source, fill it with zeros."""
+        ctype = target.type
+        if ctype.is_struct:
+            # No one can see a member of a local struct that is refused wherever it is used.
+            is_local = isinstance(target, Record) and not target.outlives_call
+            for name, own in self.members_of(ctype).items():
+                if own or not is_local:
+                    self.copy(self.member(target, name), source and self.member(source, name))
+        elif ctype.extents and not ctype.is_pointer:
+            with self.counting(self.integer(ctype.extents[0])) as position:
+                origin = source and Element(self.loaded(source), position)
+                self.copy(Element(self.loaded(target), position), origin)
+        elif source:
+            self.write(target, self.loaded(source), Copy)
+        else:
+            self.write(target, self.converted(self.constant(0, INT.dtype), ctype))
+
+    def inside(self, place: Place, path: tuple[int | str, ...]) -> Place:
+        for step in path:
+            if isinstance(step, str):
+                place = self.member(place, step)
+            else:
+                place = Element(self.loaded(place), self.constant(step, LONG.dtype).node)
+        return place
