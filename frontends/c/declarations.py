@@ -5,15 +5,16 @@ from __future__ import annotations
 import ast
 from abc import abstractmethod
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 from pycparser import c_ast
 
-from autotune.frontends.c import pointers
+from autotune.frontends.c import pointers, tables
 from autotune.frontends.c.expressions import Expressions
 from autotune.frontends.c.nodes import read
 from autotune.frontends.c.parsing import Node, Unit, identifiers
-from autotune.frontends.c.places import Place, Typed, Variable
+from autotune.frontends.c.places import Element, Place, Record, Typed, Variable
 from autotune.frontends.c.scopes import AlreadyRefused, enumerators, integer_syntax
 from autotune.frontends.c.types import INT, LONG, SIZE, VOID, CType
 
@@ -101,23 +102,35 @@ class Declarations(Expressions):
 
     def _initialise(self, place: Place, values: Node) -> None:
         given = list(self.initialisers(values, place.type))
-        if isinstance(place, Variable) and place.type.extents and not place.type.struct:
+        ctype = place.type
+        if (
+            isinstance(place, Variable)
+            and ctype.extents
+            and all(ctype.extents)
+            and not ctype.struct
+        ):
             items: list[ast.expr] = []
             for steps, _, node in given:
                 subscripts = [self.constant(int(n), INT.dtype).node for n in steps]
-                value = self.converted(self.number(node), place.type.with_extents())
+                value = self.converted(self.number(node), ctype.with_extents())
                 items += [ast.Tuple(subscripts, ast.Load()), value.node]
             self.emit(ast.Expr(self.apply(pointers.initialise, read(place.name), *items)))
             return
         self._zero_the_rest(place, {steps for steps, _, _ in given})
-        for steps, ctype, node in given:
+        for steps, own, node in given:
             part = self.inside(place, steps)
-            if not (isinstance(part, Variable) and self.allocation(part, node)):
-                self.write(part, self.converted(self.value(node), ctype))
+            if not self.allocation(part, node):
+                self.write(part, self.converted(self.value(node), own))
 
     def _zero_the_rest(self, place: Place, given: set[Steps]) -> None:
         """A pointer that is going to be a reference must not be NULL first."""
         if () in given:
+            return
+        if (
+            given
+            and place.type.pointee.is_pointer
+            and len(given) == self.fixed_length(place.type.extents[0])
+        ):
             return
         if not place.type.is_struct:
             self.copy(place, None)
@@ -169,26 +182,35 @@ class Declarations(Expressions):
             seen.add(position)
             position += 1
 
-    def allocation(self, variable: Variable, node: Node) -> bool:
+    def allocation(self, place: Place, node: Node) -> bool:
         node = node.expr if isinstance(node, c_ast.Cast) else node
         name = getattr(node.name, "name", "") if isinstance(node, c_ast.FuncCall) else ""
         args = node.args.exprs if name and node.args else []
         if (name, len(args)) not in (("malloc", 1), ("calloc", 2), ("aligned_alloc", 2)):
             return False
-        if not variable.type.extents:
+        ctype, is_zeroed = place.type, name == "calloc"
+        if not ctype.is_pointer or isinstance(place, Record):
             raise self.refuse("memory must be assigned to a pointer", "Declare one")
-        if variable in self.references:
-            self.into_array(self.loaded(variable))
-        size = self.number(c_ast.BinaryOp("*", *args) if name == "calloc" else args[-1])
-        each = self.size_of(variable.type.with_extents())
+        size = self.number(c_ast.BinaryOp("*", *args) if is_zeroed else args[-1])
+        has_pointers = None in ctype.extents[1:]
+        if is_zeroed and has_pointers:
+            raise self.refuse("an array of pointers cannot hold NULL", "Use `malloc`")
+        is_whole = has_pointers or isinstance(place, Element)
+        each = self.size_of(ctype.pointee if is_whole else ctype.with_extents())
         count = Typed(self.apply(pointers.elements_in, size.node, each.node), SIZE)
-        inner = [self.integer(extent) for extent in variable.type.extents[1:] if extent]
-        for extent in inner:
+        if isinstance(place, Element):
+            operands = place.pointer.node, place.position, count.node
+            self.emit(ast.Expr(self.apply(partial(tables.allocate_row, is_zeroed), *operands)))
+            return True
+        if place in self.references:
+            self.into_array(self.loaded(place))
+        inner = self.lengths(ctype.extents[1:])
+        for extent in () if is_whole else inner:
             count = self.binary("/", count, Typed(extent, SIZE))
-        self.allocate(variable, [count.node, *inner])
-        if name == "calloc":
-            self.emit(ast.Expr(self.apply(pointers.initialise, read(variable.name))))
-        self.distinct_arrays.discard(variable)
+        self.allocate(place, [count.node, *inner])
+        if is_zeroed:
+            self.emit(ast.Expr(self.apply(pointers.initialise, read(place.name))))
+        self.distinct_arrays.discard(place)
         return True
 
 

@@ -44,8 +44,8 @@ class Expressions(Places):
     def global_variable(self, declaration: Node) -> Place: ...
 
     @abstractmethod
-    def allocation(self, variable: Variable, node: Node) -> bool:
-        """Give the variable new memory, if that is what the expression asks for."""
+    def allocation(self, place: Place, node: Node) -> bool:
+        """Give a pointer new memory, if that is what the expression asks for."""
 
     @abstractmethod
     def initialised(self, name: str, ctype: CType, values: Node) -> Place:
@@ -165,6 +165,8 @@ class Expressions(Places):
             raise AlreadyRefused
         if isinstance(meaning, Variable | Record):
             return meaning
+        if isinstance(meaning, c_ast.FuncDef):
+            raise self.refuse("function pointers are not supported", "Call a function by name")
         if isinstance(meaning, c_ast.Decl):
             return self.global_variable(meaning)
         raise self.refuse(
@@ -317,11 +319,11 @@ class Expressions(Places):
         self, target: Node, symbol: str, source: Node, used: bool = True, gives_old: bool = False
     ) -> Typed:
         place = self.place(target)
-        if isinstance(place, Variable) and not symbol and self.allocation(place, source):
-            return self.loaded(place)
-        if isinstance(place, Element) and place.type.extents:
-            raise self.refuse("cannot assign to a whole row", "Assign its elements")
         place = self.fixed(place) if symbol or used else place
+        if not symbol and self.allocation(place, source):
+            return self.loaded(place)
+        if isinstance(place, Element) and place.type.extents and not place.type.is_pointer:
+            raise self.refuse("cannot assign to a whole row", "Assign its elements")
         if symbol:
             old = self.loaded(place)
             old = old._replace(node=self.saved(old.node)) if gives_old else old

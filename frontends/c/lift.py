@@ -6,8 +6,9 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
+from autotune.frontends.c import tables
 from autotune.frontends.c.frames import CFrame
-from autotune.frontends.c.pointers import CBuilder, Pointer, WrongRowShape
+from autotune.frontends.c.pointers import CBuilder, Pointer, RowPlan, WrongRowShape
 from autotune.frontends.c.rows import Product, row_shape, strides_of
 from autotune.frontends.c.signature import Function, Parameter
 from autotune.frontends.core.conversions import index, scalar
@@ -36,10 +37,15 @@ def lift(
     strict_fp: bool,
 ) -> Lifted:
     """`lengths` has each array's number of elements, or None if it is as long as is needed."""
+    plans: dict[str, RowPlan] = {}
 
     def attempt(strides: Mapping[str, Sequence[Product]]) -> tuple[Lifted, CBuilder]:
-        builder = CBuilder(function.site, sizes, strides, strict_fp)
-        return _Lifting(function, builder, types, lengths).run(), builder
+        while True:
+            builder = CBuilder(function.site, sizes, strides, strict_fp, plans)
+            try:
+                return _Lifting(function, builder, types, lengths).run(), builder
+            except tables.BetterPlan as found:
+                plans.update([found.args])
 
     # Lift once to collect the subscripts of flat arrays. Then try the row lengths that those
     # suggest, and drop each one that fails.
@@ -77,7 +83,10 @@ class _Lifting:
         for parameter in function.parameters:
             value = self._array(parameter) if parameter.extents else self._number(parameter)
             self.frame.variables[parameter.variable.name] = value
-        value = self.frame.run(function.body, self.frame.variables)
+        given = self.frame.variables
+        value = self.frame.run(function.body, given)
+        for argument in given.values():
+            tables.settle(self.builder, argument)
         result: Value = NONE
         if function.result.is_number and value != NONE:
             result = self._returned(value, function.result.dtype)
@@ -142,6 +151,8 @@ class _Lifting:
             cells = max(math.prod(shape), 1) if key else 1
             if builder.assumptions.knows(count):
                 self.declared_rows[name] = op("floordiv", op("add", count, cells - 1), cells)
+        if parameter.open_extents and not parameter.origin.steps_in_array:
+            return tables.with_rows(builder, parameter.variable.name, Pointer(container), True)
         return Static(Pointer(container, key=key))
 
 

@@ -19,8 +19,8 @@ from autotune.frontends.c.counting import (
     targets_in,
 )
 from autotune.frontends.c.declarations import Declarations
-from autotune.frontends.c.jumps import jumps_in_loop
-from autotune.frontends.c.nodes import Bounds, advanced_pointers, names_read
+from autotune.frontends.c.jumps import arriving_at, jumps_in_loop
+from autotune.frontends.c.nodes import Advance, Bounds, Leave, advanced_pointers, names_read
 from autotune.frontends.c.parsing import STEPS, Node, Unit, identifiers, walk
 from autotune.frontends.c.places import Variable
 from autotune.frontends.c.scopes import AlreadyRefused, integer_syntax
@@ -37,8 +37,8 @@ class Loops(Declarations):
         super().__init__(unit)
         # The pointers that are assigned from other pointers, together with those others.
         self.aliased: set[str] = set()
-        # Emits what C runs between `continue` and the next iteration, such as a loop's `i++`.
-        self.continuation: Callable[[], None] = lambda: None
+        # Emits a `continue`, with what C runs before the next iteration, such as a loop's `i++`.
+        self.next_iteration: Callable[[], None] = lambda: None
         # Where `break` leads inside a `switch`.
         self.switch_end = ""
         # The variables of globals, and of the members of the caller's structs.
@@ -47,29 +47,55 @@ class Loops(Declarations):
     @abstractmethod
     def block(self, node: Node | None) -> list[ast.stmt]: ...
 
+    @abstractmethod
+    def statement(self, node: Node | None) -> None: ...
+
     def _leave_unless(self, condition: Node) -> None:
         self.emit(
             ast.If(ast.UnaryOp(ast.Not(), self.test(condition)), [self.located(ast.Break())], [])
         )
 
     def _body(
-        self, body: Node, continuation: Callable[[], None]
+        self, body: Node, continuation: Callable[[], None], shares_steps: bool = False
     ) -> tuple[list[ast.stmt], list[ast.stmt]]:
-        """The statements of the body, and those of the continuation."""
-        names = self.names
+        """The statements of the body, and those of the continuation.
 
-        def in_loop_scope() -> None:
-            with self.changed(names=names):
-                continuation()
+        `continue` repeats the continuation, unless it `shares_steps` and jumps to the end instead.
+        """
+        names, end = self.names, self.unique("continued'")
 
-        with self.changed(continuation=in_loop_scope, switch_end=""):
-            statements = self.block(body)
+        def next_iteration() -> None:
+            if not shares_steps:
+                with self.changed(names=names):
+                    continuation()
+            self.emit(Leave(end) if shares_steps else ast.Continue())
+
+        with self.changed(next_iteration=next_iteration, switch_end=""):
+            statements = arriving_at(end, self.block(body))
         with self.nested() as last:
             continuation()
         return statements, last
 
+    def for_loop(self, loop: Node) -> None:
+        steps = loop.next.exprs if isinstance(loop.next, c_ast.ExprList) else [loop.next]
+        stepped = [step_of(step)[0] for step in steps]
+        moves_pointer = any(
+            isinstance(v := self.names.get(name), Variable) and v.type.extents for name in stepped
+        )
+        if len(steps) > 1 and (moves_pointer or self._has_objects):
+            for step, name in zip(steps, stepped, strict=True):
+                others = c_ast.ExprList([other for other in steps if other is not step])
+                if name not in identifiers(others) and self._counted_loop(loop, step, others):
+                    return
+        if not self._counted_loop(loop, loop.next):
+            self.while_loop(loop.cond, loop.stmt, partial(self.statement, loop.next), moves_pointer)
+
     def while_loop(
-        self, condition: Node | None, body: Node, continuation: Callable[[], None]
+        self,
+        condition: Node | None,
+        body: Node,
+        continuation: Callable[[], None],
+        shares_steps: bool = False,
     ) -> None:
         always = self.constant(1, INT.dtype).node
         with self.nested() as first:
@@ -77,7 +103,7 @@ class Loops(Declarations):
         if first:
             with self.nested() as first:
                 self._leave_unless(condition)
-        statements, last = self._body(body, continuation)
+        statements, last = self._body(body, continuation, shares_steps)
         whole = first + statements + last
         if not (first and advanced_pointers(whole) and self._walk(condition, statements + last)):
             self.emit(ast.While(always if first else test, whole, []))
@@ -109,6 +135,13 @@ class Loops(Declarations):
             for position, side in enumerate(sides):
                 if side in steps and side.op.startswith("p"):
                     sides[position] = side.expr
+                elif side in steps and (condition.op, side.op, getattr(sides[-1], "value", "")) == (
+                    "!=",
+                    "--",
+                    "0",
+                ):
+                    # `n - 1` could wrap around, which would hide that it moves evenly.
+                    sides[:] = side.expr, integer_syntax(1)
                 elif side in steps:
                     ctype = self.value(side.expr).type
                     if not ctype.extents and itemsize(ctype.dtype) < 4:
@@ -123,8 +156,9 @@ class Loops(Declarations):
         self.emit(ast.While(test, effects + body, effects))
         return True
 
-    def counted_loop(self, loop: Node) -> bool:
-        counter, sign, step = step_of(loop.next)
+    def _counted_loop(self, loop: Node, counter_step: Node, other_steps: Node = None) -> bool:
+        counter, sign, step = step_of(counter_step)
+        whole = c_ast.Compound([loop.stmt, other_steps]) if other_steps else loop.stmt
         variable, condition = self.names.get(counter), loop.cond
         variable = self.variable(counter) if isinstance(variable, c_ast.Decl) else variable
         if not isinstance(variable, Variable) or getattr(condition, "op", "") not in _MIRRORED:
@@ -138,7 +172,7 @@ class Loops(Declarations):
             or not (ctype.is_number and ctype.dtype in INTEGERS and itemsize(ctype.dtype) >= 4)
             or (isinstance(step, c_ast.Constant) and (sign == "+") != (symbol in UPWARD))
             or counter in identifiers(end) | identifiers(step)
-            or not all(self._is_invariant(node, loop.stmt) for node in (left, end, step))
+            or not all(self._is_invariant(node, whole) for node in (left, end, step))
         ):
             return False
         known, accesses = len(self.made), self.accesses
@@ -161,7 +195,12 @@ class Loops(Declarations):
         used = names_read([*before, limit.node, stride.node])
         with self.changed(statements=before):
             items = self.saved(self.apply(counting, *(bound.node for bound in bounds)), Bounds)
-        body, _ = self._body(loop.stmt, lambda: None)
+        body, last = self._body(loop.stmt, partial(self.statement, other_steps), bool(other_steps))
+        # Integers that step along with the counter become formulas of it, as pointers do.
+        body += [
+            ast.copy_location(Advance(s.targets, s.value), s) if isinstance(s, ast.Assign) else s
+            for s in last
+        ]
         # Members, globals and references can change where the C does not name them.
         if variable.name in used or assigned(body) & {variable.name, *used}:
             return False

@@ -14,7 +14,7 @@ class Zero(Apply):
 
 
 class Advance(ast.Assign):
-    """Assigns a pointer anything but another pointer variable."""
+    """May move a pointer along its array, or an integer along with a loop's counter."""
 
 
 class Bounds(ast.Assign):

@@ -8,13 +8,13 @@ from __future__ import annotations
 
 import ast
 from abc import abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import NamedTuple, TypeAlias
 
-from autotune.frontends.c import arithmetic, pointers
+from autotune.frontends.c import arithmetic, pointers, tables
 from autotune.frontends.c.nodes import Copy, Zero, read
 from autotune.frontends.c.parsing import Node, Unit
 from autotune.frontends.c.scopes import Scopes
@@ -153,20 +153,30 @@ class Places(Scopes):
             raise self.refuse(f"this converts {what} to another type", "Keep its declared type")
         if value.place:
             return value
-        lengths = [self.integer(e) if e else self.nothing() for e in ctype.extents[1:]]
+        lengths = self.lengths(ctype.extents[1:])
         return Typed(self.apply(pointers.with_rows_of, value.node, *lengths), ctype)
+
+    def lengths(self, extents: Sequence[Node]) -> list[ast.expr]:
+        return [self.integer(extent) if extent else self.nothing() for extent in extents]
 
     def new_place(self, name: str, ctype: CType) -> Place:
         """Declare a variable. All the members of a struct get values, so that it can be copied."""
         if not ctype.is_struct:
             variable = Variable(self.unique(name), ctype)
             if ctype.extents and not ctype.is_pointer:
-                self.allocate(variable, [self.integer(e) for e in ctype.extents if e])
+                self.allocate(variable, self.lengths(ctype.extents))
             return variable
-        record = Record(ctype, lambda part, own: self.new_place(f"{name}_{part}", own))
+
+        def refused(part: str, own: CType) -> Place:
+            raise self.refuse(
+                f"`{part}` is an array of pointers in a local struct",
+                "Point at the caller's struct",
+            )
+
+        record = Record(ctype, refused)
         for part, own in self.members_of(ctype).items():
             if own and (own.is_pointer or None not in own.extents):
-                place = self.member(record, part)
+                place = record.members[part] = self.new_place(f"{name}_{part}", own)
                 if isinstance(place, Variable) and own.is_number:
                     self.bind(place.name, self.constant(0, own.dtype).node)
                 elif isinstance(place, Variable) and own.is_pointer:
@@ -174,15 +184,17 @@ class Places(Scopes):
         return record
 
     def allocate(self, variable: Variable, extents: list[ast.expr]) -> None:
-        if None in variable.type.extents[1:]:
+        has_pointers = None in variable.type.extents[1:]
+        if has_pointers and variable.type.struct:
             raise self.refuse(
-                "an array of pointers can only be a parameter",
+                "an array of pointers to structs can only be a parameter",
                 "Declare an array `A[n][m]`, or use one flat pointer",
             )
+        declare = tables.declare if has_pointers else pointers.declare
 
         def array(path: Path, ctype: CType) -> ast.expr:
-            declare = partial(pointers.declare, "_".join((*path, variable.name)), ctype.dtype)
-            return self.apply(declare, *extents, *map(self.integer, ctype.extents))
+            new = partial(declare, "_".join((*path, variable.name)), ctype.dtype)
+            return self.apply(new, *extents, *self.lengths(ctype.extents))
 
         self.array_pointers.add(variable)
         self.bind(variable.name, self.arrays_of(variable.type.with_extents(), array))
@@ -254,7 +266,7 @@ class Places(Scopes):
             return Typed(self.nothing(), place.type, place)
         if isinstance(place, Element):
             self.accesses += 1
-            fetch = pointers.row if place.type.extents else pointers.load
+            fetch = tables.row if place.type.extents else pointers.load
             return Typed(self.apply(fetch, place.pointer.node, place.position), place.type)
         if place in self.references:
             return self.reference(self.references[place])
@@ -270,11 +282,10 @@ class Places(Scopes):
             assert value.place
             self.copy(self.fixed(place), self.fixed(value.place))
         elif isinstance(place, Element):
-            if place.type.extents:
-                raise self.refuse("cannot assign to a whole row", "Assign its elements")
             self.accesses += 1
-            store = self.apply(pointers.store, place.pointer.node, place.position, value.node)
-            self.emit(ast.Expr(store))
+            store = tables.assign_row if place.type.extents else pointers.store
+            operands = place.pointer.node, place.position, self.into_array(value).node
+            self.emit(ast.Expr(self.apply(store, *operands)))
         elif value.place or place in self.references:
             known = self.references.get(place)
             if not value.place or place in self.array_pointers or known not in (None, value.place):

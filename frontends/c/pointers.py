@@ -42,11 +42,15 @@ class CBuilder(Builder):
         sizes: Mapping[str, int],
         strides: Mapping[str, Sequence[Product]],
         strict_fp: bool,
+        plans: Mapping[str, RowPlan] | None = None,
     ) -> None:
         super().__init__(site, sizes, strict_fp)
         self.inputs = Inputs(self)
         self.strides = strides
         self.flat_subscripts: dict[str, list[Expr]] = defaultdict(list)
+        self.plans = plans or {}
+        # For each table of pointers, the array that they point into.
+        self.targets: dict[str, Pointer] = {}
         # The arrays that each load and each store so far has touched.
         self.loaded: list[str] = []
         self.stored: list[str] = []
@@ -54,6 +58,26 @@ class CBuilder(Builder):
 
 class WrongRowShape(Exception):
     """The flat array with this key does not have the rows that its subscripts suggested."""
+
+
+@dataclass(frozen=True)
+class RowPlan:
+    """What earlier attempts at lifting have shown of an array of pointers."""
+
+    # By axis, the lengths of the rows that are allocated.
+    lengths: Mapping[int, Expr] = field(default_factory=dict)
+    # If the pointers are assigned, how many subscripts each has.
+    table_width: int = 0
+
+
+@dataclass(frozen=True)
+class Rows:
+    """An array of pointers. `marks` say, by axis, which rows have been allocated."""
+
+    name: str
+    is_given: bool
+    table: Container | None
+    marks: tuple[tuple[int, Container], ...]
 
 
 @dataclass(frozen=True)
@@ -67,6 +91,7 @@ class Pointer:
     subscripts: tuple[Expr, ...] = (ZERO,)
     key: str = ""
     members: tuple[tuple[str, Pointer], ...] = ()
+    rows: Rows | None = None
     # False where it is NULL. A pointer that is surely NULL is `NONE` instead.
     is_set: Expr = TRUE
     # How many loops enclose the declaration of its array.

@@ -5,7 +5,6 @@ from __future__ import annotations
 import ast
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
-from functools import partial
 
 from pycparser import c_ast
 
@@ -82,8 +81,7 @@ class Statements(Loops):
             case c_ast.For():
                 with self.scope():
                     self.statement(node.init)
-                    if not self.counted_loop(node):
-                        self.while_loop(node.cond, node.stmt, partial(self.statement, node.next))
+                    self.for_loop(node)
             case c_ast.While():
                 self.while_loop(node.cond, node.stmt, lambda: None)
             case c_ast.DoWhile():
@@ -93,8 +91,7 @@ class Statements(Loops):
             case c_ast.Break():
                 self.emit(Leave(self.switch_end) if self.switch_end else ast.Break())
             case c_ast.Continue():
-                self.continuation()
-                self.emit(ast.Continue())
+                self.next_iteration()
             case c_ast.Return():
                 self.return_value(node.expr)
             case c_ast.Goto() if node.name in self.labels:

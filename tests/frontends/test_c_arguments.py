@@ -61,6 +61,7 @@ void rows(int n, int m, double **a, float ***cube, double *const y[]) {
   for (int i = 0; i < n; i++)
     for (int j = 0; j < n; j++) y[i][j] = dot(m, a[i], *(a + j)) + cube[1][i][j + 1];
 }
+void reverse(int n, double **a) { for (double **b = a + n - 1; a < b; a++, b--) { double *t = *a; *a = *b; *b = t; t[0]++; } }
 
 int n = 4, calls, i;
 static double table[2][4] = {{1.0 / 4, -2}}, *extra;
@@ -187,6 +188,12 @@ def test_pointers_to_rows(path, by_gcc):
         built(3, 6, *args[2:])
     with pytest.raises(autotune.AutotuneError, match="must have 2 dimensions, not 1"):
         built(3, 5, random(15), *args[3:])
+
+
+def test_swapped_rows_end_up_in_their_new_order(path):
+    array = np.arange(6.0).reshape(3, 2)
+    autotune.load_c(path, "reverse", target="cpu")(3, array)
+    assert array.tolist() == [[4, 5], [2, 3], [1, 1]]
 
 
 def test_globals_last_from_call_to_call(path, by_gcc):

@@ -80,6 +80,8 @@ BODIES = {
       size_t u = m; while (u--) *p++ -= u;
       for (double (*row)[m] = A; row <= A + 2; row++) (*row)[1] = total(*row, m);
       for (int i = 0; i < n - 9; i++) p++;
+      for (double *r = x; r < end; r++) { if (*r < 1) continue; *r = 1; }
+      u = m; do *p++ += 1; while (--u); u--;
       return (p - x) + 100 * (q - k) + c + (u > 9);""",
     "uneven steps": """
       double *out = x, *best = NULL, *p = x, *last;
@@ -102,6 +104,15 @@ BODIES = {
       for (int i = 0; i < inner.n; i++) outer.inner->n--;
       swap(&sum.x, &a.z); memcpy(b, heap, 2 * sizeof *b); memset(&one, 0, sizeof one);
       return sum.x + a.z + b[1].at.z + one.w[1] + inner.n + 100 * sizeof(struct body);""",
+    "rows": """
+      double **t = malloc(n * sizeof *t), **in = malloc(n * sizeof(double *)), *ends[] = {x + 34, x};
+      float ***cube = malloc(2 * sizeof *cube);
+      for (int i = 0; i < n; i++) { t[i] = calloc(m, sizeof **t); in[i] = x + i * m; }
+      for (int i = 0; i < 2; i++) { cube[i] = malloc(n * sizeof(float *)); for (int j = 0; j < n; j++) cube[i][j] = calloc(3, 4); }
+      for (int i = 0; i < n; i++) for (int j = 1; j < m; j++) t[i][j] = cube[1][i][j % 3] += in[i][j];
+      for (int i = 0; i < n; i++) { double *row = t[i]; t[i] = t[k[i] & 3]; t[k[i] & 3] = row; }
+      for (int i = 0; i < n; i++) { memcpy(A[i], t[i], m * sizeof(double)); free(t[i]); }
+      return *ends[0] + ends[1][1];""",
     "openmp": """
       #pragma omp parallel for
       for (int i = 1; i < 35; i++) x[i] += x[i - 1];
@@ -186,6 +197,8 @@ def test_null_is_none(tmp_path):
             "double *p = 0; for (int i = 0; i < n; i++) if (k[i]) p = malloc(8); *p = 1;",
             "different arrays",
         ),
+        ("double *r[2] = {x, A[0]}; *r[0] = 1;", "must point into one array"),
+        ("double **r = malloc(8); for (int i = 0; i < n; i++) r[0] = malloc(8);", "a second time"),
         ("return x < A[0];", "same array"),
         ("vec3 v; double *p = &v.x; return p[1];", "only ever point at that one"),
         ("vec3 a, b, *p = &a; if (k[0]) p = &b;", "only ever point at that one"),
