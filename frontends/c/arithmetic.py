@@ -44,7 +44,7 @@ def evaluated(expr: Expr) -> Expr:
             and len(values) == 2
         ):
             with np.errstate(all="ignore"):
-                return const(_ON_FLOATS[part.op](*values).item(), part.dtype)
+                return const(_ON_FLOATS[part.op](values[0], values[1]).item(), part.dtype)
         return simplify(part)
 
     return rewrite(expr, folded)

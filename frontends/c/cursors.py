@@ -88,7 +88,7 @@ class Cursors(Frame):
         arrivals: list[dict[str, Value]] = []
 
         def attempt(point: MergePoint) -> None:
-            self._arrivals[id(point)] = found = []
+            found = self._arrivals.setdefault(id(point), [])
             try:
                 lift(point)
                 arrivals[:] = found

@@ -23,7 +23,10 @@ Steps = tuple[int | str, ...]
 
 def outlives_call(declaration: Node) -> bool:
     """For one that is static or at file scope: whether it is state, and no mere constant."""
-    return "const" not in declaration.quals or declaration.init is None
+    first = declaration.init.expr if isinstance(declaration.init, c_ast.Cast) else declaration.init
+    # In `const double *p = NULL`, only the elements are constant.
+    is_null = isinstance(declaration.type, c_ast.PtrDecl) and isinstance(first, c_ast.Constant)
+    return "const" not in declaration.quals or first is None or is_null
 
 
 class Declarations(Expressions):
@@ -53,6 +56,8 @@ class Declarations(Expressions):
             self.assignment(c_ast.ID(node.name), "", node.init, used=False)
         else:
             self._initialise(place, node.init)
+        if "static" in node.storage:
+            self.constants.add(place)
 
     def _is_static(self, node: Node) -> bool:
         return bool({"static", "extern"} & set(node.storage)) and outlives_call(node)

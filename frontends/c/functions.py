@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 from collections import ChainMap
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, MutableMapping, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
 
@@ -15,7 +15,7 @@ from autotune.frontends.c.arithmetic import evaluated
 from autotune.frontends.c.frames import CFrame
 from autotune.frontends.c.jumps import arriving_at
 from autotune.frontends.c.library import Library
-from autotune.frontends.c.nodes import Leave, read
+from autotune.frontends.c.nodes import CallWithArrays, Leave, read
 from autotune.frontends.c.parsing import Node, Unit
 from autotune.frontends.c.places import Origin, Place, PointsAtMany, Typed, Variable
 from autotune.frontends.c.pointers import CBuilder
@@ -23,6 +23,7 @@ from autotune.frontends.c.scopes import AlreadyRefused, enumerators
 from autotune.frontends.c.signature import Function, Parameter
 from autotune.frontends.c.types import VOID, CType
 from autotune.frontends.core.conversions import scalar
+from autotune.frontends.core.syntax.expressions import Apply
 from autotune.frontends.core.values import Value
 from autotune.ir.dtypes import Number
 from autotune.ir.errors import UnsupportedError
@@ -69,7 +70,7 @@ class _Translator(Library):
                     self._file.update(self.names.maps[0])
 
     @contextmanager
-    def _inside(self, name: str, constants: dict[str, Place]) -> Iterator[Node]:
+    def _inside(self, name: str, constants: MutableMapping[str, Place]) -> Iterator[Node]:
         """`constants` is the scope of the file's constant arrays, which each frame fills anew."""
         if name in self.open_functions:
             raise self.refuse("recursion is not supported", "Use a loop")
@@ -233,7 +234,6 @@ class _Translator(Library):
         operands = []
         for value, parameter in zip(values, helper.parameters, strict=True):
             ctype = parameter.variable.type
-            self.accesses += bool(ctype.extents)
             if len(ctype.extents) > 1 and value.type.points_like(ctype):
                 # The row lengths may use the helper's parameters, so check them inside the helper.
                 lengths = (extent or self.nothing() for extent in parameter.extents[1:])
@@ -242,7 +242,10 @@ class _Translator(Library):
                 operands.append(value.node)
             else:
                 operands.append(self.converted(value, ctype).node)
-        return Typed(self.apply(partial(_called, helper), *operands), helper.result)
+        has_arrays = any(parameter.extents for parameter in helper.parameters)
+        self.accesses += has_arrays
+        call = (CallWithArrays if has_arrays else Apply)(partial(_called, helper), *operands)
+        return Typed(self.located(call), helper.result)
 
     def _written_out(self, name: str, values: Sequence[Typed]) -> Typed:
         call_site = self.site

@@ -83,7 +83,8 @@ class Interface(Statements):
         with self.file_scope(), self.nested() as statements:
             self.statement(declaration)
             self.prologue += statements
-            return self.variable(declaration.name)
+            self.constants.add(place := self.variable(declaration.name))
+            return place
 
     def static_variable(self, declaration: Node) -> Place:
         name = declaration.name
@@ -106,7 +107,7 @@ class Interface(Statements):
         return self._state[name]
 
     def _initial_value(self, ctype: CType, values: Node | None) -> Any:
-        whole = [self._zeros(ctype)]
+        whole: Any = [self._zeros(ctype)]
         for steps, own, node in self.initialisers(values, ctype) if values else ():
             with self.nested():
                 value = self.converted(self.value(node), own)
@@ -206,6 +207,8 @@ class Interface(Statements):
 
         struct = given.variable.type.with_extents()
         self.bind(given.variable.name, self.arrays_of(struct, array, only_used=True))
+        if not found:  # no array would show that it is NULL
+            self.never_null[given.origin] = None
         return found
 
 

@@ -20,7 +20,15 @@ from autotune.frontends.c.counting import (
 )
 from autotune.frontends.c.declarations import Declarations
 from autotune.frontends.c.jumps import arriving_at, jumps_in_loop
-from autotune.frontends.c.nodes import Advance, Bounds, Leave, advanced_pointers, names_read
+from autotune.frontends.c.nodes import (
+    Advance,
+    Bounds,
+    CallWithArrays,
+    Leave,
+    advanced_pointers,
+    names_read,
+    nodes_in,
+)
 from autotune.frontends.c.parsing import STEPS, Node, Unit, identifiers, walk
 from autotune.frontends.c.places import Variable
 from autotune.frontends.c.scopes import AlreadyRefused, integer_syntax
@@ -181,6 +189,9 @@ class Loops(Declarations):
         # A helper in a bound may run just once if it only computes a value from variables.
         own = set(self.made[known:]) - self.outside
         if before and (self.accesses > accesses or assigned(before) - own):
+            return False
+        parts = nodes_in([limit.node, stride.node])
+        if self._has_objects and any(isinstance(part, CallWithArrays) for part in parts):
             return False
         common = common_type(ctype.dtype, limit.type.dtype)
         if common not in INTEGERS or stride.type.dtype not in INTEGERS:

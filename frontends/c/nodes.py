@@ -13,6 +13,10 @@ class Zero(Apply):
     """The constant 0, which is also the null pointer."""
 
 
+class CallWithArrays(Apply):
+    """A call of a helper that gets pointers, and so may have effects."""
+
+
 class Advance(ast.Assign):
     """May move a pointer along its array, or an integer along with a loop's counter."""
 

@@ -100,6 +100,8 @@ class Places(Scopes):
         # A pointer variable is either a reference to one place for good, or is used for arrays.
         self.references: dict[Variable, Place] = {}
         self.array_pointers: set[Variable] = set()
+        # Static variables that every call sets up anew, since they are taken to be constant.
+        self.constants: set[Place] = set()
         # How many reads and writes of arrays have been translated.
         self.accesses = 0
 
@@ -278,6 +280,11 @@ class Places(Scopes):
 
     def write(self, place: Place, value: Typed, kind: type[ast.Assign] = ast.Assign) -> None:
         """Store a value that has been converted to the type of the place."""
+        if place in self.constants:
+            raise self.refuse(
+                "a pointer that outlives the call can only start as NULL",
+                "Keep a subscript instead",
+            )
         if place.type.is_struct or isinstance(place, Record):
             assert value.place
             self.copy(self.fixed(place), self.fixed(value.place))

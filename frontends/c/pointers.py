@@ -167,7 +167,8 @@ def positions(builder: Builder, *values: Value) -> list[Scalar]:
     """Where pointers into one array are, so that they can be compared or subtracted."""
     first, second = (_pointer(builder, value) for value in values)
     rows = zip(first.subscripts[:-1], second.subscripts[:-1], strict=False)
-    if first.start != second.start or not all(builder.decide(op("eq", *pair)) for pair in rows):
+    is_same = first.containers and first.start == second.start
+    if not is_same or not all(builder.decide(op("eq", *pair)) for pair in rows):
         raise builder.refuse(
             "these pointers are not sure to be in the same array and row", "Compare subscripts"
         )

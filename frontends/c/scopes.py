@@ -38,13 +38,12 @@ class AtFileScope:
 
 def enumerators(node: Node) -> Iterator[tuple[str, Node]]:
     """Yield the enum constants that a declaration defines, each with the syntax of its value."""
-    while node is not None and not isinstance(node, c_ast.Enum):
-        node = getattr(node, "type", None)
-    base, offset = c_ast.Constant("int", "0"), 0
-    for item in node.values.enumerators if node and node.values else ():
-        base, offset = (c_ast.ID(item.name), 0) if item.value else (base, offset)
-        yield item.name, item.value or c_ast.BinaryOp("+", base, c_ast.Constant("int", str(offset)))
-        offset += 1
+    for part in walk(node.type) if hasattr(node, "type") else ():
+        base, offset = integer_syntax(0), 0
+        for item in part.enumerators if isinstance(part, c_ast.EnumeratorList) else ():
+            base, offset = (c_ast.ID(item.name), 0) if item.value else (base, offset)
+            yield item.name, item.value or c_ast.BinaryOp("+", base, integer_syntax(offset))
+            offset += 1
 
 
 def integer_syntax(value: int) -> Node:

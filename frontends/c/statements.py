@@ -11,13 +11,21 @@ from pycparser import c_ast
 from autotune.frontends.c.jumps import always_jumps, arriving_at
 from autotune.frontends.c.loops import Loops
 from autotune.frontends.c.nodes import Leave
-from autotune.frontends.c.parsing import Node, Unit, identifiers
+from autotune.frontends.c.parsing import Node, Unit
 from autotune.frontends.c.places import Typed
 from autotune.frontends.c.types import INT, CType, promoted
 from autotune.ir.dtypes import INTEGERS
 
-_WITH_OPERANDS = c_ast.BinaryOp, c_ast.TernaryOp, c_ast.Assignment, c_ast.ArrayRef, c_ast.ExprList
-_WITH_BODY = c_ast.If, c_ast.For, c_ast.While, c_ast.DoWhile, c_ast.Switch
+# The parts of a refused construct that would only repeat its refusal, or make no sense alone.
+_NO_VALUES = ("type", "to_type", "field", "name")
+_NOT_EVALUATED = c_ast.Constant, c_ast.Typename, c_ast.NamedInitializer
+
+
+def _allocates(node: Node) -> bool:
+    node = node.expr if isinstance(node, c_ast.Cast) else node
+    return isinstance(node, c_ast.FuncCall) and str(getattr(node.name, "name", "")).endswith(
+        "alloc"
+    )
 
 
 def _without_labels(items: Sequence[Node]) -> Iterator[Node]:
@@ -54,17 +62,14 @@ class Statements(Loops):
     def _look_into(self, node: Node) -> None:
         """Translate the parts of what was refused, for the sake of their own refusals."""
         with self.at(node), self.scope():
-            if isinstance(node, _WITH_BODY + _WITH_OPERANDS):
-                for role, part in node.children():
-                    is_allocation = role == "rvalue" and "alloc" in " ".join(identifiers(part))
-                    if isinstance(node, c_ast.Switch) and role == "stmt":
+            for role, part in node.children():
+                if isinstance(node, c_ast.Switch) and role == "stmt":
+                    with self.noting_refusals():
                         self._sections(part)
-                    elif not is_allocation:
-                        self.statement(part)
-            elif isinstance(node, c_ast.Return):
-                self.statement(node.expr)
-            elif isinstance(node, c_ast.Decl) and isinstance(node.init, c_ast.BinaryOp):
-                self.statement(node.init)
+                elif isinstance(part, c_ast.InitList) or role == "args" or _allocates(part):
+                    self._look_into(part)
+                elif role not in _NO_VALUES and not isinstance(part, _NOT_EVALUATED):
+                    self.statement(part)
 
     def _statement(self, node: Node) -> None:
         match node:

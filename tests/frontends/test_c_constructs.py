@@ -30,6 +30,8 @@ typedef struct node { int n; double *v; struct node *inner; void (*hook)(void); 
 static const vec3 UP = {.z = 1};
 static vec3 add(vec3 a, vec3 b) { a.x += b.x; return (vec3){a.x, a.y + b.y, a.z + b.z}; }
 static void cross(vec3 *o, const vec3 *a, const vec3 *b) { o->x = a->y * b->z; o->y = a->x * b->x; }
+static const double TAPS[] = {1, 2}, *tap = TAPS;
+static int take(int32_t *k) { return k[0]--; }
 static int length(const node *s) { return s->n; }
 static void swap(double *a, double *b) { double t = *a; *a = *b; *b = t; }
 static double next(double **p) { return *(*p)++; }
@@ -102,6 +104,7 @@ BODIES = {
       node inner = {m, x}, outer = {.inner = &inner};
       for (int i = 0; i < length(outer.inner); i++) inner.v[i + 7] += a.x;
       for (int i = 0; i < inner.n; i++) outer.inner->n--;
+      k[0] = 9; for (int i = 0; i < take(k); i++) x[20]++;
       swap(&sum.x, &a.z); memcpy(b, heap, 2 * sizeof *b); memset(&one, 0, sizeof one);
       return sum.x + a.z + b[1].at.z + one.w[1] + inner.n + 100 * sizeof(struct body);""",
     "rows": """
@@ -199,13 +202,14 @@ def test_null_is_none(tmp_path):
         ),
         ("double *r[2] = {x, A[0]}; *r[0] = 1;", "must point into one array"),
         ("double **r = malloc(8); for (int i = 0; i < n; i++) r[0] = malloc(8);", "a second time"),
+        ("x[0] = *tap++;", "can only start as NULL"),
         ("return x < A[0];", "same array"),
         ("vec3 v; double *p = &v.x; return p[1];", "only ever point at that one"),
         ("vec3 a, b, *p = &a; if (k[0]) p = &b;", "only ever point at that one"),
         ("node all[2]; all[0].v = x;", "pointer in an array of structs"),
         ("node s; s.hook = 0;", "`hook` is of a kind"),
         (
-            "node s = {0, x}; for (int i = 0; i < x[0]; i++) ; int *p = k; for (int i = 0; i < k[0]; i++) *p = 0;",
+            "node s; int *p = k; for (int i = 0; i < k[0]; i++) *p = 0;",
             "bounds read `k`",
         ),
         ("struct __attribute__((packed)) { char a; int b; } s; return sizeof s;", "packed"),
@@ -224,7 +228,7 @@ def test_one_refusal_lists_all_that_is_unsupported(tmp_path):
       union { int a; } u;
       u.a = w;
       for (int i = 0; i < rand(); i++) {
-        x[i] = drand48() + omp_get_wtime();
+        x[i] = -sqrt(drand48() + omp_get_wtime());
         x[i] = deep(i);
       }
     }"""
