@@ -43,6 +43,10 @@ class CArguments(Arguments):
             p: self.values[p.name].copy() for p in self.parameters if p.role is not Role.INPUT
         }
 
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy is only measured, perhaps on a node that lacks the classes of the user's objects."""
+        return vars(self) | {"parameters": (), "_roots": (), "_owners": {}, "_cells": {}}
+
     def _find(self, origin: Origin) -> tuple[Any, Any]:
         """The value, after the object that it is a member of."""
         owner = self._roots[origin.is_global]

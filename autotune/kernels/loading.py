@@ -51,15 +51,15 @@ class KernelFile:
         path, name = _split(self.spec)
         if path.suffix.lower() in _C_SUFFIXES:
             return load_c(path, name, defines=self.defines, include_dirs=self.include_dirs)
-        if self.defines or self.include_dirs:
-            raise UsageError(f"macros and header folders are for C files, which {path} is not")
-        if self._problem:
-            return self._problem[0]
         if path.suffix.lower() in (".cu", ".hip", ".cuh"):
             raise UsageError(
                 f"{path} is a hand-written GPU kernel: name a Python file that makes an "
                 "`autotune.template` of it, or a T1 file that describes it"
             )
+        if self.defines or self.include_dirs:
+            raise UsageError(f"macros and header folders are for C files, which {path} is not")
+        if self._problem:
+            return self._problem[0]
         module = _module(path)
         function = _function(module, name or _only_kernel(module, self.spec))
         return function if isinstance(function, Kernel) else Kernel(function)

@@ -138,7 +138,7 @@ class Cursors(Frame):
                 builder.declare(f"{label}_offset", INDEX).at() for _ in example.subscripts
             ),
             is_set=TRUE if is_set else builder.declare(f"has_{label}", BOOL).at(),
-            walks=False,
+            walks=True,
         )
         self.cursors[name] = Cursor(cursor, builder.loop_depth)
         self.bind_name(name, now)

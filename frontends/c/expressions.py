@@ -117,6 +117,15 @@ class Expressions(Places):
                 return self._choice(node.cond, node.iftrue, node.iffalse)
             case c_ast.Cast():
                 ctype, value = self.type_of(node.to_type), self.value(node.expr)
+                rows = value.type.extents[1:]
+                if (
+                    rows
+                    and all(rows)
+                    and not ctype.struct
+                    and ctype == CType(value.type.dtype, (None,))
+                ):
+                    flat = partial(pointers.flattened, len(rows))
+                    return Typed(self.apply(flat, self.into_array(value).node), ctype)
                 return (
                     Typed(value.node, ctype)
                     if ctype == CType(VOID)

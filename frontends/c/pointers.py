@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from autotune.frontends.c.arithmetic import number
-from autotune.frontends.c.rows import Product, row_shape, split
+from autotune.frontends.c.rows import Product, expanded, row_shape, split
 from autotune.frontends.core.arrays.memory import fill
 from autotune.frontends.core.arrays.shapes import element_count, larger, shape_from, upper_bound
 from autotune.frontends.core.builder import Builder
@@ -96,7 +96,9 @@ class Pointer:
     is_set: Expr = TRUE
     # How many loops enclose the declaration of its array.
     depth: int = field(default=0, compare=False)
-    # A loop is advancing it, so its subscript has to stay a sum that shows the steps.
+    # Whether its array is that of one member of some structs.
+    is_member: bool = False
+    # If a loop advances it, its subscript stays a sum that shows the steps, and can leave its row.
     walks: bool = field(default=False, compare=False)
 
     @property
@@ -107,6 +109,11 @@ class Pointer:
     def containers(self) -> list[Container]:
         inner = [container for _, part in self.members for container in part.containers]
         return [self.container] if self.container else inner
+
+    @property
+    def has_adjacent_rows(self) -> bool:
+        """Whether the caller of the C function has one row right after the other."""
+        return bool(self.container) and not self.is_member and not self.rows
 
     def at(self, last: Expr) -> Value:
         return Static(replace(self, subscripts=(*self.subscripts[:-1], last)))
@@ -147,6 +154,13 @@ def row(builder: Builder, value: Value, position: Value) -> Value:
     return Static(replace(pointer, subscripts=(*pointer.subscripts, ZERO)))
 
 
+def flattened(rank: int, builder: Builder, value: Value) -> Value:
+    """From a pointer to rows of this rank, one to their first element that can go through all."""
+    for _ in range(rank):
+        value = row(builder, value, Scalar.of(0))
+    return Static(replace(pointer, walks=True)) if (pointer := pointer_in(value)) else NONE
+
+
 def gathered(names: Sequence[str], builder: Builder, *arrays: Value) -> Value:
     """An array of structs, from the arrays of its members."""
     if NONE in arrays:
@@ -160,7 +174,9 @@ def member(name: str, builder: Builder, value: Value) -> Value:
         return NONE
     whole = _pointer(builder, value)
     part = dict(whole.members)[name]
-    return Static(replace(whole, container=part.container, key=part.key, members=part.members))
+    return Static(
+        replace(whole, container=part.container, key=part.key, members=part.members, is_member=True)
+    )
 
 
 def positions(builder: Builder, *values: Value) -> list[Scalar]:
@@ -168,12 +184,20 @@ def positions(builder: Builder, *values: Value) -> list[Scalar]:
     first, second = (_pointer(builder, value) for value in values)
     rows = zip(first.subscripts[:-1], second.subscripts[:-1], strict=False)
     is_same = first.containers and first.start == second.start
-    if not is_same or not all(builder.decide(op("eq", *pair)) for pair in rows):
+    in_one_row = is_same and all(builder.decide(op("eq", *pair)) for pair in rows)
+    if not in_one_row and not (is_same and first.has_adjacent_rows):
         raise builder.refuse(
-            "these pointers are not sure to be in the same array and row", "Compare subscripts"
+            "these pointers are not sure to be in the same array", "Compare subscripts"
         )
     builder.require(op("and", first.is_set, second.is_set), _NULL)
-    return [Scalar.typed(pointer.subscripts[-1]) for pointer in (first, second)]
+
+    def position(pointer: Pointer) -> Scalar:
+        total, *inner = pointer.subscripts[-1:] if in_one_row else pointer.subscripts
+        for subscript, extent in zip(inner, pointer.containers[0].shape[1:], strict=False):
+            total = op("add", op("mul", total, extent), subscript)
+        return Scalar.typed(builder.simplify(total))
+
+    return [position(first), position(second)]
 
 
 def argument_number(names: Sequence[str], builder: Builder, value: Value) -> Scalar:
@@ -189,6 +213,26 @@ def argument_number(names: Sequence[str], builder: Builder, value: Value) -> Sca
     return Scalar.of(names.index(pointer.container.name))
 
 
+def _is_within(builder: Builder, subscript: Expr, extent: Expr) -> bool | None:
+    return builder.decide(op("and", op("le", 0, subscript), op("lt", subscript, extent)))
+
+
+def _carried(builder: Builder, subscripts: list[Expr], shape: Sequence[Expr]) -> list[Expr]:
+    """Go on in the next row where a subscript may be past the end of its own."""
+    for axis in range(len(subscripts) - 1, 0, -1):
+        position, extent = subscripts[axis], shape[axis]
+        if _is_within(builder, position, extent):
+            continue
+        terms = expanded(extent)
+        rows, rest = split(position, terms) if len(terms) == 1 else (ZERO, position)
+        if not _is_within(builder, rest, extent):
+            length = builder.assumptions.value(extent)
+            rows, rest = op("floordiv", position, length), op("mod", position, length)
+        subscripts[axis - 1] = builder.simplify(op("add", subscripts[axis - 1], rows))
+        subscripts[axis] = builder.simplify(rest)
+    return subscripts
+
+
 def _element(builder: CBuilder, value: Value, position: Value) -> Load:
     pointer = _pointer(builder, value)
     assert pointer.container
@@ -196,10 +240,12 @@ def _element(builder: CBuilder, value: Value, position: Value) -> Load:
     *subscripts, last = pointer.subscripts
     subscripts.append(builder.simplify(op("add", last, index(builder, position))))
     shape = pointer.container.shape
+    if pointer.walks and pointer.has_adjacent_rows:
+        subscripts = _carried(builder, subscripts, shape)
     if pointer.key in builder.strides:
         subscripts = split(subscripts[0], builder.strides[pointer.key])
         for inner, extent in zip(subscripts[1:], shape[1:], strict=True):
-            if not builder.decide(op("and", op("le", 0, inner), op("lt", inner, extent))):
+            if not _is_within(builder, inner, extent):
                 raise WrongRowShape(pointer.key)
     elif pointer.key:
         builder.flat_subscripts[pointer.key] += subscripts

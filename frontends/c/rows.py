@@ -38,13 +38,13 @@ class Product:
         return simplify(fold("mul", [Const(self.factor), *self.atoms]))
 
 
-def _expanded(expr: Expr) -> list[Product]:
+def expanded(expr: Expr) -> list[Product]:
     """Multiply out the brackets of an index expression, and return its terms."""
     form = linear(expr)
     terms = [Product(form.constant)] * bool(form.constant)
     for atom, factor in form.terms.items():
         if isinstance(atom, Op) and atom.op == "mul" and linear(atom).terms == {atom: 1}:
-            left, right = map(_expanded, atom.args)
+            left, right = map(expanded, atom.args)
             terms += [Product(factor) * a * b for a in left for b in right]
         else:
             terms.append(Product(factor, (atom,)))
@@ -54,7 +54,7 @@ def _expanded(expr: Expr) -> list[Product]:
 def strides_of(subscripts: Iterable[Expr], sizes: Mapping[str, int]) -> list[Product]:
     """Return the strides that subscripts use, each a multiple of the next, leaving out 1."""
     values: dict[Product, int] = {}
-    for term in (term for subscript in subscripts for term in _expanded(subscript)):
+    for term in (term for subscript in subscripts for term in expanded(subscript)):
         fixed = [atom for atom in term.atoms if isinstance(atom, Sym) and atom.name in sizes]
         if len(fixed) < len(term.atoms):
             stride = Product(abs(term.factor), tuple(fixed))
@@ -78,7 +78,7 @@ def split(subscript: Expr, strides: Sequence[Product]) -> list[Expr]:
     """Split a flat subscript into one for each axis. The caller must prove them in range."""
     levels = [*strides, Product(1)]
     parts: list[Expr] = [ZERO] * len(levels)
-    for term in _expanded(subscript):
+    for term in expanded(subscript):
         for axis, stride in enumerate(levels):
             if share := term.over(stride):
                 parts[axis] = op("add", parts[axis], share.expr())

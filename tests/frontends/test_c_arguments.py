@@ -250,4 +250,4 @@ def test_what_a_drop_in_file_cannot_pass(path, name, sizes):
 @pytest.mark.parametrize("name", ["kernel.cu", "kernel.hip:scale"])
 def test_gpu_source_is_not_run_as_python(name):
     with pytest.raises(autotune.AutotuneError, match=r"autotune\.template.*T1 file"):
-        load_kernel(name, [], None)
+        load_kernel(name, [], None, ["N=4"])

@@ -82,6 +82,9 @@ BODIES = {
       size_t u = m; while (u--) *p++ -= u;
       for (double (*row)[m] = A; row <= A + 2; row++) (*row)[1] = total(*row, m);
       for (int i = 0; i < n - 9; i++) p++;
+      double *all = &A[0][0];
+      for (int i = 0; i < n; i++) for (int j = 0; j < m; j++) *all++ += j;
+      while (all > &A[1][2]) *--all *= ((double *)A)[m + 1];
       for (double *r = x; r < end; r++) { if (*r < 1) continue; *r = 1; }
       u = m; do *p++ += 1; while (--u); u--;
       return (p - x) + 100 * (q - k) + c + (u > 9);""",
@@ -191,6 +194,7 @@ def test_null_is_none(tmp_path):
     ("body", "message"),
     [
         ("for (int c = 36; c--;) *x++ = 0;", "index out of range"),
+        ("double *p = A[0]; for (int c = 36; c--;) *p++ = 0;", "index out of range"),
         ("double *p = x + 3; while (p >= x) *--p = 0;", "index out of range"),
         ("again: if (n--) goto again;", "only jump forward"),
         ("goto in; if (n) { in: ; }", "not into a block"),
