@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from autotune.frontends.c.places import Origin
+from autotune.frontends.c.objects import Origin
 from autotune.frontends.c.signature import Function, Parameter, Role
 from autotune.frontends.core.signature import ArrayType
 from autotune.ir.dtypes import FLOATS, integer_range

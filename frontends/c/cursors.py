@@ -51,7 +51,7 @@ class Cursors(Frame):
         if (new and (new.start != cursor.start or new.depth > depth)) or (
             cursor.is_set == TRUE != is_set
         ):
-            raise self._changes_array(name)
+            raise self._changes_array()
         cells = zip(
             (cursor.is_set, *cursor.subscripts),
             (is_set, *(new or cursor.start).subscripts),
@@ -62,10 +62,9 @@ class Cursors(Frame):
                 self.builder.assign(cell, part)
         self.variables[name] = value
 
-    def _changes_array(self, name: str) -> Exception:
-        label = name.partition("'")[0]
+    def _changes_array(self) -> Exception:
         return self.builder.refuse(
-            f"`{label}` points at different arrays from one iteration or branch to another",
+            "this points at different arrays from one iteration or branch to another",
             "Give each array a pointer of its own, and swap pointers only in a loop that counts",
         )
 
@@ -128,7 +127,7 @@ class Cursors(Frame):
         builder, label = self.builder, name.partition("'")[0]
         both = self.variables.get(name), later
         if not (example := pointer_in(both[0]) or pointer_in(later)):
-            raise self._changes_array(name)
+            raise self._changes_array()
         # Where C has given it no value yet, any place will do.
         now = both[0] or Static(example.start)
         is_set = all((p := pointer_in(value)) and p.is_set == TRUE for value in (now, later))

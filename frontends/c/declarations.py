@@ -13,10 +13,11 @@ from pycparser import c_ast
 from autotune.frontends.c import pointers, tables
 from autotune.frontends.c.expressions import Expressions
 from autotune.frontends.c.nodes import read
+from autotune.frontends.c.objects import Element, Place, Record, Typed, Variable
 from autotune.frontends.c.parsing import Node, Unit, identifiers
-from autotune.frontends.c.places import Element, Place, Record, Typed, Variable
 from autotune.frontends.c.scopes import AlreadyRefused, enumerators, integer_syntax
 from autotune.frontends.c.types import INT, LONG, SIZE, VOID, CType
+from autotune.ir.errors import UnsupportedError
 
 Steps = tuple[int | str, ...]
 
@@ -187,6 +188,17 @@ class Declarations(Expressions):
             seen.add(position)
             position += 1
 
+    def _is_one_struct(self, ctype: CType, size: Typed) -> bool:
+        """Whether new memory can be a local struct, and has to be since it holds pointers."""
+        members = self.members_of(ctype).values() if ctype.is_struct and not self.in_loop else ()
+        return any(own and own.is_pointer for own in members) and self.is_one(size, ctype)
+
+    def is_one(self, size: Typed, ctype: CType) -> bool:
+        try:
+            return self.fixed_number(size.node) == self.fixed_number(self.size_of(ctype).node)
+        except UnsupportedError:
+            return False
+
     def allocation(self, place: Place, node: Node) -> bool:
         node = node.expr if isinstance(node, c_ast.Cast) else node
         name = getattr(node.name, "name", "") if isinstance(node, c_ast.FuncCall) else ""
@@ -197,6 +209,12 @@ class Declarations(Expressions):
         if not ctype.is_pointer or isinstance(place, Record):
             raise self.refuse("memory must be assigned to a pointer", "Declare one")
         size = self.number(c_ast.BinaryOp("*", *args) if is_zeroed else args[-1])
+        if self._is_one_struct(ctype.pointee, size):
+            single = self.new_place("allocated", ctype.pointee)
+            if is_zeroed:
+                self.copy(single, None)
+            self.write(place, self.reference(single))
+            return True
         has_pointers = None in ctype.extents[1:]
         if is_zeroed and has_pointers:
             raise self.refuse("an array of pointers cannot hold NULL", "Use `malloc`")

@@ -12,8 +12,9 @@ from pycparser import c_ast
 
 from autotune.frontends.c import arithmetic, pointers
 from autotune.frontends.c.nodes import Advance, Zero, read
+from autotune.frontends.c.objects import Element, Place, Record, Typed, Variable
 from autotune.frontends.c.parsing import STEPS, Node
-from autotune.frontends.c.places import Element, Place, Places, Record, Typed, Variable
+from autotune.frontends.c.places import Places
 from autotune.frontends.c.scopes import AlreadyRefused, AtFileScope, integer_syntax
 from autotune.frontends.c.types import INT, LONG, SIZE, VOID, CType, common_type, literal, promoted
 from autotune.frontends.core.builder import Builder
@@ -79,10 +80,6 @@ class Expressions(Places):
             self.tested_for_null(value.place)
             return self.constant(True, BOOL).node
         return self.apply(pointers.is_set, value.node)
-
-    @abstractmethod
-    def tested_for_null(self, place: Place) -> None:
-        """Note that the function relies on a reference to this place not being NULL."""
 
     def value(self, node: Node) -> Typed:
         with self.at(node):
@@ -233,6 +230,8 @@ class Expressions(Places):
                 place = self.place(node.expr)
                 if isinstance(place, Element) and not place.is_member:
                     return self.binary("+", place.pointer, Typed(place.position, LONG))
+                if place in self.viewed:
+                    raise self.stale_view()
                 return self.reference(place)
             case "++" | "--":
                 return self.assignment(node.expr, node.op[0], _ONE)

@@ -1,7 +1,7 @@
-"""Lifts a translated function's statements, and turns the pointers that loops advance into subscripts.
+"""Lifts translated statements, and frees loops of the variables that are formulas of their index.
 
-One iteration is lifted on trial, to guess how far each variable moves. The loop is then lifted with
-those variables as formulas of its index, which checks the guess for all iterations.
+Such are the pointers that a loop advances. One iteration is lifted on trial, to guess how far each
+moves. The loop is then lifted with the formulas, which checks the guess for all iterations.
 """
 
 from __future__ import annotations
@@ -10,24 +10,35 @@ import ast
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
+from functools import partial
 
 from autotune.frontends.c.cursors import Cursors
-from autotune.frontends.c.nodes import Bounds, advanced_pointers, names_read, target_of
+from autotune.frontends.c.nodes import (
+    Bounds,
+    Copy,
+    advanced_pointers,
+    names_read,
+    nodes_in,
+    target_of,
+)
 from autotune.frontends.c.pointers import CBuilder, WrongRowShape, pointer_in
 from autotune.frontends.core.syntax.control_flow import assigned, live_before
 from autotune.frontends.core.syntax.merging import MergePoint
 from autotune.frontends.core.values import Scalar, SymbolicSequence, Value
 from autotune.ir.assumptions import Assumptions
-from autotune.ir.dtypes import INDEX
+from autotune.ir.dtypes import INDEX, INTEGERS
 from autotune.ir.errors import UnsupportedError
-from autotune.ir.expr import ZERO, Const, Expr, Op, Site, can_fail, loads, op
+from autotune.ir.expr import ZERO, Const, Expr, Op, Site, can_fail, cast, loads, op, symbols
 from autotune.ir.linear import SIZE_LIMIT, coefficient, linear
+from autotune.ir.simplify import substitute
 
 Steps = Mapping[str, Expr]
+# Lifts the iteration at a position. Returns those of the named variables that defy a guess.
+Checked = Callable[[Collection[str], Expr], list[str]]
 
 
 class _WrongGuess(Exception):
-    """The variables with these names do not move the same distance in each iteration."""
+    """The variables with these names are not the formulas that they were taken for."""
 
 
 def _position(value: Value | None) -> Expr | None:
@@ -40,9 +51,13 @@ def _position(value: Value | None) -> Expr | None:
 class CFrame(Cursors):
     builder: CBuilder
 
-    def __init__(self, sites: Sequence[Site], builder: CBuilder) -> None:
+    def __init__(
+        self, sites: Sequence[Site], builder: CBuilder, lasting: Collection[str] = ()
+    ) -> None:
         super().__init__(builder.inputs)
         self.sites = sites
+        # The variables whose last values the caller gets.
+        self.lasting = set(lasting)
         # The arrays that the bounds of each counted loop have read.
         self._in_bounds: dict[str, set[str]] = {}
 
@@ -68,8 +83,60 @@ class CFrame(Cursors):
         def iteration(position: Expr) -> None:
             self.iteration(node, items.item(position), live)
 
-        if unroll > 1 or not self._walked(node, live, items.start, lambda _: items.stop, iteration):
+        if unroll > 1:
+            is_lifted = self._swapped_back(node, items, live, unroll)
+        else:
+            is_lifted = self._walked(
+                node, live, items.start, lambda _: items.stop, iteration
+            ) or self._overwritten(node, items, live)
+        if not is_lifted:
             super().counted_loop(node, items, live, unroll)
+
+    def _swapped_back(
+        self, node: ast.For, items: SymbolicSequence, live: set[str], turns: int
+    ) -> bool:
+        """Lift an unrolled loop that swaps whole structs, and keep their sizes as they were."""
+        builder = self.builder
+        copied = {target_of(part) for part in nodes_in(node.body) if isinstance(part, Copy)}
+        entry = {
+            name: value.expr
+            for name in copied & live
+            if isinstance(value := self.variables.get(name), Scalar) and self._is_fixed(value.expr)
+        }
+
+        def iterations(names: Collection[str], position: Expr) -> list[str]:
+            for turn in range(turns):
+                number = op("add", op("add", items.start, turn), op("mul", turns, position))
+                self.iteration(node, items.item(builder.simplify(number)), live)
+            return [n for n in names if getattr(self.variables[n], "expr", None) != entry[n]]
+
+        stop = op("floordiv", builder.simplify(op("sub", items.stop, items.start)), turns)
+        return bool(self._lift_with_any(node, live, set(entry), ZERO, stop, iterations))
+
+    def _overwritten(self, node: ast.For, items: SymbolicSequence, live: set[str]) -> bool:
+        """Lift a loop whose inner loops count with globals, and set those only once, after it."""
+        builder, last = self.builder, dict[str, Expr]()
+        fresh = assigned(node.body) & live & self.lasting - live_before(node.body, set())
+        entry = {n: v.expr for n in fresh if isinstance(v := self.variables.get(n), Scalar)}
+
+        def iteration(names: Collection[str], position: Expr) -> list[str]:
+            # Whatever an earlier iteration has left must not show in the result.
+            unknown = Scalar.typed(builder.declare("unknown", INDEX).at())
+            self.variables.update(dict.fromkeys(names, unknown))
+            self.iteration(node, items.item(position), live)
+            final = dict.fromkeys(symbols(position), op("sub", items.stop, 1))
+            ends = {name: _position(self.variables[name]) for name in names}
+            last.update({name: substitute(end, final) for name, end in ends.items() if end})
+            return [name for name, end in ends.items() if not end or can_fail(end)]
+
+        counters = {name for name, value in entry.items() if value.dtype in INTEGERS}
+        names = self._lift_with_any(node, live, counters, items.start, items.stop, iteration)
+        runs = op("lt", items.start, items.stop)
+        for name in sorted(names):
+            value = op("select", runs, last[name], cast(entry[name], INDEX))
+            value = last[name] if builder.decide(runs) else value
+            self.bind_name(name, Scalar.typed(builder.simplify(value)))
+        return bool(names)
 
     def while_loop(self, node: ast.While, live: set[str]) -> None:
         inner = live_before([node], live)
@@ -101,15 +168,17 @@ class CFrame(Cursors):
             self.variables[name] = self.variable(name)
         carried = {name for name in carried if _position(self.variables[name])}
         steps = self._guessed(carried, lambda: iteration(start))
+
+        def stepping(names: Collection[str], position: Expr) -> list[str]:
+            begin = self._after(steps, op("sub", position, start))
+            self.variables.update(begin)
+            iteration(position)
+            return [name for name in names if self._distance(begin[name], name) != steps[name]]
+
         while any(steps.get(name, ZERO) != ZERO for name in advanced) and (stop := stop_for(steps)):
-            entry, roll_back = dict(self.variables), self.builder.checkpoint()
-            try:
-                with self._as_formulas(steps):
-                    self._lift_walk(node, live, steps, start, stop, iteration)
-            except _WrongGuess as wrong:
-                roll_back()
-                self.variables = entry
-                steps = {name: step for name, step in steps.items() if name not in wrong.args}
+            entry = dict(self.variables)
+            if wrong := self._lift_with(node, live, steps, start, stop, stepping):
+                steps = {name: step for name, step in steps.items() if name not in wrong}
                 continue
             count = self.builder.simplify(op("sub", stop, start))
             if not self.builder.decide(op("le", 0, count)):
@@ -120,35 +189,60 @@ class CFrame(Cursors):
             return True
         return False
 
-    def _lift_walk(
+    def _lift_with_any(
+        self,
+        node: ast.For,
+        live: set[str],
+        names: set[str],
+        start: Expr,
+        stop: Expr,
+        iteration: Checked,
+    ) -> set[str]:
+        """Return the names for which the guess held. If there are none, nothing is lifted."""
+        while names and (wrong := self._lift_with(node, live, names, start, stop, iteration)):
+            names = names - wrong
+        return names
+
+    def _lift_with(
         self,
         node: ast.For | ast.While,
         live: set[str],
-        steps: Steps,
+        names: Collection[str],
         start: Expr,
         stop: Expr,
-        iteration: Callable[[Expr], None],
-    ) -> None:
-        builder, entry = self.builder, {name: self.variables[name] for name in steps}
-        counters = sorted(steps, key=lambda name: bool(pointer_in(entry[name])))
-        label = ast.unparse(node.target) if isinstance(node, ast.For) else counters[0]
+        iteration: Checked,
+    ) -> set[str]:
+        """Lift a loop in which the named variables are formulas, unless some turn out not to be."""
+        builder, entry, roll_back = self.builder, dict(self.variables), self.builder.checkpoint()
+        counter = min(sorted(names), key=lambda name: bool(pointer_in(entry[name])))
+        label = ast.unparse(node.target) if isinstance(node, ast.For) else counter
 
         def body(point: MergePoint) -> None:
             with builder.loop(label.partition("'")[0], start, stop) as position:
-                begin = self._after(steps, op("sub", position, start))
-                self.variables.update(begin)
-                iteration(position)
-                if wrong := [n for n in steps if self._distance(begin[n], n) != steps[n]]:
+                if wrong := iteration(names, position):
                     raise _WrongGuess(*wrong)
-                self.variables.update(entry)
+                self.variables.update({name: entry[name] for name in names})
                 self.merge(point)
 
-        runs = op("lt", start, stop)
-        self.lift_and_merge(
-            node,
-            live - steps.keys(),
-            lambda point: self.lift_loop(point, runs, lambda: body(point)),
-        )
+        def lift(point: MergePoint) -> None:
+            self.lift_loop(point, op("lt", start, stop), partial(body, point))
+
+        try:
+            with self._as_formulas(names):
+                self.lift_and_merge(node, live - set(names), lift, partial(self._give_up, names))
+        except _WrongGuess as guess:
+            roll_back()
+            self.variables = entry
+            return set(guess.args)
+        return set()
+
+    def _give_up(self, names: Collection[str], rebound: Mapping[str, Value]) -> bool:
+        """A loop that swaps arrays is left to be unrolled."""
+        for name, value in rebound.items():
+            before, after = pointer_in(self.variables.get(name)), pointer_in(value)
+            if before and after and before.start != after.start:
+                raise _WrongGuess(*names)
+        return False
 
     @contextmanager
     def _as_formulas(self, names: Collection[str]) -> Iterator[None]:

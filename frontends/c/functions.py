@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 from collections import ChainMap
-from collections.abc import Collection, Iterator, MutableMapping, Sequence
+from collections.abc import Iterator, MutableMapping, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
 
@@ -16,8 +16,15 @@ from autotune.frontends.c.frames import CFrame
 from autotune.frontends.c.jumps import arriving_at
 from autotune.frontends.c.library import Library
 from autotune.frontends.c.nodes import CallWithArrays, Leave, read
+from autotune.frontends.c.objects import (
+    Origin,
+    Place,
+    PointerKinds,
+    Typed,
+    Variable,
+    WrongKindOfPointer,
+)
 from autotune.frontends.c.parsing import Node, Unit
-from autotune.frontends.c.places import Origin, Place, PointsAtMany, Typed, Variable
 from autotune.frontends.c.pointers import CBuilder
 from autotune.frontends.c.scopes import AlreadyRefused, enumerators
 from autotune.frontends.c.signature import Function, Parameter
@@ -32,14 +39,13 @@ from autotune.ir.expr import Const
 
 def translate(unit: Unit) -> Function:
     """Raise one error for all that is unsupported, with a line for each construct."""
-    point_at_many: set[Origin] = set()
+    kinds = PointerKinds()
     while True:
-        translator = _Translator(unit, point_at_many)
+        translator = _Translator(unit, kinds)
         try:
             with translator.noting_refusals():
                 function = translator.kernel()
-        except PointsAtMany as found:
-            point_at_many.add(found.args[0])
+        except WrongKindOfPointer:
             continue
         if translator.refusals:
             raise UnsupportedError("\n".join(translator.refusals))
@@ -53,8 +59,8 @@ def _called(function: Function, builder: CBuilder, *args: Value) -> Value:
 
 
 class _Translator(Library):
-    def __init__(self, unit: Unit, point_at_many: Collection[Origin]) -> None:
-        super().__init__(unit, point_at_many)
+    def __init__(self, unit: Unit, kinds: PointerKinds) -> None:
+        super().__init__(unit, kinds)
         self.result = CType(VOID)
         # For a helper that is written out in its caller: the label at its end, and its result.
         self.exit: tuple[str, Place] | None = None
@@ -148,6 +154,7 @@ class _Translator(Library):
                 self.initial_values,
                 list(self.never_null),
                 [member.type.dtype for member in members],
+                self.lasting,
             )
 
     def _members(self, place: Place) -> list[Place]:

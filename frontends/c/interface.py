@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import ast
 import copy
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -18,8 +18,16 @@ from pycparser import c_ast
 from autotune.frontends.c import pointers
 from autotune.frontends.c.declarations import outlives_call
 from autotune.frontends.c.nodes import Zero, drop_unread_copies, names_read, nodes_in, target_of
+from autotune.frontends.c.objects import (
+    Element,
+    Origin,
+    Path,
+    Place,
+    PointerKinds,
+    Record,
+    Variable,
+)
 from autotune.frontends.c.parsing import Node, Unit
-from autotune.frontends.c.places import Element, Origin, Path, Place, Record, Variable
 from autotune.frontends.c.signature import Parameter, Role
 from autotune.frontends.c.statements import Statements
 from autotune.frontends.c.types import INT, LONG, CType
@@ -27,10 +35,9 @@ from autotune.frontends.core.syntax.control_flow import assigned
 
 
 class Interface(Statements):
-    def __init__(self, unit: Unit, point_at_many: Collection[Origin]) -> None:
-        """A pointer to a struct is taken to point at one, unless it is in `point_at_many`."""
+    def __init__(self, unit: Unit, kinds: PointerKinds) -> None:
         super().__init__(unit)
-        self.point_at_many = point_at_many
+        self.kinds = kinds
         # The statements that run first in the function which is being translated.
         self.prologue: list[ast.stmt] = []
         self.open_functions: list[str] = []
@@ -41,7 +48,7 @@ class Interface(Statements):
         self._state: dict[str, Place] = {}
         self._static_syntax: dict[Place, Node] = {}
         # The variables whose last values the caller sees.
-        self._lasting: set[str] = set()
+        self.lasting: set[str] = set()
 
     def from_outside(self, origin: Origin, ctype: CType, lasts: bool = False) -> Place:
         """Make the place of a member or a global."""
@@ -51,7 +58,7 @@ class Interface(Statements):
         variable = Variable(self.unique("_".join(origin.path)), ctype)
         self.outside.add(variable.name)
         if lasts and (ctype.is_number or ctype.is_pointer):
-            self._lasting.add(variable.name)
+            self.lasting.add(variable.name)
         origin = replace(origin, is_copied=origin.is_copied and not ctype.is_pointer)
         self.enter_input(Parameter(str(origin), variable, extents, origin))
         return variable
@@ -65,9 +72,14 @@ class Interface(Statements):
     def enter_input(self, parameter: Parameter) -> None:
         variable, origin = parameter.variable, parameter.origin
         ctype = variable.type
-        if ctype.is_pointer and ctype.pointee.is_struct and origin not in self.point_at_many:
+        if ctype.is_pointer and ctype.pointee.is_struct and origin not in self.kinds.at_many:
             record = self._record(origin, ctype.pointee, lasts=True)
-            self.references[variable] = replace(record, pointer=origin)
+            record = replace(record, pointer=origin)
+            if variable.name in self.outside:
+                self.references[variable] = record
+                return
+            with self.changed(statements=self.prologue):
+                self.write(variable, self.reference(record))
         else:
             self.array_pointers.add(variable)
             self.inputs.append(parameter)
@@ -145,9 +157,9 @@ class Interface(Statements):
 
     def connected(self, body: list[ast.stmt], names: list[str]) -> tuple[Parameter, ...]:
         """The parameters that the body needs. Adds the statements that read and update them."""
-        drop_unread_copies(body, self._lasting)
+        drop_unread_copies(body, self.lasting)
         written = {target_of(n): n for n in nodes_in(body) if isinstance(n, ast.Assign)}
-        changed = assigned(body) & self._lasting
+        changed = assigned(body) & self.lasting
         extents = [extent for p in self.inputs for extent in p.extents if extent]
         used = names_read([*body, *extents]) | changed
 

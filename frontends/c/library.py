@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-import ast
 from collections.abc import Sequence
 
 from pycparser import c_ast
 
 from autotune.frontends.c import pointers
 from autotune.frontends.c.interface import Interface
+from autotune.frontends.c.objects import Element, Typed
 from autotune.frontends.c.parsing import Node
-from autotune.frontends.c.places import Element, Typed
 from autotune.frontends.c.types import INT, VOID, CType
-from autotune.ir.errors import UnsupportedError
 
 # The function means what it does on one thread, and the schedule decides about threads.
 _ON_ONE_THREAD = {
@@ -77,7 +75,7 @@ class Library(Interface):
         source = source and self.converted(source, target.type) if item.extents else source
         count = self.apply(pointers.elements_in, size.node, self.size_of(item).node)
         if target.place or (source and source.place):
-            if not self._is_one(count):
+            if not self.is_one(size, item):
                 self.into_array(target if target.place or not source else source)
             self.copy(
                 self.fixed(self.pointed_at(target)), source and self.fixed(self.pointed_at(source))
@@ -87,9 +85,3 @@ class Library(Interface):
         source = source and source._replace(node=self.saved(source.node))
         with self.counting(count) as position:
             self.copy(Element(target, position), source and Element(source, position))
-
-    def _is_one(self, count: ast.expr) -> bool:
-        try:
-            return self.fixed_number(count) == 1
-        except UnsupportedError:
-            return False

@@ -74,7 +74,7 @@ class _Lifting:
         self.types = types
         self.lengths = lengths
         self.function = function
-        self.frame = CFrame(function.sites, builder)
+        self.frame = CFrame(function.sites, builder, function.lasting)
         self.row_shapes: dict[str, tuple[Expr, ...]] = {}
         self.declared_rows: dict[str, Expr] = {}
 

@@ -29,8 +29,8 @@ from autotune.frontends.c.nodes import (
     names_read,
     nodes_in,
 )
+from autotune.frontends.c.objects import Variable
 from autotune.frontends.c.parsing import STEPS, Node, Unit, identifiers, walk
-from autotune.frontends.c.places import Variable
 from autotune.frontends.c.scopes import AlreadyRefused, integer_syntax
 from autotune.frontends.c.types import INT, LONG, CType, common_type
 from autotune.frontends.core.syntax.control_flow import assigned
@@ -49,8 +49,6 @@ class Loops(Declarations):
         self.next_iteration: Callable[[], None] = lambda: None
         # Where `break` leads inside a `switch`.
         self.switch_end = ""
-        # The variables of globals, and of the members of the caller's structs.
-        self.outside: set[str] = set()
 
     @abstractmethod
     def block(self, node: Node | None) -> list[ast.stmt]: ...

@@ -1,8 +1,4 @@
-"""What C can assign to: variables, elements of arrays, and structs.
-
-A struct is taken apart into a variable for each member, so its sizes stay sizes. A pointer to a
-variable or to such a struct is a reference: it is followed during the translation.
-"""
+"""Emits the statements that declare, read, write and copy places, and binds references to them."""
 
 from __future__ import annotations
 
@@ -10,86 +6,29 @@ import ast
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import partial
-from typing import NamedTuple, TypeAlias
 
 from autotune.frontends.c import arithmetic, pointers, tables
 from autotune.frontends.c.nodes import Copy, Zero, read
+from autotune.frontends.c.objects import (
+    Element,
+    Path,
+    Place,
+    PointerKinds,
+    Record,
+    Typed,
+    Variable,
+    WrongKindOfPointer,
+)
 from autotune.frontends.c.parsing import Node, Unit
 from autotune.frontends.c.scopes import Scopes
-from autotune.frontends.c.types import INT, LONG, SIZE, CType
+from autotune.frontends.c.types import INT, LONG, SIZE, CType, Struct
 from autotune.frontends.core.syntax.expressions import Apply
 from autotune.frontends.core.table import FUNCTIONS
 from autotune.frontends.core.values import NONE, Scalar, Value
 from autotune.ir.dtypes import FLOATS, INDEX, Number
 from autotune.ir.expr import const
-
-# The way from a parameter or a global to one of its members.
-Path: TypeAlias = tuple[str, ...]
-
-
-@dataclass(frozen=True)
-class Origin:
-    """Where a call finds a value: in a parameter or a global, and then in members of that."""
-
-    path: Path
-    is_global: bool = False
-    # Whether it is a part of a struct that the function gets a copy of.
-    is_copied: bool = False
-    # How many of the last steps of the path are members of an array of structs.
-    steps_in_array: int = 0
-
-    def __str__(self) -> str:
-        return ".".join(self.path)
-
-
-class Typed(NamedTuple):
-    """A struct and a reference have a `place`, their own or the one pointed at, and no `node`."""
-
-    node: ast.expr
-    type: CType
-    place: Place | None = None
-
-
-@dataclass(frozen=True)
-class Variable:
-    """`name` is made unique within the file, since an inner block may reuse a C name."""
-
-    name: str
-    type: CType
-
-
-@dataclass(frozen=True, eq=False)
-class Record:
-    """A struct outside any array. If the caller gives it, members are made when first used."""
-
-    type: CType
-    make: Callable[[str, CType], Place]
-    members: dict[str, Place] = field(default_factory=dict)
-    outlives_call: bool = False
-    # The caller's pointer to it, which could also turn out to point at many.
-    pointer: Origin | None = None
-
-
-@dataclass(frozen=True)
-class Element:
-    """If it `is_member`, the array is that of one member of some structs, which C does not have."""
-
-    pointer: Typed
-    position: ast.expr
-    is_member: bool = False
-
-    @property
-    def type(self) -> CType:
-        return self.pointer.type.pointee
-
-
-Place: TypeAlias = Variable | Record | Element
-
-
-class PointsAtMany(Exception):
-    """The caller's pointer with this origin was taken for one struct, and is used as an array."""
 
 
 class Places(Scopes):
@@ -102,6 +41,14 @@ class Places(Scopes):
         self.array_pointers: set[Variable] = set()
         # Static variables that every call sets up anew, since they are taken to be constant.
         self.constants: set[Place] = set()
+        self.kinds = PointerKinds()
+        # The variables of globals, and of the members of the caller's structs.
+        self.outside: set[str] = set()
+        self.in_loop = False
+        # A view would go out of date if these members changed, or had changed in an earlier iteration.
+        self.viewed: set[Place] = set()
+        self.written_in_loops: set[Place] = set()
+        self._showing: tuple[Struct | None, ...] = ()
         # How many reads and writes of arrays have been translated.
         self.accesses = 0
 
@@ -198,6 +145,7 @@ class Places(Scopes):
             new = partial(declare, "_".join((*path, variable.name)), ctype.dtype)
             return self.apply(new, *extents, *self.lengths(ctype.extents))
 
+        self._note_change(variable)
         self.array_pointers.add(variable)
         self.bind(variable.name, self.arrays_of(variable.type.with_extents(), array))
 
@@ -257,7 +205,8 @@ class Places(Scopes):
     def _misused(self, *places: Place | None) -> Exception:
         for place in places:
             if isinstance(place, Record) and place.pointer:
-                return PointsAtMany(place.pointer)
+                self.kinds.at_many.add(place.pointer)
+                return WrongKindOfPointer()
         return self.refuse(
             "a pointer to a variable or a member can only ever point at that one",
             "Use an array and subscripts",
@@ -278,13 +227,20 @@ class Places(Scopes):
             value = self.apply(partial(arithmetic.recast, SIZE.dtype), value)
         return Typed(value, place.type)
 
-    def write(self, place: Place, value: Typed, kind: type[ast.Assign] = ast.Assign) -> None:
-        """Store a value that has been converted to the type of the place."""
+    def _note_change(self, place: Place) -> None:
         if place in self.constants:
             raise self.refuse(
                 "a pointer that outlives the call can only start as NULL",
                 "Keep a subscript instead",
             )
+        if place in self.viewed:
+            raise self.stale_view()
+        if self.in_loop:
+            self.written_in_loops.add(place)
+
+    def write(self, place: Place, value: Typed, kind: type[ast.Assign] = ast.Assign) -> None:
+        """Store a value that has been converted to the type of the place."""
+        self._note_change(place)
         if place.type.is_struct or isinstance(place, Record):
             assert value.place
             self.copy(self.fixed(place), self.fixed(value.place))
@@ -294,15 +250,74 @@ class Places(Scopes):
             operands = place.pointer.node, place.position, self.into_array(value).node
             self.emit(ast.Expr(self.apply(store, *operands)))
         elif value.place or place in self.references:
-            known = self.references.get(place)
-            if not value.place or place in self.array_pointers or known not in (None, value.place):
-                raise self._misused(value.place, known)
-            self.references[place] = self.fixed(value.place)
+            self._refer(place, value.place)
         else:
             self.array_pointers.add(place)
             is_size = place.type == SIZE
             stored = self.apply(partial(arithmetic.recast, INDEX), value.node) if is_size else None
             self.bind(place.name, stored or value.node, kind)
+
+    def _refer(self, pointer: Variable, target: Place | None) -> None:
+        known = self.references.get(pointer)
+        if not target or pointer in self.array_pointers:
+            raise self._misused(target, known)
+        if isinstance(target, Record) and isinstance(known, Record | None):
+            self._refer_to_struct(pointer, known, target)
+        elif known in (None, target):
+            self.references[pointer] = self.fixed(target)
+        else:
+            raise self._misused(target, known)
+
+    def _refer_to_struct(self, pointer: Variable, known: Record | None, target: Record) -> None:
+        key = pointer.name.partition("'")[0], pointer.type.struct
+        is_changing = target.is_view or key in self.kinds.changing
+        if known is target or not (known or is_changing):
+            self.references[pointer] = target
+        elif pointer.name in self.outside:
+            raise self.refuse(
+                "a member or a global cannot go on to point at another struct",
+                "Work with a local copy of the pointer, or swap the members",
+            )
+        elif known and not known.is_view:
+            self.kinds.changing.add(key)
+            raise WrongKindOfPointer
+        elif pointer.type.struct in self._showing:
+            raise self.refuse("linked structs are not supported", "Use an array and subscripts")
+        else:
+            self.references[pointer] = view = known or self._view(key[0], target.type)
+            self.tested_for_null(target)
+            with self.changed(_showing=(*self._showing, pointer.type.struct)):
+                self._show(view, target)
+
+    def _view(self, name: str, ctype: CType) -> Record:
+        def member(part: str, own: CType) -> Place:
+            label = f"{name}_{part}"
+            return self._view(label, own) if own.is_struct else Variable(self.unique(label), own)
+
+        return Record(ctype, member, is_view=True)
+
+    def _show(self, view: Record, target: Record) -> None:
+        """Copy numbers and pointers. The arrays inside the struct stay shared."""
+        for name in (name for name, own in self.members_of(view.type).items() if own):
+            shown, source = self.member(view, name), self.member(target, name)
+            if isinstance(shown, Record) and isinstance(source, Record):
+                self._show(shown, source)
+                continue
+            if source in self.written_in_loops and not target.is_view:
+                raise self.stale_view()
+            self.viewed.discard(shown)
+            self.write(shown, self.loaded(source), Copy)
+            self.viewed |= {shown, source}
+
+    def stale_view(self) -> Exception:
+        return self.refuse(
+            "a member changes in one of the structs that a pointer goes back and forth between",
+            "Swap the structs' members instead of the pointers",
+        )
+
+    @abstractmethod
+    def tested_for_null(self, place: Place) -> None:
+        """Note that the function relies on a reference to this place not being NULL."""
 
     def copy(self, target: Place, source: Place | None) -> None:
         """Copy a whole struct or array. Without a source, fill it with zeros."""

@@ -201,8 +201,14 @@ class Scopes(ABC):
                 "the size of a packed or aligned struct is not known", "Leave the attribute out"
             )
         end, widest = 0, 1
-        for name in self.members_of(ctype):
-            size, alignment = self.layout_of(self.member_type(ctype, name))
+        members = self.members_of(ctype)
+        assert ctype.struct
+        for name, syntax in zip(members, ctype.struct.syntax.decls, strict=False):
+            # A pointer has its size even if what it points at is unsupported.
+            is_pointer = isinstance(syntax.type, c_ast.PtrDecl)
+            size, alignment = self.layout_of(
+                INT.pointer if is_pointer else self.member_type(ctype, name)
+            )
             end, widest = end + -end % alignment + size, max(widest, alignment)
         return end + -end % widest, widest
 

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import Any
 
-from autotune.frontends.c.places import Origin, Variable
+from autotune.frontends.c.objects import Origin, Variable
 from autotune.frontends.c.types import CType
 from autotune.frontends.core.signature import extent_name
 from autotune.ir.expr import Site
@@ -62,3 +62,5 @@ class Function:
     never_null: Sequence[Origin] = ()
     # The dtypes of the members, if it returns a struct.
     result_members: Sequence[str] = ()
+    # The variables whose last values the caller gets.
+    lasting: Collection[str] = ()

@@ -11,8 +11,8 @@ from pycparser import c_ast
 from autotune.frontends.c.jumps import always_jumps, arriving_at
 from autotune.frontends.c.loops import Loops
 from autotune.frontends.c.nodes import Leave
+from autotune.frontends.c.objects import Typed
 from autotune.frontends.c.parsing import Node, Unit
-from autotune.frontends.c.places import Typed
 from autotune.frontends.c.types import INT, CType, promoted
 from autotune.ir.dtypes import INTEGERS
 
@@ -86,11 +86,14 @@ class Statements(Loops):
             case c_ast.For():
                 with self.scope():
                     self.statement(node.init)
-                    self.for_loop(node)
+                    with self.changed(in_loop=True):
+                        self.for_loop(node)
             case c_ast.While():
-                self.while_loop(node.cond, node.stmt, lambda: None)
+                with self.changed(in_loop=True):
+                    self.while_loop(node.cond, node.stmt, lambda: None)
             case c_ast.DoWhile():
-                self.do_loop(node.cond, node.stmt)
+                with self.changed(in_loop=True):
+                    self.do_loop(node.cond, node.stmt)
             case c_ast.Switch():
                 self._switch(node)
             case c_ast.Break():

@@ -54,6 +54,8 @@ vec2 pull(Swarm s, const Particle *centre) {
   Particle first = s.all[0]; s.all[0] = s.all[1]; s.all[1] = first;
   return first.at;
 }
+struct link { int value; struct link *next; };
+int last(struct link *p) { while (p->next) p = p->next; return p->value; }
 void add_to(vec2 *sum, const vec2 *term) { sum->x += term->x; sum->y += term->x; }
 
 static double dot(int m, const double *a, const double *b) { double t = 0; while (m--) t += *a++ * *b++; return t; }
@@ -63,11 +65,12 @@ void rows(int n, int m, double **a, float ***cube, double *const y[]) {
 }
 void reverse(int n, double **a) { for (double **b = a + n - 1; a < b; a++, b--) { double *t = *a; *a = *b; *b = t; t[0]++; } }
 
-int n = 4, calls, i;
+int n = 4, calls, i, j;
 static double table[2][4] = {{1.0 / 4, -2}}, *extra;
 struct { float scale; long seen[2]; } options = {0.1f};
 static double noise(void) { static unsigned seed = 7; seed = seed * 1103515245u + 12345u; return seed >> 20; }
 void reset(int size) { n = size; memset(table, 0, sizeof table); }
+void fill(void) { for (i = 0; i < 2; i++) for (j = 0; j < n - i; j++) table[i][j] = j; }
 static double bump(int n) { return calls += n; }
 double step(double by) {
   for (i = 0; i < n; i++) table[1][i] += by * table[0][i] + options.scale;
@@ -170,6 +173,11 @@ def test_one_struct_under_two_names(path):
             add_to(*both)
 
 
+def test_linked_structs_are_refused(path):
+    with pytest.raises(autotune.AutotuneError, match="linked structs"):
+        autotune.load_c(path, "last")
+
+
 def test_pointers_to_rows(path, by_gcc):
     def pointers(array):
         inner = [address(r) if r.ndim == 1 else pointers(r) for r in array]
@@ -209,6 +217,12 @@ def test_globals_last_from_call_to_call(path, by_gcc):
     assert step.globals["options"]["seen"].tolist() == [2, 2]
     step.globals["extra"] = np.array([8.0])
     assert step(0) == pickle.loads(pickle.dumps(step))(0) == 8
+
+
+def test_global_counters_do_not_keep_a_loop_sequential(path):
+    fill = autotune.load_c(path, "fill")
+    autotune.build(fill, (), target="cpu", schedule=Schedule((Multithreading("i#3", 0),)))()
+    assert (fill.globals["i"], fill.globals["j"], fill.globals["table"].sum()) == (2, 3, 9)
 
 
 @pytest.mark.parametrize(

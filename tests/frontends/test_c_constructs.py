@@ -110,6 +110,15 @@ BODIES = {
       k[0] = 9; for (int i = 0; i < take(k); i++) x[20]++;
       swap(&sum.x, &a.z); memcpy(b, heap, 2 * sizeof *b); memset(&one, 0, sizeof one);
       return sum.x + a.z + b[1].at.z + one.w[1] + inner.n + 100 * sizeof(struct body);""",
+    "swapped structs": """
+      node *a = malloc(sizeof *a), other = {m - 1, x + 17}, *b = &other;
+      a->n = m; a->v = x;
+      for (int t = 0; t < n; t++) {
+        for (int i = 1; i < length(a); i++) b->v[i] = a->v[i - 1] / 2 + t;
+        node *old = a; a = b; b = old;
+      }
+      vec3 low = {1}, high = {2};
+      return a->v[1] + a->n + (k[0] > 0 ? &low : &high)->x;""",
     "rows": """
       double **t = malloc(n * sizeof *t), **in = malloc(n * sizeof(double *)), *ends[] = {x + 34, x};
       float ***cube = malloc(2 * sizeof *cube);
@@ -209,7 +218,8 @@ def test_null_is_none(tmp_path):
         ("x[0] = *tap++;", "can only start as NULL"),
         ("return x < A[0];", "same array"),
         ("vec3 v; double *p = &v.x; return p[1];", "only ever point at that one"),
-        ("vec3 a, b, *p = &a; if (k[0]) p = &b;", "only ever point at that one"),
+        ("vec3 a, b, *p = &a; if (k[0]) p = &b; a.x = 1;", "back and forth"),
+        ("vec3 a, b, *p = &a; while (n--) { b.x++; x[n] = p->x; p = &b; }", "back and forth"),
         ("node all[2]; all[0].v = x;", "pointer in an array of structs"),
         ("node s; s.hook = 0;", "`hook` is of a kind"),
         (
