@@ -222,7 +222,8 @@ class Expressions(Places):
     def _unary(self, node: Node) -> Typed:
         match node.op:
             case "sizeof":
-                with self.nested():
+                # Its operand is not evaluated, so it does not show how a pointer is used.
+                with self.nested(), self.changed(array_pointers=set(self.array_pointers)):
                     is_type = isinstance(node.expr, c_ast.Typename)
                     ctype = self.type_of(node.expr) if is_type else self.value(node.expr).type
                 return self.size_of(ctype)

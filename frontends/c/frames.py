@@ -133,8 +133,8 @@ class CFrame(Cursors):
         names = self._lift_with_any(node, live, counters, items.start, items.stop, iteration)
         runs = op("lt", items.start, items.stop)
         for name in sorted(names):
-            value = op("select", runs, last[name], cast(entry[name], INDEX))
-            value = last[name] if builder.decide(runs) else value
+            either = op("select", runs, last[name], cast(entry[name], INDEX))
+            value = last[name] if builder.decide(runs) else either
             self.bind_name(name, Scalar.typed(builder.simplify(value)))
         return bool(names)
 

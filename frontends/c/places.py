@@ -259,7 +259,8 @@ class Places(Scopes):
 
     def _refer(self, pointer: Variable, target: Place | None) -> None:
         known = self.references.get(pointer)
-        if not target or pointer in self.array_pointers:
+        is_given = pointer.name in self.outside and not known
+        if not target or is_given or pointer in self.array_pointers:
             raise self._misused(target, known)
         if isinstance(target, Record) and isinstance(known, Record | None):
             self._refer_to_struct(pointer, known, target)
