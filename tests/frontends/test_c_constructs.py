@@ -111,8 +111,9 @@ BODIES = {
       swap(&sum.x, &a.z); memcpy(b, heap, 2 * sizeof *b); memset(&one, 0, sizeof one);
       return sum.x + a.z + b[1].at.z + one.w[1] + inner.n + 100 * sizeof(struct body);""",
     "swapped structs": """
-      node *a = malloc(sizeof *a), other = {m - 1, x + 17}, *b = &other;
-      a->n = m; a->v = x;
+      node *one = malloc(sizeof *one), other = {m - 1, x + 17};
+      one->n = m; one->v = x;
+      node *a = one, *b = &other;
       for (int t = 0; t < n; t++) {
         for (int i = 1; i < length(a); i++) b->v[i] = a->v[i - 1] / 2 + t;
         node *old = a; a = b; b = old;
