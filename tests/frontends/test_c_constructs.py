@@ -190,6 +190,12 @@ def test_walking_pointers_in_a_drop_in_file(tmp_path):
         assert_alike(ours, theirs, (n, m, random(63), random(11), random(9)))
 
 
+def test_no_drop_in_file_shares_work_with_its_callers_threads(tmp_path):
+    source = "void f(int n, double *x) {\n#pragma omp for\nfor (int i = 0; i < n; i++) x[i]++; }"
+    with pytest.raises(autotune.AutotuneError, match="depends on the OpenMP threads"):
+        both(tmp_path, source, {"n": 3})
+
+
 def test_null_is_none(tmp_path):
     source = "void f(int n, const double *b, double *y) { for (int i = 0; i < n; i++) y[i] += b ? b[i] : 1; }"
     ours, theirs, _ = both(tmp_path, source, {"n": 3})
