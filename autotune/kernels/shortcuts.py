@@ -180,6 +180,7 @@ class Shortcuts:
             not (call.lifted.captured or arguments.objects)
             # A float can change such a size, and a shortcut looks only at its type.
             and not (call.lifted.derived and arguments.scalars())
+            and arguments.types.keys() <= given.keys()
             and all(
                 isinstance(v, (*_EXACT, float, np.floating))
                 for n, v in given.items()

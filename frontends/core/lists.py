@@ -210,7 +210,7 @@ def _placed(
             own = length or allocate(builder, outer, INDEX, "lengths").at(places).parts[0]
             inner = _placed(builder, item, [*outer, capacity or own], identity, (*rows, length))
             return StoredList(own, inner, identity, (*rows, length), capacity)
-    return with_items(layout, [_placed(builder, item, outer, identity) for item in layout])  # type: ignore[arg-type]
+    return with_items(layout, [_placed(builder, item, outer, identity) for item in layout])  # type: ignore[arg-type, misc]
 
 
 def _elements(layout: Layout | None) -> list[Expr]:

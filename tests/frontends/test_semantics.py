@@ -53,6 +53,10 @@ def test_an_array_that_a_loop_may_not_assign(body, tmp_path):
         "z = np.float64(x)\nz[1] = 4",
         "return (x > 1) ** 2",
         "return x.shape == [5], x.shape == (5,)",
+        "M = np.outer(x, x)\nreturn M[M > 1].sum(keepdims=True), M.sum(where=M > 1)",
+        "u = np.outer(x, x)\nfor row in u:\n    u[-1] += row\n    u = u * 2\nreturn u",
+        "for i in range(3):\n    x[0] = i\n    x = x * 2\nreturn x",
+        "n = 5\nfor k in range(4):\n    n -= x[k:n].sum() > 3\nreturn n, x[3:0:-1][: n - 2] * 1",
     ],
 )
 def test_it_agrees(body, tmp_path):
@@ -62,10 +66,8 @@ def test_it_agrees(body, tmp_path):
 @pytest.mark.parametrize(
     ("body", "message"),
     [
-        ("M = np.outer(x, x)\nM[x > 1] *= x[x > 1]", "same mask"),
-        ("M = np.outer(x, x)\nM[x > 1] = x[x > 1]", "same mask"),
-        ("M = np.outer(x, x)\nreturn M[M > 1].sum(keepdims=True)", "keepdims"),
-        ("u = np.outer(x, x)\nfor row in u:\n    u[-1] += row\n    u = u * 2\nreturn u", "share"),
+        ("M = np.outer(x, x)\nM[x > 1] *= x[x > 1]", "do not match"),
+        ("M = np.outer(x, x)\nM[x > 1] = x[x > 1]", "do not match"),
         ("z = zip(x, x)\nfor a, b in z: x[0] += a\nfor a, b in z: x[1] += b", "only once"),
         ("z = enumerate((1, 2))\nfor v in x:\n    for a, b in z: x[a] += b", "only once"),
         ("r = reversed(x)\nfor a, b in zip(r, r): x[0] += a", "only once"),

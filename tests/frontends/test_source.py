@@ -116,9 +116,9 @@ def test_the_fingerprint_ignores_names_and_sizes_but_nothing_else(tmp_path):
 @pytest.mark.parametrize(
     ("line", "message"),
     [
-        ("print(x)", "cannot be called in a kernel"),
-        ("y = {1: 2}", "Dict"),
-        ("with x: pass", "With"),
+        ("input(x)", "cannot be called in a kernel"),
+        ("y = {1, 2}", "Set"),
+        ("with x: pass", "`with` can only"),
         ("x[0] = missing", "`missing` is not defined"),
         ("x[0.5] = 1", "an integer is needed"),
         ("x[0, 0] = 1", "2 subscripts for an array of rank 1"),

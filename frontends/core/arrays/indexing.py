@@ -161,8 +161,8 @@ def _sliced(builder: Builder, item: Slice, extent: Expr) -> tuple[Expr, Expr, Ex
             builder.require(op("lt", 0, stride), "a step that varies must be positive")
             start, _, span = _sliced(builder, replace(item, step=NONE), extent)
             stride = op("max", stride, 1)
-            count = op("floordiv", op("add", span, op("sub", stride, 1)), stride)
-            return start, stride, measured(builder, count, upper_bound(builder, extent))
+            steps = op("floordiv", op("add", span, op("sub", stride, 1)), stride)
+            return start, stride, measured(builder, steps, upper_bound(builder, extent))
     step = 1 if item.step == NONE else fixed_integer(builder, item.step, "the step of a slice")
     if not step:
         raise builder.refuse("the step of a slice is zero", "Give another")

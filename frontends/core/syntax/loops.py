@@ -10,9 +10,9 @@ from functools import partial
 from autotune.frontends.core.arrays.capacities import visibly_bounded
 from autotune.frontends.core.lessons import Declined, Varies
 from autotune.frontends.core.sequences import as_sequence, consume, lists_in
+from autotune.frontends.core.syntax.buffers import MergePoint
 from autotune.frontends.core.syntax.control_flow import assigned, live_before
 from autotune.frontends.core.syntax.expressions import Apply
-from autotune.frontends.core.syntax.merging import MergePoint
 from autotune.frontends.core.syntax.statements import Statements
 from autotune.frontends.core.values import (
     Scalar,

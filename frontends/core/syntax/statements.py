@@ -14,9 +14,10 @@ from autotune.frontends.core.arrays.assignment import assign
 from autotune.frontends.core.arrays.indexing import subscripted
 from autotune.frontends.core.lessons import Declined
 from autotune.frontends.core.sequences import items_of
+from autotune.frontends.core.syntax.buffers import MergePoint
 from autotune.frontends.core.syntax.control_flow import flag_name, live_before
 from autotune.frontends.core.syntax.expressions import Apply
-from autotune.frontends.core.syntax.merging import MergePoint, VariableMerging
+from autotune.frontends.core.syntax.merging import VariableMerging
 from autotune.frontends.core.values import (
     NONE,
     Array,
