@@ -36,7 +36,7 @@ from autotune.ir.expr import (
 )
 from autotune.ir.linear import Interval, Linear, is_affine, linear
 from autotune.ir.nodes import Assign, Container, If, Loop, Program, Statement
-from autotune.ir.simplify import simplify, substitute
+from autotune.ir.simplify import evaluate, simplify, substitute
 from autotune.ir.tree import (
     Path,
     fresh_name,
@@ -195,11 +195,15 @@ class Builder:
         """Where lifting is flexible, replace what scalar arguments decide by derived sizes."""
         if not self.lessons.is_flexible or expr.dtype not in (INDEX, BOOL) or is_affine(expr):
             return expr
-        whole = self.expanded(expr)
-        is_plain = all(e.dtype in (INDEX, BOOL) and not loads(e) for e in subexpressions(whole))
-        if self.is_known(whole) and not is_plain and (size := self.derive(Formula(whole))):
+        parts = list(subexpressions(expr))
+        read = {part.array for part in parts if isinstance(part, Load)}
+        if all(name not in self.definitions and name not in self.scalars for name in read) and all(
+            part.dtype in (INDEX, BOOL) for part in parts
+        ):
+            return expr
+        if self.is_known(whole := self.expanded(expr)) and (size := self.derive(Formula(whole))):
             if not symbols(whole) and not loads(whole):
-                size = Const(self.assumptions.sizes[next(iter(symbols(size)))])
+                size = Const(evaluate(size, self.assumptions.sizes))
             return size if expr.dtype == INDEX else op("ne", size, 0)
         return with_args(expr, map(self.as_sizes, expr.args))
 

@@ -55,6 +55,9 @@ def _range(builder: Builder, first: Value, second: Value = NONE, third: Value = 
         builder.snapshot(n, index(builder, v)) for n, v in (("start", start), ("stop", stop))
     )
     step = ONE if third == NONE else index(builder, third)
+    if builder.lessons.is_flexible and builder.assumptions.knows(step):
+        # With a constant step, the sizes can show that slices such as `x[i : i + n]` have one length.
+        step = Const(builder.assumptions.value(step))
     step = builder.snapshot("step", builder.check_range("outside", step, 0, 0, "the step is zero"))
     if step == ONE and max(map(abs, interval(low, builder.ranges))) <= 4 * SIZE_LIMIT:
         return SymbolicSequence(low, high, lambda n: Scalar.typed(n, weak=True))

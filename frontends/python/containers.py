@@ -225,6 +225,8 @@ class Collections(Objects):
         is_tuple = issubclass(kind, tuple) and hasattr(kind, "_fields")
         start = inspect.getattr_static(kind, "__init__")
         is_plain = inspect.getattr_static(kind, "__new__") is object.__new__ and type(kind) is type
+        if is_plain and start is object.__init__ and not args and not named:
+            return self.new_record(kind, {})
         if not is_tuple and not (is_plain and isinstance(start, FunctionType)):
             return None
         if not is_tuple and not start.__code__.co_filename.startswith("<"):

@@ -132,8 +132,10 @@ class Scopes(Collections):
             case ast.With(items):
                 for item in items:
                     self._enter(item)
-            case ast.Delete(targets) if all(isinstance(target, ast.Name) for target in targets):
-                pass
+            case ast.Delete(targets) if not any(isinstance(t, ast.Attribute) for t in targets):
+                for target in (t for t in targets if isinstance(t, ast.Subscript)):
+                    owner, key = self.values([target.value, target.slice])
+                    self.call(self.attribute(owner, "pop"), [key], {})
             case ast.Global(names) | ast.Nonlocal(names):
                 if rebound := sorted(self.own_names & set(names)):
                     raise self.builder.refuse(

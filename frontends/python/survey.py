@@ -53,6 +53,11 @@ class SurveyFrame(PythonFrame):
         self.findings.unknowns += value == _UNKNOWN
         return value if self.findings.unknowns == before else _UNKNOWN
 
+    def variable(self, name: str) -> Value:
+        value = super().variable(name)
+        self.findings.unknowns += value == _UNKNOWN
+        return value
+
     def attribute(self, owner: Value, name: str) -> Value:
         return owner if owner == _UNKNOWN else super().attribute(owner, name)
 

@@ -40,7 +40,7 @@ from autotune.frontends.core.values import (
     named_tuple,
 )
 from autotune.ir.dtypes import ARGUMENT_DTYPES, BOOL, COMPLEX_PARTS, FLOATS, INDEX
-from autotune.ir.expr import ZERO, Const, Expr, Load, const, fold, op
+from autotune.ir.expr import ZERO, Const, Expr, Load, cast, const, fold, op
 from autotune.ir.libraries import METHOD, Applied, LibraryFunction, Operand
 from autotune.ir.nodes import Assign, LibraryCall, Statement
 from autotune.ir.simplify import evaluate
@@ -317,7 +317,9 @@ class _Shapes:
         extents: list[Expr] = []
         for axis, pair in enumerate(zip(first.shapes[leaf], second.shapes[leaf], strict=True)):
             followed = (
-                e for e, *tried in zip(self.varying, *trials, strict=True) if tuple(tried) == pair
+                self.builder.simplify(op("add", cast(e, INDEX), pair[0] - one))
+                for e, one, other in zip(self.varying, *trials, strict=True)
+                if pair[1] - pair[0] == other - one and abs(pair[0] - one) <= 1
             )
             if is_ragged and not axis:
                 extent: Expr | None = ZERO

@@ -266,6 +266,8 @@ class VariableMerging(Buffers):
         self.merged_scalars[name] = merged = MergedScalar(point, variable, types, frozenset(), flag)
         start = before.expr if isinstance(before, Scalar) else FALSE
         self.builder.assign(variable, exact_cast(self.builder, start, variable.dtype))
+        if before is None and name in self.optional:
+            self.variables[name] = merged.value(types, False)
         if isinstance(before, Scalar) and loads(before.expr):
             self.variables[name] = merged.value(before.types, flag_before is None)
 

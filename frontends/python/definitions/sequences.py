@@ -267,3 +267,22 @@ def _combinations(iterable: Any, r: Any) -> Any:
 def _pairwise(iterable: Any) -> Any:
     items = _subscriptable(iterable)
     return [(items[n - 1], items[n]) for n in range(1, len(items))]
+
+
+@defines(list.pop)
+def _pop(items: Any, position: Any) -> Any:
+    taken = items[position]
+    for n in range(position if position >= 0 else position + len(items), len(items) - 1):
+        items[n] = items[n + 1]
+    items.pop()
+    return taken
+
+
+@defines(list.insert)
+def _insert(items: Any, position: Any, value: Any) -> Any:
+    count = len(items)
+    place = min(position if position >= 0 else max(position + count, 0), count)
+    items.append(value)
+    for n in range(count, place, -1):
+        items[n] = items[n - 1]
+    items[place] = value

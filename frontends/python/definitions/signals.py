@@ -123,9 +123,9 @@ def _sinc(x: Any) -> Any:
     return np.sin(angle) / angle
 
 
-def _cosine_window(count: Any, *weights: Any) -> Any:
+def _cosine_window(count: Any, offset: Any, *weights: Any) -> Any:
     angles = np.pi * np.arange(1 - count, count, 2) / max(count - 1, 1)
-    return sum(weight * np.cos(n * angles) for n, weight in enumerate(weights))
+    return offset + sum(weight * np.cos(n * angles) for n, weight in enumerate(weights, 1))
 
 
 @defines(np.hanning)
