@@ -142,7 +142,7 @@ class _Lifting:
         first = extent_name(name, 0)
         builder.assumptions.sizes[first], builder.ranges[first] = rows, (0, SIZE_LIMIT)
         storage = Storage.DEVICE if given.on_device else Storage.HOST
-        container = Container(builder.name(name), given.dtype, (Sym(first), *inner), storage)
+        container = Container(builder.claim(name), given.dtype, (Sym(first), *inner), storage)
         builder.inputs.symbols.append(first)
         builder.inputs.arguments.append(container)
         self.row_shapes[name] = inner

@@ -301,7 +301,7 @@ class Scopes(Collections):
             items = as_sequence(builder, frame.value(generator.iter))
             count = larger(builder, builder.simplify(op("sub", items.stop, items.start)), ZERO)
             made = lists.new_list(builder, identity, count, None)
-            length = list_length(builder, made) if loads(count) else count
+            length = op("min", list_length(builder, made), count) if loads(count) else count
 
             def numbered(n: Any) -> Value:
                 return Scalar.typed(n, weak=True), items.item(
