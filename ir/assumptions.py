@@ -35,6 +35,7 @@ class Assumptions:
         self.ranges = ranges
         self._forms: dict[frozenset[tuple[Expr, int]], Linear] = {}
         self._others: dict[Expr, None] = {}
+        self._decided: dict[tuple[object, ...], bool | None] = {}
 
     @property
     def inequalities(self) -> list[Expr]:
@@ -80,6 +81,15 @@ class Assumptions:
 
     def decide(self, condition: Expr, path: Path) -> bool | None:
         """The condition's value over the path's iteration domain; None if varying or unknown."""
+        if not self.knows(condition):
+            return self._decide(condition, path)
+        # Every statement asks the same of the shapes, and what that assumes is recorded already.
+        key = condition, *(self.sizes[name] for name in sorted(symbols(condition)))
+        if key not in self._decided:
+            self._decided[key] = self._decide(condition, ())
+        return self._decided[key]
+
+    def _decide(self, condition: Expr, path: Path) -> bool | None:
         condition = self.pinned(condition)
         if isinstance(condition, Const):
             return bool(condition.value)

@@ -14,9 +14,9 @@ from autotune.ir.expr import (
     Load,
     Sym,
     all_of,
+    can_fail,
     loads,
     op,
-    subexpressions,
     symbols,
     with_args,
 )
@@ -91,7 +91,7 @@ class _Resolver(Assumptions):
         return new
 
     def expr(self, expr: Expr, path: Path) -> Expr:
-        if not any(isinstance(e, Check) for e in subexpressions(expr)):
+        if not can_fail(expr):
             return expr
         args: list[Expr] = []
         for arg in expr.args:

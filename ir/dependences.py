@@ -7,13 +7,14 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from enum import StrEnum
 from functools import cache, lru_cache, reduce
 
-from autotune.ir.expr import Const, Expr, Load, Sym
-from autotune.ir.immutable import node
-from autotune.ir.isl_context import IslMap, IslSet, exclusive, islpy
+from autotune.ir.expr import Const, Expr, Load, Sym, symbols
+from autotune.ir.immutable import node, remembered
+from autotune.ir.isl_context import IslMap, IslSet, exclusive, islpy, parse_map
+from autotune.ir.linear import coefficient, is_affine
 from autotune.ir.nodes import Assign, Body, Loop, Program, Statement
 from autotune.ir.polyhedra import Formula, ordered_before, points
 from autotune.ir.printer import show
-from autotune.ir.tree import Path, local_names, own_reads, walk_paths, written_names
+from autotune.ir.tree import Path, find_all, local_names, own_reads, walk_paths, written_names
 
 
 @node
@@ -90,23 +91,26 @@ def context(program: Program, path: Path) -> IslSet:
 
 
 @lru_cache(maxsize=8192)
-def _cells(band: tuple[Loop, ...], time: tuple[Expr, ...], access: Access) -> IslMap:
+def _cells(band: tuple[Loop, ...], time: tuple[Expr, ...], access: Access) -> str:
     formula = Formula()
     formula.enter(band + access.path, hide=True)
-    return formula.map(time, access.load.args)
+    return formula.text(time, access.load.args)
 
 
 @lru_cache(maxsize=16384)
-def _meetings(first: _Placed, second: _Placed) -> IslMap:
-    return _cells(*first).apply_range(_cells(*second).reverse())
+def _meetings(first: str, second: str) -> IslMap:
+    return parse_map(first).apply_range(parse_map(second).reverse())
 
 
 _Placed = tuple[tuple[Loop, ...], tuple[Expr, ...], Access]
 
 
-def meetings(sources: Sequence[Part], sinks: Sequence[Part], known: IslSet) -> Iterator[Conflict]:
+def meetings(
+    sources: Sequence[Part], sinks: Sequence[Part], known: IslSet, ignored: Iterable[str] = ()
+) -> Iterator[Conflict]:
     """Pairs of accesses to the same element, at least one a write, in either execution order."""
     written = {name for part in (*sources, *sinks) for name in written_names(part.body)}
+    written.difference_update(ignored)
 
     def by_container(parts: Sequence[Part]) -> dict[str, dict[_Placed, None]]:
         groups: dict[str, dict[_Placed, None]] = defaultdict(dict)
@@ -122,7 +126,7 @@ def meetings(sources: Sequence[Part], sinks: Sequence[Part], known: IslSet) -> I
         for first in earlier:
             for second in later[name]:
                 if first[2].writes or second[2].writes:
-                    pairs = _meetings(first, second).intersect_params(known)
+                    pairs = _meetings(_cells(*first), _cells(*second)).intersect_params(known)
                     if not pairs.is_empty():
                         yield Conflict(first[2], second[2], pairs)
 
@@ -187,17 +191,36 @@ def carried_dependences(program: Program, loop: Loop, path: Path) -> list[str]:
 
 @exclusive()
 def classify(program: Program, loop: Loop, path: Path) -> Verdict:
-    return judge(whole([loop]), context(program, path))
+    if not (shared := _shared_by_iterations(loop)):
+        return Verdict(Kind.MAP)
+    return judge(whole([loop]), context(program, path), written_names(loop.body) - shared)
+
+
+@remembered
+def _shared_by_iterations(loop: Loop) -> frozenset[str]:
+    """What the loop writes, less the arrays that have an axis on which each iteration has its own place."""
+    varying = {inner.name for inner in find_all(loop.body, Loop)}
+    subscripts: dict[str, list[tuple[Expr, ...]]] = defaultdict(list)
+    for access in accesses(loop.body):
+        subscripts[access.load.array].append(access.load.args)
+
+    def tells_apart(first: Expr, *others: Expr) -> bool:
+        is_own = is_affine(first) and coefficient(first, loop.name) and not symbols(first) & varying
+        return bool(is_own) and all(other == first for other in others)
+
+    return frozenset(
+        name
+        for name in written_names(loop.body) - local_names([loop])
+        if not any(tells_apart(*axis) for axis in zip(*subscripts[name], strict=True))
+    )
 
 
 def judge(part: Part, known: IslSet, ignored: Iterable[str] = ()) -> Verdict:
     """Whether the instances of a part are independent, up to updates that commute."""
     accumulators: set[str] = set()
     used_while_updated: dict[str, Conflict] = {}
-    for meeting in meetings([part], [part], known):
+    for meeting in meetings([part], [part], known, ignored):
         name = meeting.first.load.array
-        if name in ignored:
-            continue
         carried = not ordered_before(meeting.pairs).is_empty()
         if carried and not meeting.commutes:
             return Verdict(Kind.FOR, reason=f"{meeting} in an earlier iteration")

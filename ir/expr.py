@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import field, replace
+from dataclasses import field
 from functools import reduce
+from itertools import chain
 from typing import TypeAlias
 
-from autotune.ir.dtypes import BOOL, INDEX, Number, convert
+from autotune.ir.dtypes import BOOL, FLOATS, INDEX, Number, convert
 from autotune.ir.errors import KernelFault, OutOfRangeError
-from autotune.ir.immutable import node
-from autotune.ir.operators import OPERATORS
+from autotune.ir.immutable import changed, node, remembered
+from autotune.ir.operators import LARGEST_SMALL_POWER, OPERATORS
 
 OUT_OF_RANGE = "index out of range"
 
@@ -127,6 +128,14 @@ def cast(value: Expr, dtype: str) -> Expr:
     return value if value.dtype == dtype else Op("cast", (value,), dtype)
 
 
+def is_small_power(expr: Expr) -> bool:
+    """Whether it is a float's power that a few products and at most one square root give."""
+    match expr:
+        case Op("pow", (_, Const(exponent))) if expr.dtype in FLOATS:
+            return abs(exponent) <= LARGEST_SMALL_POWER and 2 * exponent % 1 == 0
+    return False
+
+
 def fold(name: str, operands: Iterable[Expr]) -> Expr:
     return reduce(lambda left, right: op(name, left, right), operands)
 
@@ -151,36 +160,36 @@ def subexpressions(expr: Expr) -> Iterator[Expr]:
 
 
 def with_args(expr: Expr, args: Iterable[Expr]) -> Expr:
-    new = tuple(args)
-    if isinstance(expr, Const | Sym) or all(a is b for a, b in zip(new, expr.args, strict=True)):
-        return expr
-    return replace(expr, args=new)
+    return changed(expr, args=tuple(args)) if expr.args else expr
 
 
 def rewrite(expr: Expr, rule: Callable[[Expr], Expr]) -> Expr:
     """Apply `rule` to every subexpression, innermost first."""
-    return rule(with_args(expr, [rewrite(arg, rule) for arg in expr.args]))
+    return rule(with_args(expr, [rewrite(arg, rule) for arg in expr.args]) if expr.args else expr)
 
 
+@remembered
 def symbols(expr: Expr) -> frozenset[str]:
-    known: frozenset[str] | None = expr.__dict__.get("_symbols")
-    if known is None:
-        own = [expr.name] if isinstance(expr, Sym) else []
-        known = expr.__dict__["_symbols"] = frozenset(own).union(*map(symbols, expr.args))
-    return known
+    own = [expr.name] if isinstance(expr, Sym) else []
+    return frozenset(own).union(*map(symbols, expr.args))
 
 
+@remembered
 def size_of(expr: Expr) -> int:
     """The number of nodes in the expression, counting a shared subexpression at every use."""
-    known: int | None = expr.__dict__.get("_size")
-    if known is None:
-        known = expr.__dict__["_size"] = 1 + sum(map(size_of, expr.args))
-    return known
+    return 1 + sum(map(size_of, expr.args))
 
 
 def loads(expr: Expr) -> list[Load]:
-    return [e for e in subexpressions(expr) if isinstance(e, Load)]
+    return list(_loads(expr))
 
 
+@remembered
+def _loads(expr: Expr) -> tuple[Load, ...]:
+    inner = tuple(chain.from_iterable(map(_loads, expr.args)))
+    return (expr, *inner) if isinstance(expr, Load) else inner
+
+
+@remembered
 def can_fail(expr: Expr) -> bool:
-    return any(isinstance(e, Check) for e in subexpressions(expr))
+    return isinstance(expr, Check) or any(map(can_fail, expr.args))

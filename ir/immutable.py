@@ -1,11 +1,15 @@
-"""The decorator that makes a class an immutable value."""
+"""Immutable values: the decorator that makes them, copies with changes, and facts kept on them."""
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import MISSING, FrozenInstanceError, dataclass, field, fields
+from functools import wraps
+from operator import is_
 from typing import Any, NoReturn, TypeVar, dataclass_transform
 
 T = TypeVar("T")
+R = TypeVar("R")
 
 _METHODS = """
 def __init__(self, {parameters}):
@@ -44,7 +48,35 @@ def node(cls: type[T]) -> type[T]:
     made.__repr__, made.__setattr__, made.__delattr__ = _text, _refuse, _refuse
     # String hashes differ between processes, so pickle only the fields and not the cached hash.
     made.__reduce__ = lambda self: (cls, tuple(getattr(self, f.name) for f in given))
+    made._given = tuple(f.name for f in given)
     return cls
+
+
+def changed(old: T, **changes: object) -> T:
+    """A quicker `dataclasses.replace`. If nothing is new it gives `old`, with all that is known of it."""
+    own = old.__dict__
+    for name, new in changes.items():
+        if new is not (was := own[name]) and not (
+            type(new) is tuple and len(new) == len(was) and all(map(is_, new, was))
+        ):
+            made: Any = type(old)
+            return made(*[changes[n] if n in changes else own[n] for n in made._given])  # type: ignore[no-any-return]
+    return old
+
+
+def remembered(function: Callable[[T], R]) -> Callable[[T], R]:
+    """Keep a function's result on the node that it is given, for as long as that lives."""
+    key = f"_{function.__module__}.{function.__name__}"
+
+    @wraps(function)
+    def recall(value: T) -> R:
+        try:
+            return value.__dict__[key]  # type: ignore[no-any-return]
+        except KeyError:
+            known = value.__dict__[key] = function(value)
+            return known
+
+    return recall
 
 
 def _text(self: Any) -> str:

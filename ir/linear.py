@@ -8,7 +8,7 @@ from typing import TypeAlias
 
 from autotune.ir.dtypes import FLOATS, INDEX, integer_range
 from autotune.ir.expr import Check, Const, Expr, Op, Sym, op, symbols
-from autotune.ir.immutable import node
+from autotune.ir.immutable import node, remembered
 
 Interval: TypeAlias = tuple[int, int]
 Ranges: TypeAlias = Mapping[str, Interval]
@@ -166,6 +166,7 @@ def inequalities(form: Linear) -> list[Linear]:
     return [Linear({a: c // common for a, c in form.terms.items()}, form.constant // common)]
 
 
+@remembered
 def is_affine(expr: Expr) -> bool:
     """Whether isl can state the index expression or condition exactly."""
     match expr:

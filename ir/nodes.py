@@ -6,10 +6,11 @@ from collections.abc import Callable
 from dataclasses import asdict, fields
 from enum import StrEnum
 from functools import cached_property
+from itertools import chain
 from typing import Any, TypeAlias
 
 from autotune.ir.expr import ONE, Expr, Load, fold
-from autotune.ir.immutable import node
+from autotune.ir.immutable import node, remembered
 from autotune.ir.simplify import simplify
 from autotune.ir.templates import Template
 
@@ -121,6 +122,7 @@ class Loop:
     unrolled GPU loop. A wide access is one vector load or store that serves all iterations. It also
     sets after how many iterations the host looks for Ctrl-C: the `poll_interval`, or 0 for never.
     A loop that `is_outlined` becomes a function, and its `streamed` stores go past the cache.
+    `wraps` pairs each subscript that wraps round with the iterations for which it goes on rising by one.
     """
 
     name: str
@@ -136,6 +138,7 @@ class Loop:
     poll_interval: int = 0
     is_outlined: bool = False
     streamed: tuple[Load, ...] = ()
+    wraps: tuple[tuple[Expr, Expr], ...] = ()
 
 
 @node
@@ -408,14 +411,7 @@ class Program:
     @cached_property
     def containers(self) -> dict[str, Container]:
         """Every container by name, those local to a loop included."""
-        found = {c.name: c for c in self.arguments + self.locals}
-        pending = list(reversed(self.body))
-        while pending:
-            statement = pending.pop()
-            if isinstance(statement, Loop | Launch):
-                found.update({c.name: c for c in statement.locals})
-            pending.extend(reversed(children(statement)))
-        return found
+        return {c.name: c for c in chain(self.arguments, self.locals, *map(declared_by, self.body))}
 
     @property
     def resident(self) -> frozenset[str]:
@@ -434,3 +430,10 @@ def children(statement: Statement) -> Body:
     if isinstance(statement, If):
         return statement.body + statement.orelse
     return statement.body if isinstance(statement, Loop | While | Launch) else ()
+
+
+@remembered
+def declared_by(statement: Statement) -> tuple[Container, ...]:
+    """Its locals, and those of the statements inside it."""
+    own = statement.locals if isinstance(statement, Loop | Launch) else ()
+    return tuple(chain(own, *map(declared_by, children(statement))))

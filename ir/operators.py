@@ -60,8 +60,20 @@ def _math(name: str, arity: int = 1, has_vector_form: bool = True) -> Operator:
     return Operator(arity, {"f": text}, is_math=True, vector_form=name * has_vector_form)
 
 
+# These take the place of `REST` in the next templates. While the quotient is a whole float, a fused
+# multiply-add gives the exact remainder, several times as fast as the C library.
+_LIBRARY_REST = "$T r = fmod$f(a, b);"
+_FUSED_REST = """$T r;
+#if defined(__FMA__) || defined(__aarch64__)
+  const $T x = fabs$f(a), y = fabs$f(b), whole = trunc$f(x / y);
+  if (whole < ($bits == 32 ? 0x1p23f : 0x1p52f) && y < INFINITY) {
+    r = fma$f(-whole, y, x);
+    r = copysign$f(r < 0 ? r + y : r, a);
+  } else
+#endif
+  r = fmod$f(a, b);"""
 _FLOAT_MOD = """{
-  $T r = fmod$f(a, b);
+  REST
   return r == 0 ? copysign$f(0, b) : (r < 0) != (b < 0) ? r + b : r;
 }"""
 _SIGNED_MOD = """{
@@ -71,7 +83,8 @@ _SIGNED_MOD = """{
 }"""
 _FLOAT_FLOORDIV = """{
   if (b == 0) return a / b;
-  $T r = fmod$f(a, b), q = (a - r) / b;
+  REST
+  $T q = (a - r) / b;
   if (r != 0 && (r < 0) != (b < 0)) q -= 1;
   if (q == 0) return copysign$f(0, a / b);
   return q - floor$f(q) > ($T)0.5 ? floor$f(q) + 1 : floor$f(q);
@@ -100,6 +113,24 @@ _VECTOR_HYPOT = """{
   double length = up * sqrt((x * down) * (x * down) + (y * down) * (y * down));
   return (x == INFINITY) | (y == INFINITY) ? INFINITY : length;
 }"""
+# `b` is a constant, so the compiler keeps only the products that it needs. A half power of -0 or of
+# -inf is that of its magnitude. A negative power is scaled, lest its divisor leave the range.
+_SMALL_POW = """{
+  const int n = (int)fabs$f(b), has_root = n != fabs$f(b);
+  const $T down = 1 / ($T)(1LL << ($bits == 64 ? 60 : n > 8 ? 6 : 14));
+  if (has_root) a = a == 0 || a * 0 != 0 ? fabs$f(a) : a;
+  const $T scale = b >= -1 ? 1 : fabs$f(a) > 1 ? down : 1 / down;
+  $T x = a * scale, s = scale, power = has_root ? sqrt$f(x) : 1, unit = 1;
+  if (has_root) unit = b >= -1 ? 1 : fabs$f(a) > 1 ? sqrt$f(down) : sqrt$f(1 / down);
+  if (n & 1) { power *= x; unit *= s; }
+  x *= x; s *= s; if (n & 2) { power *= x; unit *= s; }
+  x *= x; s *= s; if (n & 4) { power *= x; unit *= s; }
+  x *= x; s *= s; if (n & 8) { power *= x; unit *= s; }
+  x *= x; s *= s; if (n & 16) { power *= x; unit *= s; }
+  return b < 0 ? unit / power : power;
+}"""
+# Each product adds up to half a unit of error.
+LARGEST_SMALL_POWER = 16
 _VECTORISED_MATH = "cbrt exp exp2 expm1 log log2 log10 log1p erf erfc sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh"  # noqa: E501
 _OTHER_MATH = "sqrt floor ceil trunc rint tgamma lgamma"
 
@@ -112,14 +143,22 @@ OPERATORS = {
     "neg": Operator(1, {"f": "(-$a)", "biu": "($T)(-($U)$a)"}, python.neg, True, plain="(-$a)"),
     "floordiv": Operator(
         2,
-        {"f": _FLOAT_FLOORDIV, "i": _SIGNED_FLOORDIV, "bu": "{ return b ? a / b : 0; }"},
+        {
+            "f": _FLOAT_FLOORDIV.replace("REST", _LIBRARY_REST),
+            "i": _SIGNED_FLOORDIV,
+            "bu": "{ return b ? a / b : 0; }",
+        },
         lambda a, b: a // b if b else 0,
         infix=("//", 5),
         plain="($a / $b)",
     ),
     "mod": Operator(
         2,
-        {"f": _FLOAT_MOD, "i": _SIGNED_MOD, "bu": "{ return b ? a % b : 0; }"},
+        {
+            "f": _FLOAT_MOD.replace("REST", _LIBRARY_REST),
+            "i": _SIGNED_MOD,
+            "bu": "{ return b ? a % b : 0; }",
+        },
         lambda a, b: a % b if b else 0,
         infix=("%", 5),
         plain="($a % $b)",
@@ -171,9 +210,16 @@ OPERATORS = {
     **{name: _math(name, has_vector_form=False) for name in _OTHER_MATH.split()},
     "atan2": _math("atan2", 2),
     **{name: _math(name, 2, False) for name in ("hypot", "copysign", "fmod", "fmin", "fmax")},
-    # Lowering puts these in place of exp and hypot on the CPU.
+    # Lowering puts this in place of a power with a small constant exponent, whole or a half.
+    "small_pow": Operator(2, {"f": _SMALL_POW}),
+    # Lowering puts these in place of their namesakes on the CPU.
     "vector_exp": Operator(1, {"f": _VECTOR_EXP}, vector_form="exp"),
     "vector_hypot": Operator(2, {"f": _VECTOR_HYPOT}),
+    "vector_fmin": Operator(2, {"f": "{ return (b < a) | (a != a) ? b : a; }"}),
+    "vector_fmax": Operator(2, {"f": "{ return (a < b) | (a != a) ? b : a; }"}),
+    "vector_fmod": Operator(2, {"f": f"{{\n  {_FUSED_REST}\n  return r;\n}}"}),
+    "vector_mod": Operator(2, {"f": _FLOAT_MOD.replace("REST", _FUSED_REST)}),
+    "vector_floordiv": Operator(2, {"f": _FLOAT_FLOORDIV.replace("REST", _FUSED_REST)}),
 }
 
 _CHECKED_INDEX = """{

@@ -14,7 +14,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
-from itertools import combinations_with_replacement, count, product, takewhile
+from itertools import accumulate, combinations_with_replacement, count, pairwise, product, takewhile
 
 from autotune.ir.dependences import Access, Conflict, own_accesses
 from autotune.ir.errors import IllegalScheduleError
@@ -89,6 +89,18 @@ class _Placed:
         formula.assume(self.assumptions)
         return formula.set(self.indices)
 
+    def loop_at(self, depth: int) -> tuple[int, ...]:
+        """Identifies the loop that is so deep on its path, if there is one."""
+        ends = [n for n, step in enumerate(self.path, start=1) if isinstance(step, Loop)]
+        return tuple(map(id, self.path[: ends[depth]])) if depth < len(ends) else ()
+
+    def keeps_index(self, depth: int) -> bool:
+        """Whether the loop at that depth is, and always was, around it."""
+        time = self.statement.original_time
+        return (
+            len(time) > 2 * depth + 2 and [time[2 * depth + 1]] == self.indices[depth : depth + 1]
+        )
+
     def to(self, coordinates: Sequence[Expr]) -> IslMap:
         """The map from any values of its indices to these coordinates."""
         formula = Formula()
@@ -108,13 +120,47 @@ class _Placed:
 
 
 def verify_order(program: Program) -> None:
+    statements = [
+        _Placed(statement, path, number, program.assumptions)
+        for number, (statement, path) in enumerate(walk_paths(program.body))
+        if isinstance(statement, Stamped) and statement.original_time
+    ]
+    for group in _entangled(statements, 0):
+        _verify_group(group)
+
+
+def _entangled(statements: Sequence[_Placed], depth: int) -> Iterator[Sequence[_Placed]]:
+    """Cut the text wherever no statement has crossed, so that only the pairs within a group remain.
+
+    The statements share `depth` loops, which are those that they were written in.
+    """
+    positions = [linear(s.statement.original_time[2 * depth]).constant for s in statements]
+    latest, earliest = (
+        list(accumulate(positions, max)),
+        list(accumulate(positions[::-1], min))[::-1],
+    )
+    loops = [placed.loop_at(depth) for placed in statements]
+    cuts = [
+        n
+        for n in range(1, len(statements))
+        if latest[n - 1] < earliest[n] and not (loops[n] and loops[n] == loops[n - 1])
+    ]
+    for start, stop in pairwise([0, *cuts, len(statements)]):
+        group = statements[start:stop]
+        is_one_loop = len(set(zip(loops[start:stop], positions[start:stop], strict=True))) == 1
+        if is_one_loop and all(placed.keeps_index(depth) for placed in group):
+            yield from _entangled(group, depth + 1)
+        else:
+            yield group
+
+
+def _verify_group(statements: Sequence[_Placed]) -> None:
     users: dict[str, dict[_Placed, list[Access]]] = defaultdict(lambda: defaultdict(list))
-    for number, (statement, path) in enumerate(walk_paths(program.body)):
-        if isinstance(statement, Stamped) and statement.original_time:
-            placed = _Placed(statement, path, number, program.assumptions)
-            for access in placed.accesses:
-                users[access.load.array][placed].append(access)
-    for array in filter(written_names(program.body).__contains__, users):
+    for placed in statements:
+        for access in placed.accesses:
+            users[access.load.array][placed].append(access)
+    written = {a.load.array for placed in statements for a in placed.accesses if a.writes}
+    for array in filter(written.__contains__, users):
         for (a, ours), (b, theirs) in combinations_with_replacement(users[array].items(), 2):
             pairs = [
                 (x, y)

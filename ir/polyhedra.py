@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
 from typing import Any
@@ -11,6 +12,8 @@ from autotune.ir.expr import Check, Const, Expr, Op, Sym, op, symbols
 from autotune.ir.isl_context import IslMap, IslSet, islpy, parse_map, parse_set
 from autotune.ir.linear import Linear, inequalities, is_affine, linear
 from autotune.ir.nodes import If, Loop, Statement, While
+
+_NAME = re.compile(r"\b[ve][0-9a-f]+\b")
 
 
 def isl_name(name: str) -> str:
@@ -71,12 +74,13 @@ class Formula:
                 self.require(assumption)
 
     def set(self, coordinates: Sequence[Expr] = ()) -> IslSet:
-        return parse_set(self._text([coordinates]))
+        return parse_set(self.text(coordinates))
 
     def map(self, source: Sequence[Expr], target: Sequence[Expr]) -> IslMap:
-        return parse_map(self._text([source, target]))
+        return parse_map(self.text(source, target))
 
-    def _text(self, tuples: Sequence[Sequence[Expr]]) -> str:
+    def text(self, *tuples: Sequence[Expr]) -> str:
+        """Hidden names are numbered, so that nests which differ only in names share all results."""
         spaces, links = [], []
         for side, coordinates in zip("st", tuples, strict=False):
             dims = [f"{side}{n}" for n in range(len(coordinates))]
@@ -86,7 +90,9 @@ class Formula:
             ]
         body = " and ".join(self._clauses + links) or "0 = 0"
         if self._hidden:
-            body = f"exists ({', '.join(self._hidden)} : {body})"
+            numbered = {name: f"h{n}" for n, name in enumerate(self._hidden)}
+            body = _NAME.sub(lambda name: numbered.get(name[0], name[0]), body)
+            body = f"exists ({', '.join(numbered.values())} : {body})"
         params = ", ".join(map(isl_name, self.parameters))
         return f"[{params}] -> {{ {' -> '.join(spaces)} : {body} }}"
 

@@ -21,7 +21,6 @@ from autotune.ir.expr import (
     fold,
     op,
     operands_of,
-    rewrite,
     symbols,
     with_args,
 )
@@ -59,7 +58,11 @@ def _simplified(expr: Expr, ranges: frozenset[tuple[str, Interval]]) -> Expr:
 
 
 def substitute(expr: Expr, values: Mapping[str, Expr]) -> Expr:
-    return rewrite(expr, lambda e: values.get(e.name, e) if isinstance(e, Sym) else e)
+    if symbols(expr).isdisjoint(values):
+        return expr
+    if isinstance(expr, Sym):
+        return values[expr.name]
+    return with_args(expr, [substitute(arg, values) for arg in expr.args])
 
 
 def evaluate(expr: Expr, sizes: Mapping[str, int]) -> int:

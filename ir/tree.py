@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from collections.abc import Container as Names
 from dataclasses import replace
-from functools import lru_cache, partial
+from functools import partial
+from itertools import chain
 from typing import TypeAlias, TypeVar
 
 from autotune.ir.errors import IllegalScheduleError, unknown
@@ -17,6 +18,7 @@ from autotune.ir.expr import (
     Load,
     Op,
     all_of,
+    can_fail,
     loads,
     op,
     operands_of,
@@ -24,6 +26,7 @@ from autotune.ir.expr import (
     subexpressions,
     symbols,
 )
+from autotune.ir.immutable import changed, remembered
 from autotune.ir.linear import SIZE_LIMIT, Interval, Ranges, interval, linear
 from autotune.ir.nodes import (
     AllReduce,
@@ -45,6 +48,7 @@ from autotune.ir.nodes import (
     View,
     While,
     children,
+    declared_by,
 )
 from autotune.ir.simplify import simplify, substitute
 
@@ -54,9 +58,10 @@ Path: TypeAlias = tuple[Loop | If | While | Launch, ...]
 
 
 def walk(body: Iterable[Statement]) -> Iterator[Statement]:
-    for statement in body:
-        yield statement
-        yield from walk(children(statement))
+    pending = list(body)[::-1]
+    while pending:
+        yield (statement := pending.pop())
+        pending += children(statement)[::-1]
 
 
 def find_all(body: Iterable[Statement], kind: type[S]) -> list[S]:
@@ -104,35 +109,28 @@ def sums_in_blocks(total: Expr, path: Path) -> bool:
     return total.dtype == "float32" and bool(loops) and loops[-1].name not in symbols(total)
 
 
-@lru_cache(maxsize=8192)
+@remembered
 def _names_within(statement: Statement) -> tuple[str, ...]:
-    return tuple(loop.name for loop in find_all([statement], Loop))
+    own = (statement.name,) if isinstance(statement, Loop) else ()
+    return (*own, *chain.from_iterable(map(_names_within, children(statement))))
 
 
-@lru_cache(maxsize=8192)
-def statement_count(statement: Statement) -> int:
-    return sum(1 for _ in walk([statement]))
-
-
-@lru_cache(maxsize=16)
-def _top_level_positions(program: Program) -> dict[str, int]:
-    """For each loop, the position of the top-level statement that holds it."""
-    positions: dict[str, int] = {}
-    for position, statement in enumerate(program.body):
-        for name in _names_within(statement):
-            positions.setdefault(name, position)
-    return positions
+@remembered
+def _holders(parent: Program | Loop | If | While | Launch) -> dict[str, Statement]:
+    """For each loop within a body, the first of its statements that holds it."""
+    return {name: s for s in reversed(parent.body) for name in _names_within(s)}
 
 
 def locate(program: Program, name: str) -> tuple[Loop, Path]:
-    positions = _top_level_positions(program)
-    if name not in positions:
-        raise IllegalScheduleError(unknown("loop", name, list(positions)))
-    return next(
-        (statement, path)
-        for statement, path in walk_paths([program.body[positions[name]]])
-        if isinstance(statement, Loop) and statement.name == name
-    )
+    if not (holder := _holders(program).get(name)):
+        raise IllegalScheduleError(unknown("loop", name, list(dict.fromkeys(loop_names(program)))))
+    path: Path = ()
+    while not isinstance(holder, Loop) or holder.name != name:
+        assert isinstance(holder, Loop | If | While | Launch)
+        if isinstance(holder, If) and name not in _holders(holder):
+            holder = else_arm(holder)
+        path, holder = (*path, holder), _holders(holder)[name]
+    return holder, path
 
 
 def own_expressions(statement: Statement) -> tuple[Expr, ...]:
@@ -163,7 +161,9 @@ def all_expressions(body: Iterable[Statement]) -> Iterator[Expr]:
 
 
 def checks_in(body: Iterable[Statement]) -> list[Check]:
-    return list(dict.fromkeys(e for e in all_expressions(body) if isinstance(e, Check)))
+    failing = (expr for s in walk(body) for expr in own_expressions(s) if can_fail(expr))
+    parts = chain.from_iterable(map(subexpressions, failing))
+    return list(dict.fromkeys(part for part in parts if isinstance(part, Check)))
 
 
 def symbols_in(body: Iterable[Statement]) -> set[str]:
@@ -180,17 +180,26 @@ def own_reads(statement: Statement) -> list[Load]:
     return []
 
 
-@lru_cache(maxsize=8192)
+@remembered
+def _read_by(statement: Statement) -> frozenset[str]:
+    updated = [statement.target] if isinstance(statement, Assign) and statement.combine else []
+    return read_names(children(statement)) | {x.array for x in own_reads(statement) + updated}
+
+
+@remembered
+def _written_by(statement: Statement) -> frozenset[str]:
+    if not isinstance(statement, Assign | AllReduce):
+        return written_names(children(statement))
+    prefix = statement.prefix if isinstance(statement, AllReduce) else None
+    return frozenset(load.array for load in (statement.target, prefix) if load)
+
+
 def read_names(body: Body) -> frozenset[str]:
-    updated = [s.target.array for s in find_all(body, Assign) if s.combine]
-    return frozenset([load.array for s in walk(body) for load in own_reads(s)] + updated)
+    return frozenset[str]().union(*map(_read_by, body))
 
 
-@lru_cache(maxsize=8192)
 def written_names(body: Body) -> frozenset[str]:
-    stored = [s.target for s in walk(body) if isinstance(s, Assign | AllReduce)]
-    stored += [s.prefix for s in find_all(body, AllReduce) if s.prefix]
-    return frozenset(load.array for load in stored)
+    return frozenset[str]().union(*map(_written_by, body))
 
 
 def touched_names(body: Body) -> frozenset[str]:
@@ -198,11 +207,11 @@ def touched_names(body: Body) -> frozenset[str]:
 
 
 def local_names(body: Iterable[Statement]) -> set[str]:
-    return {c.name for s in walk(body) if isinstance(s, Loop | Launch) for c in s.locals}
+    return {c.name for statement in body for c in declared_by(statement)}
 
 
 def loop_names(program: Program) -> list[str]:
-    return [name for statement in program.body for name in _names_within(statement)]
+    return list(chain.from_iterable(map(_names_within, program.body)))
 
 
 def element_names(program: Program) -> list[str]:
@@ -220,9 +229,9 @@ def fresh_name(wanted: str, taken: Names[str]) -> str:
 
 def map_bodies(statement: S, change: Callable[[Body], Body]) -> S:
     if isinstance(statement, If):
-        return replace(statement, body=change(statement.body), orelse=change(statement.orelse))
+        return changed(statement, body=change(statement.body), orelse=change(statement.orelse))
     if isinstance(statement, Loop | While | Launch):
-        return replace(statement, body=change(statement.body))
+        return changed(statement, body=change(statement.body))
     return statement
 
 
@@ -241,9 +250,9 @@ def map_with_paths(program: Program, change: Callable[[Statement, Path], Stateme
     def rebuilt(old: Statement, path: Path) -> Statement:
         if isinstance(old, If):
             orelse = block(old.orelse, (*path, else_arm(old)))
-            return replace(old, body=block(old.body, (*path, old)), orelse=orelse)
+            return changed(old, body=block(old.body, (*path, old)), orelse=orelse)
         if isinstance(old, Loop | While | Launch):
-            return replace(old, body=block(old.body, (*path, old)))
+            return changed(old, body=block(old.body, (*path, old)))
         return old
 
     return replace(program, body=block(program.body, ()))
@@ -270,15 +279,6 @@ def with_replaced(program: Program, old: Statement, *new: Statement) -> Program:
     return replace(program, body=splice(program.body, old, new))
 
 
-def with_siblings(program: Program, old: Body, new: Body) -> Program:
-    """Replace the body `old`, found by identity, with `new`."""
-
-    def visit(body: Body) -> Body:
-        return new if body is old else tuple(map_bodies(statement, visit) for statement in body)
-
-    return replace(program, body=visit(program.body))
-
-
 def with_local(program: Program, old: Statement, new: Body, *declared: Container) -> Program:
     """Replace a statement, and add the `declared` containers to the scope around it."""
     path = next(path for statement, path in walk_paths(program.body) if statement is old)
@@ -300,14 +300,10 @@ def guarded(conditions: Iterable[Expr], body: Body) -> Body:
     return (If(all_of(tests), body, (), time),) if tests and body else body
 
 
-def siblings(program: Program, path: Path) -> Body:
-    return path[-1].body if path else program.body
-
-
 def map_shapes(
     containers: Iterable[Container], change: Callable[[Expr], Expr]
 ) -> tuple[Container, ...]:
-    return tuple(replace(c, shape=tuple(map(change, c.shape))) for c in containers)
+    return tuple(changed(c, shape=tuple(map(change, c.shape))) for c in containers)
 
 
 def map_own_expressions(statement: Statement, change: Callable[[Expr], Expr]) -> Statement:
@@ -334,9 +330,9 @@ def map_own_expressions(statement: Statement, change: Callable[[Expr], Expr]) ->
             )
         case Loop(_, start, stop):
             private = map_shapes(statement.locals, change)
-            return replace(statement, start=change(start), stop=change(stop), locals=private)
+            return changed(statement, start=change(start), stop=change(stop), locals=private)
         case If(condition) | While(condition):
-            return replace(statement, condition=change(condition), original_time=time(statement))
+            return changed(statement, condition=change(condition), original_time=time(statement))
         case CopyIn() | CopyOut():
             return replace(statement, region=region(statement.region))
         case Launch(routine=call):
@@ -365,11 +361,23 @@ def substitute_in(body: Body, values: Mapping[str, Expr]) -> Body:
     return map_expressions(body, change)
 
 
-def replace_loads(body: Body, change: Callable[[Load], Expr]) -> Body:
+def replace_loads(body: Body, change: Callable[[Load], Expr], array: str = "") -> Body:
+    """If only the loads of one `array` change, the statements that do not use it are skipped."""
+
     def rule(expr: Expr) -> Expr:
         return change(expr) if isinstance(expr, Load) else expr
 
-    return map_expressions(body, lambda expr: rewrite(expr, rule))
+    def visit(statement: Statement) -> Statement:
+        if (
+            array
+            and isinstance(statement, Loop | Assign)
+            and array not in touched_names((statement,))
+        ):
+            return statement
+        inner = map_bodies(statement, lambda body: tuple(map(visit, body)))
+        return map_own_expressions(inner, lambda expr: rewrite(expr, rule))
+
+    return tuple(map(visit, body))
 
 
 def loop_range(loop: Loop, ranges: Ranges) -> Interval:

@@ -42,12 +42,12 @@ from autotune.ir.tree import (
     own_expressions,
     ranges_at,
     size_ranges,
-    statement_count,
     touched_names,
     walk_paths,
     written_names,
 )
 from autotune.ir.typing_rules import verify_types
+from autotune.ir.work import statement_count
 
 MOST_COPIES = 8192
 

@@ -6,8 +6,9 @@ import math
 
 from autotune.ir.dtypes import INDEX
 from autotune.ir.expr import MATH_FUNCTIONS, Op, loads, subexpressions, symbols
+from autotune.ir.immutable import remembered
 from autotune.ir.linear import Ranges
-from autotune.ir.nodes import Assign, Body, Loop, Mode, Program, While
+from autotune.ir.nodes import Assign, Body, Loop, Mode, Program, Statement, While, children
 from autotune.ir.tree import Path, exact_ranges, extent, find_all, ranges_at, walk_paths
 
 # The trip count assumed for a loop whose bounds depend on data.
@@ -15,6 +16,11 @@ UNKNOWN_TRIPS = 32
 
 # Beside so many operations, reading the clock takes no time.
 _LONG_STEP = 20_000
+
+
+@remembered
+def statement_count(statement: Statement) -> int:
+    return 1 + sum(map(statement_count, children(statement)))
 
 
 def trips(loop: Loop, ranges: Ranges) -> int:

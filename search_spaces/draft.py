@@ -44,10 +44,15 @@ class Draft:
     """What a rule works on. `program` is the result of the `steps` so far.
 
     `knobs` has the value of each knob by name, and `refusals` the reason for each refused step.
+    Unless it `explores`, only the default schedule is wanted, so a rule need not work out which
+    other options would be legal.
     """
 
-    def __init__(self, program: Program, chooser: Chooser, only: Restrictions = ()) -> None:
+    def __init__(
+        self, program: Program, chooser: Chooser, only: Restrictions = (), explores: bool = True
+    ) -> None:
         self.only = only
+        self.explores = explores
         self.offered: dict[str, Knob] = {}
         self.program = stamped(program)
         self.chooser = chooser

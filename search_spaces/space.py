@@ -32,9 +32,9 @@ class Space:
     only: Restrictions = ()
     rules: tuple[Callable[[Draft], object], ...] = ()
 
-    def draw(self, chooser: Chooser) -> Draft:
+    def draw(self, chooser: Chooser, explores: bool = True) -> Draft:
         """Every step has been proven, but the verifier has yet to see the whole."""
-        draft = Draft(self.program, chooser, self.only)
+        draft = Draft(self.program, chooser, self.only, explores)
         if self.program.template:
             template_knobs(draft, self.program.template)
             return draft
@@ -64,7 +64,8 @@ class Space:
         return TRITON_ADVICE in self.draw(FixedChooser()).refusals.values()
 
     def default(self) -> Schedule:
-        return self.draw(FixedChooser()).schedule
+        # A restriction may rule out a default.
+        return self.draw(FixedChooser(), explores=bool(self.only)).schedule
 
     def random(self, seed: int | None) -> Iterator[Schedule]:
         chooser = RandomChooser(seed)

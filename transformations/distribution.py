@@ -2,7 +2,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from itertools import product
+from itertools import permutations
 
 from autotune.ir.dependences import context, dependences, in_sequence
 from autotune.ir.expr import Sym, loads
@@ -42,22 +42,31 @@ def separable_groups(program: Program, loop: Loop, path: Path) -> tuple[list[Bod
     positions = range(len(loop.body))
     parts = in_sequence([loop], [(statement,) for statement in loop.body])
     known = context(program, path)
-    private = [touched_names((s,)) & {c.name for c in loop.locals} for s in loop.body]
+    used, written = ([names((s,)) for s in loop.body] for names in (touched_names, written_names))
+    private = [names & {c.name for c in loop.locals} for names in used]
     precedes = [{n} for n in positions]
-    for first, second in product(positions, positions):
-        if first == second:
+
+    def put_before(first: int, second: int) -> None:
+        for followers in precedes:
+            if first in followers and second not in followers:
+                followers |= precedes[second]
+
+    # Neighbours come first, since their order as a rule implies that of the other pairs.
+    for first, second in sorted(
+        permutations(positions, 2), key=lambda pair: abs(pair[0] - pair[1])
+    ):
+        if second in precedes[first]:
             continue
         if common := private[first] & private[second]:
-            precedes[first].add(second)
+            put_before(first, second)
             reason = f"`{min(common)}` carries a value from one statement to the next"
+            continue
+        if written[first].isdisjoint(used[second]) and written[second].isdisjoint(used[first]):
             continue
         found = dependences([parts[first]], known, [parts[second]])
         if conflict := next((c for c in found if not c.commutes), None):
-            precedes[first].add(second)
+            put_before(first, second)
             reason = f"{conflict} in an earlier iteration" if second < first else reason
-    for middle, first in product(positions, positions):
-        if middle in precedes[first]:
-            precedes[first] |= precedes[middle]
     groups: list[Body] = []
     waiting = list(positions)
     while waiting:

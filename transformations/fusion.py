@@ -6,16 +6,9 @@ from autotune.ir.dependences import Part, broken_dependence, context
 from autotune.ir.errors import IllegalScheduleError
 from autotune.ir.expr import ONE, ZERO, Expr, Sym, can_fail, loads, op
 from autotune.ir.nodes import Assign, Body, If, Loop, Program, Statement, While
+from autotune.ir.siblings import siblings, with_siblings
 from autotune.ir.simplify import simplify
-from autotune.ir.tree import (
-    guarded,
-    siblings,
-    substitute_in,
-    touched_names,
-    walk,
-    with_siblings,
-    written_names,
-)
+from autotune.ir.tree import guarded, substitute_in, touched_names, walk, written_names
 from autotune.transformations.bands import serial_loop
 from autotune.transformations.base import LoopName, Transformation, require, require_between
 

@@ -6,8 +6,8 @@ from autotune.ir.dependences import accesses
 from autotune.ir.expr import Load, symbols
 from autotune.ir.footprints import reads_old_content
 from autotune.ir.linear import is_affine
-from autotune.ir.nodes import Container, Loop, Program, Statement
-from autotune.ir.tree import find_all, map_statements, replace_loads, splice, touched_names
+from autotune.ir.nodes import Container, Loop, Program, Statement, declared_by
+from autotune.ir.tree import find_all, map_bodies, replace_loads, splice, touched_names
 from autotune.transformations.bands import serial_loop
 from autotune.transformations.base import ArrayName, LoopName, Transformation, require
 
@@ -50,20 +50,17 @@ class ArrayPrivatization(Transformation):
         def shrunk(load: Load) -> Load:
             return small.at(*(load.args[axis] for axis in kept)) if load.array == old.name else load
 
-        def undeclared(statement: Statement) -> list[Statement]:
-            if (
-                isinstance(statement, Loop)
-                and old in statement.locals
-                and statement.name != loop.name
-            ):
-                return [replace(statement, locals=tuple(c for c in statement.locals if c != old))]
-            return [statement]
+        def others(declared: tuple[Container, ...]) -> tuple[Container, ...]:
+            return tuple(c for c in declared if c.name != old.name)
 
-        private = (*(c for c in loop.locals if c != old), small)
-        body = splice(
-            program.body,
-            loop,
-            [replace(loop, body=replace_loads(loop.body, shrunk), locals=private)],
-        )
-        outer = tuple(c for c in program.locals if c != old)
-        return replace(program, body=map_statements(body, undeclared), locals=outer)
+        def undeclared(statement: Statement) -> Statement:
+            if all(c.name != old.name for c in declared_by(statement)):
+                return statement
+            if isinstance(statement, Loop) and statement.name != loop.name:
+                statement = replace(statement, locals=others(statement.locals))
+            return map_bodies(statement, lambda body: tuple(map(undeclared, body)))
+
+        inside = replace_loads(loop.body, shrunk, old.name)
+        new = replace(loop, body=inside, locals=(*others(loop.locals), small))
+        body = tuple(map(undeclared, splice(program.body, loop, [new])))
+        return replace(program, body=body, locals=others(program.locals))

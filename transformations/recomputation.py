@@ -18,16 +18,15 @@ from autotune.ir.expr import (
 )
 from autotune.ir.linear import is_affine
 from autotune.ir.nodes import Assign, Launch, Loop, Mode, Program
+from autotune.ir.siblings import siblings, with_siblings
 from autotune.ir.simplify import substitute
 from autotune.ir.tree import (
     Path,
     find_all,
     read_names,
     replace_loads,
-    siblings,
     touched_names,
     walk_paths,
-    with_siblings,
     written_names,
 )
 from autotune.transformations.base import ArrayName, Transformation, require

@@ -22,7 +22,7 @@ FORMAT_VERSION = 1
 _KEYS = ("version", "names", "steps")
 
 
-@lru_cache(maxsize=1024)
+@lru_cache(maxsize=4096)
 def _outcome(step: Transformation, program: Program) -> Program | str:
     try:
         with limits_for(program):

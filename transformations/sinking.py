@@ -1,10 +1,12 @@
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import count, groupby
 
-from autotune.ir.dependences import Kind, classify
-from autotune.ir.expr import Const, Load, Sym, op, symbols
+from autotune.ir.dependences import Kind, Part, broken_dependence, classify, context
+from autotune.ir.expr import ZERO, Const, Expr, Load, Sym, op, symbols
+from autotune.ir.isl_context import IslSet
 from autotune.ir.linear import is_affine
 from autotune.ir.nodes import Body, Container, Loop, Mode, Program
 from autotune.ir.simplify import simplify
@@ -23,7 +25,7 @@ _WIDEST = 4096
 
 @dataclass(frozen=True)
 class LoopSinking(Transformation):
-    """Move a short parallel loop inside all the loops that it holds: `i` gives `i.1`, `i.2` and so on.
+    """Move a short loop inside all the loops that it holds: `i` gives `i.1`, `i.2` and so on.
 
     Its iterations then advance side by side. What each had for itself gains an axis.
 
@@ -36,8 +38,8 @@ class LoopSinking(Transformation):
         loop, path = serial_loop(program, self.loop)
         problem = f"loop `{loop.name}` cannot go inside its inner loops"
         require(any(isinstance(s, Loop) for s in loop.body), f"{problem}: it has none")
-        verdict = classify(program, loop, path)
-        require(verdict.kind is not Kind.FOR, f"{problem}: {verdict.reason}")
+        if (verdict := classify(program, loop, path)).kind is Kind.FOR:
+            require(_keeps_order(loop, context(program, path)), f"{problem}: {verdict.reason}")
         low, high = ranges_at([*path, loop], exact_ranges(program))[loop.name]
         require(
             high - low < _WIDEST and is_affine(loop.start) and is_affine(loop.stop),
@@ -85,3 +87,22 @@ class LoopSinking(Transformation):
 
         body, private = sunk(loop)
         return with_local(program, loop, body, *private)
+
+
+def _keeps_order(loop: Loop, known: IslSet) -> bool:
+    """Whether all that the loop carries still runs forwards once its index counts last."""
+
+    def runs(band: tuple[Loop, ...], place: tuple[Expr, ...]) -> Iterator[Part]:
+        groups = groupby(band[-1].body, lambda s: isinstance(s, Loop) and s.name)
+        for position, (_, group) in enumerate(groups):
+            run, here = tuple(group), (*place, Const(position))
+            if isinstance(inner := run[0], Loop):
+                yield from runs((*band, inner), (*here, Sym(inner.name)))
+            else:
+                yield Part(band, run, here)
+
+    index, found = Sym(loop.name), list(runs((loop,), ()))
+    length = max((len(part.time) for part in found), default=0)
+    places = [part.time + (ZERO,) * (length - len(part.time)) for part in found]
+    parts = [replace(part, time=(index, *at)) for part, at in zip(found, places, strict=True)]
+    return not broken_dependence(parts, [(*at, index) for at in places], known)

@@ -12,8 +12,9 @@ from autotune.ir.dependences import carried_dependences, classify
 from autotune.ir.errors import IllegalScheduleError
 from autotune.ir.nodes import Loop, Program
 from autotune.ir.printer import show
+from autotune.ir.siblings import siblings
 from autotune.ir.templates import Template, settings_text
-from autotune.ir.tree import Path, loops_of, siblings, walk_paths
+from autotune.ir.tree import Path, loops_of, walk_paths
 from autotune.kernels.api import aim, lookup
 from autotune.kernels.variants import default_schedule
 from autotune.results.records import Record

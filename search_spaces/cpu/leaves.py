@@ -6,10 +6,11 @@ from collections.abc import Sequence
 
 from autotune.ir.dependences import Kind, accesses
 from autotune.ir.dtypes import itemsize
-from autotune.ir.expr import symbols
+from autotune.ir.expr import is_small_power, symbols
 from autotune.ir.limits import CpuLimits
-from autotune.ir.nodes import Loop
-from autotune.ir.tree import find_all
+from autotune.ir.linear import interval
+from autotune.ir.nodes import Loop, declared_by
+from autotune.ir.tree import exact_ranges, find_all
 from autotune.search_spaces.draft import Draft, up_to
 from autotune.transformations import (
     LoopInterchange,
@@ -25,6 +26,8 @@ from autotune.transformations.normal_form.loops import stride_cost
 
 # Several buffers of this length stay in L1, and its loops are still long.
 _STAGE_LENGTH, _LEAST_STAGED = 256, 64
+# Iterations that run side by side each need their own arrays, and all of those should stay in L1.
+_MOST_OWN_ELEMENTS = 32
 
 
 def leaves_of(loop: Loop) -> list[Loop]:
@@ -40,12 +43,14 @@ def _is_reused(inner: Loop, around: str) -> bool:
 def leaf(draft: Draft, order: Sequence[str], cpu: CpuLimits) -> Made | None:
     """Unroll-and-jam the second innermost loop, then vectorise. Return the jam's loops, if any."""
     inner, factor, jammed = order[-1], 1, None
-    if len(order) > 1 and _jam(draft.scratch(), around := order[-2], inner, 4):
+    if len(order) > 1:
+        around = order[-2]
         # Interleaved recurrences hide each other's latency, even if each is a step behind the last.
         pays = draft.verdict(inner).kind is Kind.FOR or _is_reused(draft.loop(inner), around)
         default = 4 if pays and draft.trips(around) >= 16 else 1
-        factor = draft.choose("jam", (1, 2, 4, 8), default, of=around)
-        jammed = _jam(draft, around, inner, factor) if factor > 1 else None
+        if (default > 1 or draft.explores) and _jam(draft.scratch(), around, inner, 4):
+            factor = draft.choose("jam", (1, 2, 4, 8), default, of=around)
+            jammed = _jam(draft, around, inner, factor) if factor > 1 else None
     if not jammed:
         inner = _staged(draft, inner, cpu)
     if (
@@ -62,7 +67,8 @@ def _staged(draft: Draft, name: str, cpu: CpuLimits) -> str:
     if not calls or draft.program.strict_fp or draft.trips(name) < _LEAST_STAGED:
         return name
     # A recurrence gains even from one, which then runs in vectors.
-    if draft.wants("math stages", len(calls) > 1 or draft.verdict(name).kind is Kind.FOR, of=name):
+    least = 1 if draft.verdict(name).kind is Kind.FOR else 2
+    if draft.wants("math stages", sum(not is_small_power(c) for c in calls) >= least, of=name):
         with draft.all_or_nothing():
             inner = draft.add(LoopTiling((name,), (_STAGE_LENGTH,))).inner(name)
             for stage, call in zip(draft.add(MathStaging(inner)).all(), calls, strict=False):
@@ -94,15 +100,20 @@ def _sink(draft: Draft, name: str, width: int) -> tuple[str, list[str]] | None:
 
 def vectors(draft: Draft, name: str, cpu: CpuLimits, jam: int = 1) -> bool:
     found = accesses(draft.loop(name).body)
-    moving = (a.load for a in found if name in symbols(a.load))
-    register = cpu.vector_bytes // max((itemsize(load.dtype) for load in moving), default=8)
+    moving = [a for a in found if name in symbols(a.load)]
+    widest = max((itemsize(a.load.dtype) for a in moving), default=8)
+    register = cpu.vector_bytes // widest
     if draft.trips(name) < 2 or not draft.preview(Vectorization(name, register)):
         return False
-    # Several partial sums hide the latency of an addition.
-    is_sum = draft.verdict(name).kind is Kind.REDUCE and draft.trips(name) >= 16 * register
-    count = draft.choose(
-        "vector registers", (0, 1, 2, 4), max(4 // jam, 1) if is_sum else 1, of=name
-    )
+    is_reduction, registers = draft.verdict(name).kind is Kind.REDUCE, draft.trips(name) // register
+    stored = max((itemsize(a.load.dtype) for a in moving if a.writes), default=widest)
+    if is_reduction:
+        # Several partial sums hide the latency of an addition, but merging them outweighs a few terms.
+        default = max(4 // jam, 1) if registers >= 16 else int(registers > 2)
+    else:
+        # Results of one byte, such as those of comparisons, are packed from several registers.
+        default = widest if stored == 1 and registers >= 16 else 1
+    count = draft.choose("vector registers", (0, 1, 2, 4), default, of=name)
     return count > 0 and draft.attempt(Vectorization(name, min(register * count, 128)))
 
 
@@ -112,8 +123,9 @@ def side_by_side(draft: Draft, name: str, cpu: CpuLimits) -> str | None:
     Return the loop over these groups of iterations, or None if the nest is left unchanged.
     """
     loop = draft.loop(name)
-    has_arrays = any(c.shape for scope in find_all([loop], Loop) for c in scope.locals)
-    if has_arrays or draft.trips(name) < 8 or not _sink(draft.scratch(), name, 4):
+    ranges = exact_ranges(draft.program)
+    arrays = (interval(c.elements, ranges)[1] for c in declared_by(loop) if c.shape)
+    if sum(arrays) > _MOST_OWN_ELEMENTS or draft.trips(name) < 8:
         return None
     inner = leaves_of(loop)
     along = sum(stride_cost(s.name, s.body) for s in inner)
@@ -130,6 +142,8 @@ def side_by_side(draft: Draft, name: str, cpu: CpuLimits) -> str | None:
         if waits or reuses
         else "no"
     )
+    if (default == "no" and not draft.explores) or not _sink(draft.scratch(), name, 4):
+        return None
     way = draft.choose("side by side", ("no", "jam", "vectors"), default, cautious=True, of=name)
     if way == "no":
         return None
@@ -137,12 +151,10 @@ def side_by_side(draft: Draft, name: str, cpu: CpuLimits) -> str | None:
         width = draft.choose("jam", (2, 4, 8), 4, of=name)
     else:
         widths = up_to((8, 16, 32, 64, 128, 256, 512, 1024), draft.trips(name))
-        width = draft.choose(
-            "lanes",
-            widths,
-            min(draft.trips(name) // (2 * cpu.cores), 1024) if 2 * across < along else 8,
-            of=name,
-        )
+        # Each thread needs some strips, unless the loop cannot go on threads.
+        strips = 1 if draft.verdict(name).kind is Kind.FOR else 2 * cpu.cores
+        longest = min(draft.trips(name) // strips, 1024)
+        width = draft.choose("lanes", widths, longest if 2 * across < along else 8, of=name)
     if not (sunk := _sink(draft, name, width)):
         return None
     for lanes in sunk[1]:

@@ -15,6 +15,7 @@ from autotune.ir.work import has_long_steps
 from autotune.search_spaces.contractions import find_contraction
 from autotune.search_spaces.cpu.leaves import leaf, leaves_of, side_by_side, vectors
 from autotune.search_spaces.cpu.register_tiles import register_tiles
+from autotune.search_spaces.cpu.scratch_arrays import privatise_scratch_arrays
 from autotune.search_spaces.cpu.skewed_tiles import chosen_plan, skewed_tiles
 from autotune.search_spaces.cpu.threads import can_thread, is_uneven, is_worth_threads
 from autotune.search_spaces.draft import Draft, Section, outermost_loops, up_to
@@ -29,12 +30,13 @@ from autotune.transformations.made import Role
 from autotune.transformations.normal_form.loops import by_stride, stride_cost
 
 _LEAST_SKEWED_WORK = 5000
-_FUSION = FusionPolicy((Kind.MAP, Kind.REDUCE))
+_FUSION = FusionPolicy((Kind.MAP, Kind.REDUCE), enough_iterations=64)
 _TILE_SIZES = (4, 8, 16, 32, 64, 128, 256, 512, 1024)
 
 
 def cpu_program(draft: Draft, cpu: CpuLimits) -> None:
     fuse_neighbours(draft, outermost_loops(draft.program.body), _FUSION)
+    privatise_scratch_arrays(draft)
     _in_sections(draft, lambda: draft.program.body, cpu)
 
 
@@ -64,9 +66,8 @@ def cpu_nest(draft: Draft, name: str, cpu: CpuLimits, may_thread: bool = True) -
     if nest := find_contraction(band, draft.trips):
         rule = partial(register_tiles, nest=nest, cpu=cpu, may_thread=may_thread)
         roomy = min(map(draft.trips, (nest.rows, nest.columns))) >= 4 and draft.work(name) > 20_000
-        wanted = draft.allows(rule) and draft.wants(
-            "register tiles", roomy, cautious=roomy, of=name
-        )
+        is_offered = not draft.explores or draft.allows(rule)
+        wanted = is_offered and draft.wants("register tiles", roomy, cautious=roomy, of=name)
         if wanted and draft.attempt_rule(rule):
             return
     if (may_skew and _skewed(draft, name, cpu)) or _split_at_pivot(draft, band, cpu, may_thread):
@@ -173,11 +174,10 @@ def _ordered(draft: Draft, names: list[str]) -> list[str]:
     outer, inner = names[:-3], names[-3:]
     if len(inner) < 2:
         return names
-    legal = [
-        o for o in permutations(inner) if list(o) == inner or draft.preview(LoopInterchange(o))
-    ]
     # Fusion may have made a perfect nest of loops that normalisation could not reorder.
     best = tuple(by_stride(draft.band(inner[0])[: len(inner)]))
+    orders = permutations(inner) if draft.explores else (tuple(inner), best)
+    legal = [o for o in orders if list(o) == inner or draft.preview(LoopInterchange(o))]
     default = best if best in legal else tuple(inner)
     order = draft.choose_loops("order", legal, default, cautious=True, of=names[0])
     draft.attempt(LoopInterchange(order))
@@ -186,8 +186,6 @@ def _ordered(draft: Draft, names: list[str]) -> list[str]:
 
 def _tiled(draft: Draft, names: list[str], cpu: CpuLimits) -> list[str]:
     outer, inner = names[:-3], names[-3:]
-    while len(inner) > 1 and not draft.preview(LoopTiling(tuple(inner), (32,) * len(inner))):
-        outer, inner = [*outer, inner[0]], inner[1:]
     if len(inner) < 2:
         return names
     # Tiling reuses cache lines if an access is strided in the innermost loop but contiguous
@@ -198,7 +196,12 @@ def _tiled(draft: Draft, names: list[str], cpu: CpuLimits) -> list[str]:
         and inner[-1] in symbols(a.load) - symbols(a.load.args[-1])
         for a in accesses(draft.loop(inner[-1]).body)
     )
-    if not draft.wants("tile", transposes and draft.trips(inner[-1]) > 64, of=inner[0]):
+    pays = transposes and draft.trips(inner[-1]) > 64
+    if not (pays or draft.explores):
+        return names
+    while len(inner) > 1 and not draft.preview(LoopTiling(tuple(inner), (32,) * len(inner))):
+        outer, inner = [*outer, inner[0]], inner[1:]
+    if len(inner) < 2 or not draft.wants("tile", pays, of=inner[0]):
         return names
     defaults = [32] * (len(inner) - 1) + [512]
     if transposes:
@@ -214,6 +217,8 @@ def _tiled(draft: Draft, names: list[str], cpu: CpuLimits) -> list[str]:
 
 
 def _thread_loop(draft: Draft, order: Sequence[str], cpu: CpuLimits) -> str | None:
+    if not draft.explores and not is_worth_threads(draft.work(order[0]), cpu):
+        return None
     candidates = list(islice((name for name in order if can_thread(draft, name)), 2))
     if not candidates:
         return None

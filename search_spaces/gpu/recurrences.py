@@ -8,7 +8,8 @@ from autotune.ir.dependences import Kind
 from autotune.ir.errors import IllegalScheduleError
 from autotune.ir.linear import coefficient
 from autotune.ir.nodes import Assign, Loop
-from autotune.ir.tree import find_all, locate, loop_names, siblings, touched_names, written_names
+from autotune.ir.siblings import siblings
+from autotune.ir.tree import find_all, locate, loop_names, touched_names, written_names
 from autotune.search_spaces.draft import Draft
 from autotune.search_spaces.fusion import shrink_temporaries
 from autotune.transformations import CarryForwarding, LoopFusion, ScanSplitting, SweepFusion

@@ -6,6 +6,7 @@ import math
 import re
 from collections.abc import Mapping
 from functools import cache
+from itertools import count
 from string import Template
 
 import numpy as np
@@ -72,16 +73,19 @@ class ExpressionWriter:
         self.math_calls: dict[str, Op | Check] = {}
         # Scalars that the function being written reaches through a pointer.
         self.indirect: set[str] = set()
+        # What each subscript that wraps round comes to, within the stretch being written.
+        self.unwrapped: dict[Expr, Expr] = {}
         self._names: dict[str, str] = {}
+        self._taken: set[str] = set()
 
     def name(self, name: str) -> str:
         """A C identifier. The final underscore keeps it apart from keywords, macros and ours."""
         if name not in self._names:
             stem = re.sub(r"[^A-Za-z0-9]+", "_", name).strip("_")
             stem = stem if stem[:1].isalpha() else f"v{stem}"
-            taken = set(self._names.values())
-            options = (f"{stem}{n or ''}_" for n in range(len(taken) + 1))
-            self._names[name] = next(option for option in options if option not in taken)
+            options = (f"{stem}{n or ''}_" for n in count())
+            self._names[name] = next(option for option in options if option not in self._taken)
+            self._taken.add(self._names[name])
         return self._names[name]
 
     def c_type(self, dtype: str) -> str:
@@ -107,6 +111,8 @@ class ExpressionWriter:
 
     def _text(self, expr: Expr, narrow: bool) -> str:
         match expr:
+            case Op() if self.unwrapped and expr in self.unwrapped:
+                return self.value(self.unwrapped[expr])
             case Op("cast", (value,)) if expr.dtype in HALVES:
                 return self._as_half(value, expr.dtype)
             case Op("cast", (value,), "float32") if value.dtype in HALVES:

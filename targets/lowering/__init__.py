@@ -12,13 +12,21 @@ from autotune.targets.lowering.memory import list_own_transfers, use_heap
 from autotune.targets.lowering.polls import poll_long_loops
 from autotune.targets.lowering.prefetches import prefetch_tiles
 from autotune.targets.lowering.streams import stream_stores
-from autotune.targets.lowering.vectors import choose_vector_code, outline_rows, use_vector_math
+from autotune.targets.lowering.vectors import (
+    choose_vector_code,
+    multiply_powers,
+    outline_rows,
+    use_vector_math,
+)
 from autotune.targets.lowering.wide_accesses import separate_whole_runs, widen_accesses
+from autotune.targets.lowering.wraps import drop_sure_checks, mark_wraps
 from autotune.targets.machine import Target
 
 PASSES: tuple[Callable[[Program, Target], Program], ...] = (
     move_guards,
+    drop_sure_checks,
     separate_full_tiles,
+    multiply_powers,
     use_vector_math,
     prefetch_tiles,
     privatise_accumulators,
@@ -32,6 +40,7 @@ PASSES: tuple[Callable[[Program, Target], Program], ...] = (
     stream_stores,
     poll_long_loops,
     outline_rows,
+    mark_wraps,
 )
 
 

@@ -10,7 +10,6 @@ from autotune.ir.expr import Const
 from autotune.ir.footprints import transfers_around
 from autotune.ir.kernels import launch_of, mapped
 from autotune.ir.nodes import (
-    Body,
     Container,
     HeapAlloc,
     HeapFree,
@@ -56,14 +55,16 @@ def use_heap(program: Program, target: Target) -> Program:
         program = replace(program, locals=tuple(placed))
     temporaries = [c.name for c in program.locals if c.on_heap]
     used = [touched_names((statement,)) for statement in program.body]
-    body: Body = ()
+    last = {name: position for position, names in enumerate(used) for name in names}
+    first = {name: position for position, names in [*enumerate(used)][::-1] for name in names}
+    body: list[Statement] = []
     for position, statement in enumerate(program.body):
         own = [c.name for c in heap_locals([statement])]
         here = [name for name in temporaries if name in used[position]]
-        new = [name for name in here if not any(name in u for u in used[:position])]
-        done = [name for name in here if not any(name in u for u in used[position + 1 :])]
+        new = [name for name in here if first[name] == position]
+        done = [name for name in here if last[name] == position]
         body += (*map(HeapAlloc, new + own), statement, *map(HeapFree, own + done))
-    return replace(program, body=body)
+    return replace(program, body=tuple(body))
 
 
 def uses_device(program: Program) -> bool:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from autotune.ir.dtypes import FLOATS, HALVES, itemsize
-from autotune.ir.expr import Const, Expr, Load, Op, can_fail, rewrite, symbols
+from autotune.ir.expr import Const, Expr, Load, Op, can_fail, is_small_power, rewrite, symbols
 from autotune.ir.kernels import launch_of
 from autotune.ir.linear import coefficient
 from autotune.ir.nodes import Assign, Launch, Loop, Mode, Program, Statement
@@ -30,11 +30,26 @@ _LEAST_DEPTH = 3
 _LEAST_ROW = 192
 
 
+def multiply_powers(program: Program, target: Target) -> Program:
+    """Compute small whole and half powers of floats by multiplying, except under `strict_fp`."""
+
+    def rule(expr: Expr) -> Expr:
+        return Op("small_pow", expr.args, expr.dtype) if is_small_power(expr) else expr
+
+    def change(statement: Statement, path: Path) -> Statement:
+        if isinstance(statement, Launch):
+            return statement
+        return map_own_expressions(statement, lambda expr: rewrite(expr, rule))
+
+    return program if program.strict_fp else map_with_paths(program, change)
+
+
 def use_vector_math(program: Program, target: Target) -> Program:
     """On the host, use the forms of math functions that vectorise well, except under `strict_fp`."""
 
     def rule(expr: Expr) -> Expr:
-        if isinstance(expr, Op) and f"vector_{expr.op}" in OPERATORS and itemsize(expr.dtype) >= 4:
+        is_wide_float = expr.dtype in FLOATS and expr.dtype not in HALVES
+        if isinstance(expr, Op) and f"vector_{expr.op}" in OPERATORS and is_wide_float:
             return replace(expr, op=f"vector_{expr.op}")
         return expr
 

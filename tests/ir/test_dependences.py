@@ -46,6 +46,17 @@ def count_large(x):
     return count
 
 
+def along_diagonals(out, A):
+    for i in range(A.shape[0]):
+        for j in range(A.shape[1]):
+            out[i + j] = A[i, j]
+
+
+def in_pairs(out, x):
+    for i in range(x.shape[0]):
+        out[i // 2] = x[i]
+
+
 @pytest.mark.parametrize(
     ("function", "args", "expected"),
     [
@@ -58,6 +69,8 @@ def count_large(x):
         (substitution, (random(5), random(5, 5)), {"i": "for", "j": "reduce"}),
         (permute, (random(5), np.arange(5)), {"i": "for"}),
         (running_total, (random(5), random(5)), {"i": "for"}),
+        (along_diagonals, (random(9), random(5, 5)), {"i": "for", "j": "map"}),
+        (in_pairs, (random(5), random(5)), {"i": "for"}),
         (count_large, (random(5),), {"i": "reduce"}),
     ],
 )

@@ -50,9 +50,9 @@ def test_isl_is_entered_only_under_its_lock(monkeypatch):
         y[1:] = 0
         return y[: len(A)] @ A
 
-    text, held = Formula._text, set()
+    text, held = Formula.text, set()
     monkeypatch.setattr(
-        Formula, "_text", lambda *a: held.add(isl_context._LOCK._is_owned()) or text(*a)
+        Formula, "text", lambda *a: held.add(isl_context._LOCK._is_owned()) or text(*a)
     )
     args = random(41, 43), random(41)
     autotune.tune(sweeps, args, target="cpu", trials=2)

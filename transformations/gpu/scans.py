@@ -37,6 +37,7 @@ from autotune.ir.nodes import (
     While,
 )
 from autotune.ir.operators import identity
+from autotune.ir.siblings import siblings
 from autotune.ir.simplify import simplify, substitute
 from autotune.ir.tree import (
     Path,
@@ -45,7 +46,6 @@ from autotune.ir.tree import (
     locate,
     read_names,
     replace_loads,
-    siblings,
     substitute_in,
     with_local,
     with_replaced,

@@ -19,15 +19,8 @@ from autotune.ir.nodes import (
     Tiling,
     Transfer,
 )
-from autotune.ir.tree import (
-    map_statements,
-    read_names,
-    siblings,
-    touched_names,
-    walk,
-    with_siblings,
-    written_names,
-)
+from autotune.ir.siblings import siblings, with_siblings
+from autotune.ir.tree import map_statements, read_names, touched_names, walk, written_names
 from autotune.transformations.bands import serial_loop
 from autotune.transformations.base import LoopName, Transformation, require, require_between
 from autotune.transformations.gpu.formulas import Formulas, coordinates

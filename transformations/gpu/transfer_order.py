@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import lru_cache
 from itertools import groupby
 
-from autotune.ir.nodes import Body, If, Launch, Loop, Program, Statement, Transfer, While
-from autotune.ir.tree import map_statements, walk
+from autotune.ir.immutable import remembered
+from autotune.ir.nodes import Body, If, Launch, Loop, Program, Statement, Transfer, While, children
+from autotune.ir.tree import map_statements
 from autotune.transformations.base import require
 
 
@@ -26,9 +26,9 @@ def require_transfers_kept(before: Program, after: Program) -> None:
     )
 
 
-@lru_cache(maxsize=8192)
+@remembered
 def _holds_transfer(statement: Statement) -> bool:
-    return any(isinstance(inner, Transfer) for inner in walk([statement]))
+    return isinstance(statement, Transfer) or any(map(_holds_transfer, children(statement)))
 
 
 def _opaque(statement: Statement) -> list[Statement]:

@@ -26,7 +26,7 @@ from autotune.ir.tree import (
 
 
 def _swapped(body: Body, old: Load, new: Expr) -> Body:
-    return replace_loads(body, lambda load: new if load == old else load)
+    return replace_loads(body, lambda load: new if load == old else load, old.array)
 
 
 def _is_cheap(expr: Expr) -> bool:
