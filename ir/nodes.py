@@ -244,6 +244,11 @@ class Prefetch:
 
 
 @node
+class KeepScalar:
+    """The compiler must not vectorise the loop around this."""
+
+
+@node
 class View:
     """A strided window on an array, counted in elements."""
 
@@ -365,7 +370,7 @@ class Launch:
 
 Transfer: TypeAlias = Alloc | Free | CopyIn | CopyOut
 Stamped: TypeAlias = Assign | If | While
-Lowered: TypeAlias = HeapAlloc | HeapFree | Prefetch
+Lowered: TypeAlias = HeapAlloc | HeapFree | Prefetch | KeepScalar
 Statement: TypeAlias = (
     Assign | Loop | If | While | Barrier | AwaitCopies | AllReduce | Launch | Transfer | Lowered
 )

@@ -19,6 +19,7 @@ from autotune.ir.nodes import (
     HeapAlloc,
     HeapFree,
     If,
+    KeepScalar,
     Launch,
     Loop,
     Mode,
@@ -117,6 +118,8 @@ def _statement(statement: Statement) -> Iterator[str]:
             yield f"all_reduce {combine} {_expr(target)}" + (
                 f", prefix {_expr(prefix)}" if prefix else ""
             )
+        case KeepScalar():
+            yield "keep_scalar"
         case Prefetch(target):
             yield f"prefetch {_expr(target)}"
         case Alloc(array) | Free(array) | HeapAlloc(array) | HeapFree(array):

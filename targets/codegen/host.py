@@ -15,6 +15,7 @@ from autotune.ir.nodes import (
     Container,
     HeapAlloc,
     HeapFree,
+    KeepScalar,
     Launch,
     Loop,
     Mode,
@@ -244,6 +245,8 @@ class HostWriter(StatementWriter):
             self.device_calls.write(statement)
         elif isinstance(statement, Prefetch):
             self.line(f"__builtin_prefetch(&{self.element(statement.target)}, 1);")
+        elif isinstance(statement, KeepScalar):
+            self.line('__asm__ volatile("" :);')
         else:
             super().statement(statement)
         if statement in self.timed_nests:

@@ -9,6 +9,7 @@ from autotune.ir.verifier import verify
 from autotune.targets.lowering.guards import move_guards, separate_full_tiles
 from autotune.targets.lowering.loops import exit_early, privatise_accumulators, settle_unrolling
 from autotune.targets.lowering.memory import list_own_transfers, use_heap
+from autotune.targets.lowering.ordered_sums import keep_sums_scalar
 from autotune.targets.lowering.polls import poll_long_loops
 from autotune.targets.lowering.prefetches import prefetch_tiles
 from autotune.targets.lowering.streams import stream_stores
@@ -41,6 +42,7 @@ PASSES: tuple[Callable[[Program, Target], Program], ...] = (
     poll_long_loops,
     outline_rows,
     mark_wraps,
+    keep_sums_scalar,
 )
 
 

@@ -5,6 +5,7 @@ import subprocess
 import sys
 
 import numpy as np
+import pytest
 
 import autotune
 from autotune.transformations import (
@@ -20,7 +21,7 @@ from autotune.transformations import (
     Vectorization,
 )
 from autotune.transformations.schedule import Schedule
-from tests.support import agrees, random, refused, scheduled
+from tests.support import agrees, assert_agrees, random, refused, scheduled
 
 
 def test_an_inner_loop_of_a_vector_loop_keeps_its_dependences():
@@ -122,3 +123,19 @@ def test_a_skew_of_skewed_tiles_is_stopped_by_the_clock(monkeypatch):
     refused(kernel, args, *steps, endless, reason="step 5.*too intricate .* limit of . s")
     monkeypatch.undo()
     agrees(kernel, random(9, 7))
+
+
+@pytest.mark.parametrize("strict", [False, True])
+def test_a_sum_in_order_keeps_terms_that_it_reads_backwards(strict):
+    def kernel(A, B):
+        rows = pairs = 0.0
+        for i in range(len(A)):
+            for k in range(A.shape[1]):
+                rows += A[i, A.shape[1] - 1 - k]
+        for i in range(len(B)):
+            pairs += B[i, 1]
+            pairs += B[i, 0]
+        return rows, pairs
+
+    compiled = autotune.kernel(kernel, target="cpu", strict_fp=strict)
+    assert_agrees(compiled, kernel, (random(100, 3), random(7, 7)))
