@@ -35,8 +35,7 @@ def function_and_arguments(case):
     if case.endswith(".py"):
         sys.path.insert(0, str(Path(case).parent))
         module = importlib.import_module(Path(case).stem)
-        function = module.FUNCTION
-        return getattr(module, function) if isinstance(function, str) else function, module.inputs()
+        return getattr(module.FUNCTION, "py_func", module.FUNCTION), module.inputs()
     return getattr(cpu_kernels, case), pickle.load(sys.stdin.buffer)
 
 
@@ -53,10 +52,12 @@ def time_here(compiler, case):
 def first_call(compiler, case, given):
     """The wall and CPU seconds, or None if the compiler refuses the function."""
     script = f"from benchmarks.first_call import time_here; time_here({compiler!r}, {case!r})"
+    # A file may decorate its functions for Numba.
+    plain = {"NUMBA_DISABLE_JIT": str(int(compiler != "numba"))}
     with tempfile.TemporaryDirectory() as cache:
         done = subprocess.run(
             [sys.executable, "-c", script],
-            env=os.environ | {"AUTOTUNE_CACHE": cache},
+            env=os.environ | plain | dict.fromkeys(("AUTOTUNE_CACHE", "NUMBA_CACHE_DIR"), cache),
             input=given,
             capture_output=True,
         )
