@@ -30,7 +30,7 @@ from autotune.transformations.made import Role
 from autotune.transformations.normal_form.loops import by_stride, stride_cost
 
 _LEAST_SKEWED_WORK = 5000
-_FUSION = FusionPolicy((Kind.MAP, Kind.REDUCE), enough_iterations=64)
+_FUSION = FusionPolicy((Kind.MAP, Kind.REDUCE))
 _TILE_SIZES = (4, 8, 16, 32, 64, 128, 256, 512, 1024)
 
 
