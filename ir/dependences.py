@@ -11,10 +11,18 @@ from autotune.ir.expr import Const, Expr, Load, Sym, symbols
 from autotune.ir.immutable import node, remembered
 from autotune.ir.isl_context import IslMap, IslSet, exclusive, islpy, parse_map
 from autotune.ir.linear import coefficient, is_affine
-from autotune.ir.nodes import Assign, Body, Loop, Program, Statement
+from autotune.ir.nodes import Assign, Body, Loop, Program, Statement, children
 from autotune.ir.polyhedra import Formula, ordered_before, points
 from autotune.ir.printer import show
-from autotune.ir.tree import Path, find_all, local_names, own_reads, walk_paths, written_names
+from autotune.ir.tree import (
+    Path,
+    local_names,
+    names_within,
+    own_reads,
+    touched_names,
+    walk_paths,
+    written_names,
+)
 
 
 @node
@@ -44,6 +52,31 @@ def accesses(body: Body) -> tuple[Access, ...]:
     private = local_names(body)
     found = (a for statement, path in walk_paths(body) for a in own_accesses(statement, path))
     return tuple(a for a in found if a.load.array not in private)
+
+
+@remembered
+def _arrays_of(store: Assign) -> frozenset[str]:
+    return touched_names((store,))
+
+
+@lru_cache(maxsize=4096)
+def accesses_to(arrays: frozenset[str], body: Body) -> tuple[Access, ...]:
+    """Those of `accesses` that are to these arrays. In a long body this is much quicker."""
+    arrays -= local_names(body)
+    found = (
+        access
+        for statement, path in walk_paths(body)
+        if not isinstance(statement, Assign) or not arrays.isdisjoint(_arrays_of(statement))
+        for access in own_accesses(statement, path)
+    )
+    return tuple(access for access in found if access.load.array in arrays)
+
+
+@remembered
+def _elements(statement: Statement) -> frozenset[Load]:
+    """All that it and the statements inside it access."""
+    own = frozenset(access.load for access in own_accesses(statement))
+    return own.union(*map(_elements, children(statement)))
 
 
 @node
@@ -116,9 +149,8 @@ def meetings(
         groups: dict[str, dict[_Placed, None]] = defaultdict(dict)
         for part in parts:
             private = {c.name for loop in part.band for c in loop.locals}
-            for access in accesses(part.body):
-                if access.load.array in written and access.load.array not in private:
-                    groups[access.load.array][part.band, part.time, access] = None
+            for access in accesses_to(frozenset(written - private), part.body):
+                groups[access.load.array][part.band, part.time, access] = None
         return groups
 
     later = by_container(sinks)
@@ -132,17 +164,23 @@ def meetings(
 
 
 def dependences(
-    parts: Sequence[Part], known: IslSet, sinks: Sequence[Part] | None = None
+    parts: Sequence[Part],
+    known: IslSet,
+    sinks: Sequence[Part] | None = None,
+    ignored: Iterable[str] = (),
 ) -> Iterator[Conflict]:
     """The conflicts in which the first access runs at an earlier time than the second."""
-    for meeting in meetings(parts, sinks or parts, known):
+    for meeting in meetings(parts, sinks or parts, known, ignored):
         pairs = ordered_before(meeting.pairs)
         if not pairs.is_empty():
             yield Conflict(meeting.first, meeting.second, pairs)
 
 
 def broken_dependence(
-    parts: Sequence[Part], new_times: Sequence[tuple[Expr, ...]], known: IslSet
+    parts: Sequence[Part],
+    new_times: Sequence[tuple[Expr, ...]],
+    known: IslSet,
+    ignored: Iterable[str] = (),
 ) -> Conflict | None:
     """Find a dependence that the new times would violate. Every reordering is checked with this."""
 
@@ -151,14 +189,14 @@ def broken_dependence(
         maps = (p.formula().map(p.time, new) for p, new in zip(parts, new_times, strict=True))
         return reduce(lambda a, b: a.union(b), maps)
 
-    return turned_around(parts, retime, known)
+    return turned_around(parts, retime, known, ignored)
 
 
 def turned_around(
-    parts: Sequence[Part], retime: Callable[[], IslMap], known: IslSet
+    parts: Sequence[Part], retime: Callable[[], IslMap], known: IslSet, ignored: Iterable[str] = ()
 ) -> Conflict | None:
     """Find a dependence that `retime()` violates. That map of old to new times is built lazily."""
-    for conflict in dependences(parts, known):
+    for conflict in dependences(parts, known, ignored=ignored):
         if not conflict.commutes:
             moved = conflict.pairs.apply_domain(retime()).apply_range(retime())
             if not moved.intersect(islpy().Map.lex_ge(moved.get_space().domain())).is_empty():
@@ -199,10 +237,10 @@ def classify(program: Program, loop: Loop, path: Path) -> Verdict:
 @remembered
 def _shared_by_iterations(loop: Loop) -> frozenset[str]:
     """What the loop writes, less the arrays that have an axis on which each iteration has its own place."""
-    varying = {inner.name for inner in find_all(loop.body, Loop)}
+    varying = set(names_within(loop)[1:])
     subscripts: dict[str, list[tuple[Expr, ...]]] = defaultdict(list)
-    for access in accesses(loop.body):
-        subscripts[access.load.array].append(access.load.args)
+    for load in frozenset[Load]().union(*map(_elements, loop.body)):
+        subscripts[load.array].append(load.args)
 
     def tells_apart(first: Expr, *others: Expr) -> bool:
         is_own = is_affine(first) and coefficient(first, loop.name) and not symbols(first) & varying

@@ -110,15 +110,16 @@ def sums_in_blocks(total: Expr, path: Path) -> bool:
 
 
 @remembered
-def _names_within(statement: Statement) -> tuple[str, ...]:
+def names_within(statement: Statement) -> tuple[str, ...]:
+    """Those of the loops in it, its own first."""
     own = (statement.name,) if isinstance(statement, Loop) else ()
-    return (*own, *chain.from_iterable(map(_names_within, children(statement))))
+    return (*own, *chain.from_iterable(map(names_within, children(statement))))
 
 
 @remembered
 def _holders(parent: Program | Loop | If | While | Launch) -> dict[str, Statement]:
     """For each loop within a body, the first of its statements that holds it."""
-    return {name: s for s in reversed(parent.body) for name in _names_within(s)}
+    return {name: s for s in reversed(parent.body) for name in names_within(s)}
 
 
 def locate(program: Program, name: str) -> tuple[Loop, Path]:
@@ -211,7 +212,7 @@ def local_names(body: Iterable[Statement]) -> set[str]:
 
 
 def loop_names(program: Program) -> list[str]:
-    return list(chain.from_iterable(map(_names_within, program.body)))
+    return list(chain.from_iterable(map(names_within, program.body)))
 
 
 def element_names(program: Program) -> list[str]:
@@ -266,10 +267,10 @@ def splice(body: Body, old: Statement, new: Iterable[Statement]) -> Body:
         for index, statement in enumerate(statements):
             if statement is old:
                 return statements[:index] + replacement + statements[index + 1 :]
-            if isinstance(old, Loop) and old.name not in _names_within(statement):
+            if isinstance(old, Loop) and old.name not in names_within(statement):
                 continue
-            if any(inner is old for inner in walk(children(statement))):
-                return (*statements[:index], map_bodies(statement, visit), *statements[index + 1 :])
+            if (rebuilt := map_bodies(statement, visit)) is not statement:
+                return (*statements[:index], rebuilt, *statements[index + 1 :])
         return statements
 
     return visit(body)

@@ -29,13 +29,12 @@ class LoopFusion(Transformation):
         first, path = serial_loop(program, self.first)
         second, _ = serial_loop(program, self.second)
         row = siblings(program, path)
-        require(
-            second in row[row.index(first) + 1 :],
-            f"loop `{second.name}` does not follow `{first.name}`",
-        )
+        places = {id(statement): n for n, statement in enumerate(row)}
+        first_at, second_at = places[id(first)], places.get(id(second), -1)
+        require(second_at > first_at, f"loop `{second.name}` does not follow `{first.name}`")
         ahead: Body = ()
         staying: Body = ()
-        for statement in row[row.index(first) + 1 : row.index(second)]:
+        for statement in row[first_at + 1 : second_at]:
             if _are_apart(statement, (first, *staying)):
                 ahead += (statement,)
             else:
@@ -55,9 +54,10 @@ class LoopFusion(Transformation):
             Part((first,), first.body, (ZERO, index)),
             Part((second,), second.body, (ONE, Sym(second.name))),
         ]
-        if broken := broken_dependence(
-            parts, [(index, ZERO), (behind, ONE)], context(program, path)
-        ):
+        # Each loop keeps its own order, so only the arrays that both use matter.
+        unshared = touched_names((first,)) ^ touched_names((second,))
+        times = [(index, ZERO), (behind, ONE)]
+        if broken := broken_dependence(parts, times, context(program, path), unshared):
             raise IllegalScheduleError(f"{broken}: `{second.name}` cannot join `{first.name}`")
         moved = replace(
             second,
@@ -69,17 +69,15 @@ class LoopFusion(Transformation):
         stop = simplify(op("max", first.stop, moved.stop))
         body = _within(first, index, start, stop) + _within(moved, index, start, stop)
         fused = Loop(first.name, start, stop, body, first.locals + second.locals)
-        start_at, stop_at = row.index(first), row.index(second) + 1
-        new = (*row[:start_at], *ahead, fused, *staying, *row[stop_at:])
+        new = (*row[:first_at], *ahead, fused, *staying, *row[second_at + 1 :])
         return with_siblings(program, row, new)
 
 
 def _are_apart(statement: Statement, others: Body) -> bool:
     """Whether their order cannot matter. Transfers and kernels are never moved."""
     own = (statement,)
-    plain = all(isinstance(s, Assign | Loop | If | While) for s in walk((statement, *others)))
     return not others or (
-        plain
+        all(isinstance(s, Assign | Loop | If | While) for s in walk((statement, *others)))
         and written_names(own).isdisjoint(touched_names(others))
         and written_names(others).isdisjoint(touched_names(own))
     )

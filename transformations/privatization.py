@@ -2,7 +2,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
-from autotune.ir.dependences import accesses
+from autotune.ir.dependences import accesses_to
 from autotune.ir.expr import Load, symbols
 from autotune.ir.footprints import reads_old_content
 from autotune.ir.linear import is_affine
@@ -24,7 +24,7 @@ class ArrayPrivatization(Transformation):
 
     def apply(self, program: Program) -> Program:
         loop, path = serial_loop(program, self.loop)
-        found = [access.load for access in accesses(loop.body) if access.load.array == self.array]
+        found = [access.load for access in accesses_to(frozenset([self.array]), loop.body)]
         problem = f"`{self.array}` cannot be private to loop `{loop.name}`"
         require(
             found and self.array not in program.visible,

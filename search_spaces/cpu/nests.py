@@ -147,7 +147,7 @@ def _split_at_pivot(draft: Draft, band: Sequence[Loop], cpu: CpuLimits, may_thre
     """
     for loop in band:
         pivots = [outer.name for outer in loops_of(locate(draft.program, loop.name)[1])]
-        found = accesses(loop.body)
+        found = accesses(loop.body) if pivots else ()
         meeting = {
             theirs.name
             for write, read in product((a for a in found if a.writes), found)

@@ -192,7 +192,7 @@ class HostWriter(StatementWriter):
 
     def fence(self, body: Body) -> None:
         """Other threads are sure to see streamed stores only after a fence."""
-        if any(loop.streamed for loop in find_all(body, Loop)):
+        if self.program.options.streams and any(loop.streamed for loop in find_all(body, Loop)):
             self.include("streaming.h")
             self.line("autotune_fence();")
 
