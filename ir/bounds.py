@@ -20,7 +20,7 @@ from autotune.ir.expr import (
     symbols,
     with_args,
 )
-from autotune.ir.linear import SIZE_LIMIT, interval, is_affine
+from autotune.ir.linear import SIZE_LIMIT, Ranges, interval, is_affine
 from autotune.ir.nodes import Body, If, Loop, Program, Statement, While
 from autotune.ir.simplify import evaluate, simplify
 from autotune.ir.tree import (
@@ -78,6 +78,10 @@ def resolve(program: Program, sizes: Mapping[str, int]) -> Program:
 
 
 class _Resolver(Assumptions):
+    def __init__(self, sizes: Mapping[str, int], ranges: Ranges) -> None:
+        super().__init__(sizes, ranges)
+        self._resolved: dict[tuple[Expr, Path], Expr] = {}
+
     def body(self, body: Body, path: Path) -> Body:
         return tuple(self.statement(statement, path) for statement in body)
 
@@ -93,11 +97,14 @@ class _Resolver(Assumptions):
     def expr(self, expr: Expr, path: Path) -> Expr:
         if not can_fail(expr):
             return expr
+        if known := self._resolved.get((expr, path)):
+            return known
         args: list[Expr] = []
         for arg in expr.args:
             args.append(self.expr(arg, path + operand_guard(expr, args)))
         new = simplify(with_args(expr, args), ranges_at(path, self.ranges))
-        return self.check(new, path) if isinstance(new, Check) else new
+        self._resolved[expr, path] = self.check(new, path) if isinstance(new, Check) else new
+        return self._resolved[expr, path]
 
     def check(self, check: Check, path: Path) -> Expr:
         value = check.args[0]

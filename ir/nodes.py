@@ -123,6 +123,7 @@ class Loop:
     sets after how many iterations the host looks for Ctrl-C: the `poll_interval`, or 0 for never.
     A loop that `is_outlined` becomes a function, and its `streamed` stores go past the cache.
     `wraps` pairs each subscript that wraps round with the iterations for which it goes on rising by one.
+    Its `invariants` are computed once, before the first iteration.
     """
 
     name: str
@@ -139,6 +140,7 @@ class Loop:
     is_outlined: bool = False
     streamed: tuple[Load, ...] = ()
     wraps: tuple[tuple[Expr, Expr], ...] = ()
+    invariants: tuple[Expr, ...] = ()
 
 
 @node

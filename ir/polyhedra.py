@@ -36,6 +36,8 @@ class Formula:
         self._clauses: list[str] = []
         self._names: dict[str, None] = {}
         self._hidden: list[str] = []
+        # Each `select` is stated once, since isl multiplies out all their cases.
+        self._choices: dict[Expr, str] = {}
 
     @property
     def parameters(self) -> list[str]:
@@ -121,8 +123,10 @@ class Formula:
                     return f"(({self._sum(linear(value))}) mod {divisor})"
                 case Op("min" | "max", (left, right)):
                     return f"{atom.op}({self._sum(linear(left))}, {self._sum(linear(right))})"
+                case Op("select") if atom in self._choices:
+                    return self._choices[atom]
                 case Op("select", (condition, then, otherwise)):
-                    chosen = self._fresh()
+                    chosen = self._choices[atom] = self._fresh()
                     arms = [
                         f"({self._condition(condition, holds)} and {chosen} = {self._sum(linear(e))})"
                         for holds, e in ((True, then), (False, otherwise))

@@ -73,8 +73,8 @@ class ExpressionWriter:
         self.math_calls: dict[str, Op | Check] = {}
         # Scalars that the function being written reaches through a pointer.
         self.indirect: set[str] = set()
-        # What each subscript that wraps round comes to, within the stretch being written.
-        self.unwrapped: dict[Expr, Expr] = {}
+        # Simpler expressions that have the same values within the loop being written.
+        self.known_as: dict[Expr, Expr] = {}
         self._names: dict[str, str] = {}
         self._taken: set[str] = set()
 
@@ -111,8 +111,8 @@ class ExpressionWriter:
 
     def _text(self, expr: Expr, narrow: bool) -> str:
         match expr:
-            case Op() if self.unwrapped and expr in self.unwrapped:
-                return self.value(self.unwrapped[expr])
+            case Op() if self.known_as and expr in self.known_as:
+                return self.value(self.known_as[expr])
             case Op("cast", (value,)) if expr.dtype in HALVES:
                 return self._as_half(value, expr.dtype)
             case Op("cast", (value,), "float32") if value.dtype in HALVES:

@@ -35,7 +35,7 @@ from autotune.targets.codegen.statements import StatementWriter
 from autotune.targets.codegen.streams import write_streamed
 from autotune.targets.codegen.threads import write_threads
 from autotune.targets.codegen.vectors import vector_store
-from autotune.targets.codegen.wraps import write_stretches
+from autotune.targets.codegen.wraps import write_invariants, write_stretches
 from autotune.targets.cpu.runtime import header
 from autotune.targets.entry import ENTRY_POINT, OUT_OF_MEMORY, STOPPED, TIMESTAMPS
 
@@ -276,6 +276,8 @@ class HostWriter(StatementWriter):
                     self.block(loop.body, loop.locals)
             case _ if loop.poll_interval > 1:
                 self._strips(loop)
+            case _ if loop.invariants:
+                write_invariants(self, loop)
             case _ if loop.wraps:
                 write_stretches(self, loop)
             case _:

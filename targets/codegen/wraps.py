@@ -1,4 +1,4 @@
-"""A loop whose subscripts wrap round, as stretches within which they are the index plus a shift."""
+"""A loop with the branches of its index arithmetic taken out."""
 
 from __future__ import annotations
 
@@ -14,7 +14,19 @@ if TYPE_CHECKING:
     from autotune.targets.codegen.host import HostWriter
 
 
+def write_invariants(writer: HostWriter, loop: Loop) -> None:
+    """They may read memory that is there only if the loop runs."""
+    with writer.braces(f"if ({bare(writer.value(op('lt', loop.start, loop.stop)))})"):
+        for number, invariant in enumerate(loop.invariants):
+            fixed = Sym(f"{loop.name}?fixed{number}")
+            writer.line(f"const long long {writer.value(fixed)} = {bare(writer.value(invariant))};")
+            writer.known_as[invariant] = fixed
+        writer.loop(replace(loop, invariants=()))
+        writer.known_as.clear()
+
+
 def write_stretches(writer: HostWriter, loop: Loop) -> None:
+    """Within a stretch, each subscript that wraps round is the index plus a shift."""
     start, stop = Sym(f"{loop.name}?from"), Sym(f"{loop.name}?to")
     first, last, limit = map(writer.value, (start, stop, loop.stop))
 
@@ -29,6 +41,6 @@ def write_stretches(writer: HostWriter, loop: Loop) -> None:
             shift = Sym(f"{loop.name}?shift{number}")
             value = at_start(op("sub", subscript, start))
             writer.line(f"const long long {writer.value(shift)} = {value};")
-            writer.unwrapped[subscript] = op("add", Sym(loop.name), shift)
+            writer.known_as[subscript] = op("add", Sym(loop.name), shift)
         writer.loop(replace(loop, start=start, stop=stop, wraps=()))
-        writer.unwrapped.clear()
+        writer.known_as.clear()

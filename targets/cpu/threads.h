@@ -23,7 +23,8 @@ static int autotune_share_out(autotune_work *work, void *context, int shares) {
   return fault;
 }
 #endif
-static inline int autotune_shares(int most, long long iterations) {
+// Inlining this and autotune_share_start for every loop would only lengthen the compilation.
+__attribute__((noinline, unused)) static int autotune_shares(int most, long long iterations) {
   if (iterations <= 1) return 1;
   return most && most < autotune_threads() ? most : autotune_threads();
 }
@@ -32,7 +33,7 @@ static inline int autotune_shares(int most, long long iterations) {
 static inline long long autotune_chunk(long long *taken, long long turn, int share, int shares) {
   return autotune_deals_in_turn() ? turn * shares + share : __atomic_fetch_add(taken, 1, __ATOMIC_RELAXED);
 }
-static inline long long autotune_share_start(long long start, long long stop, int share, int shares) {
+__attribute__((noinline, unused)) static long long autotune_share_start(long long start, long long stop, int share, int shares) {
   const long long count = stop > start ? stop - start : 0, rest = count % shares;
   return start + count / shares * share + (share < rest ? share : rest);
 }

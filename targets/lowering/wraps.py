@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Container, Iterator
-from dataclasses import replace
 
 from autotune.ir.dtypes import INDEX
 from autotune.ir.expr import (
@@ -15,10 +14,10 @@ from autotune.ir.expr import (
     loads,
     op,
     rewrite,
-    subexpressions,
     symbols,
     with_args,
 )
+from autotune.ir.immutable import changed
 from autotune.ir.kernels import launch_of
 from autotune.ir.linear import SIZE_LIMIT, Ranges, coefficient, interval
 from autotune.ir.nodes import Loop, Mode, Program, Statement
@@ -28,8 +27,10 @@ from autotune.ir.tree import (
     extent,
     find_all,
     guarded_loads,
+    local_names,
     map_own_expressions,
     map_with_paths,
+    names_within,
     own_expressions,
     ranges_at,
     size_ranges,
@@ -65,7 +66,7 @@ def drop_sure_checks(program: Program, target: Target) -> Program:
 
 
 def mark_wraps(program: Program, target: Target) -> Program:
-    """Have an innermost loop on the host run from one wrap of its subscripts to the next."""
+    """Take the branches of index arithmetic out of the host's innermost loops, so that they vectorise."""
     sizes = size_ranges(program)
 
     def change(loop: Statement, path: Path) -> Statement:
@@ -73,35 +74,49 @@ def mark_wraps(program: Program, target: Target) -> Program:
             return loop
         ranges = ranges_at([*path, loop], sizes)
         is_plain = not any(loads(bound) or can_fail(bound) for bound in (loop.start, loop.stop))
-        if not is_plain or find_all(loop.body, Loop) or extent(loop, ranges) < _LEAST_PERIOD:
+        is_flat = all(inner.mode is Mode.FULLY_UNROLLED for inner in find_all(loop.body, Loop))
+        if not is_plain or not is_flat or extent(loop, ranges) < _LEAST_PERIOD:
             return loop
-        found: dict[Expr, Expr] = {}
-        for expr in _candidates(loop):
-            if steps := _steps(expr, loop.name, found, ranges):
-                found[expr] = simplify(steps, ranges)
-        return replace(loop, wraps=tuple(found.items())) if found else loop
+        wraps: dict[Expr, Expr] = {}
+        invariants = []
+        for expr in dict.fromkeys(_candidates(loop)):
+            if loop.name not in symbols(expr):
+                invariants.append(expr)
+            elif steps := _steps(expr, loop.name, wraps, ranges):
+                wraps[expr] = simplify(steps, ranges)
+        return changed(loop, wraps=tuple(wraps.items()), invariants=tuple(invariants))
 
     return map_with_paths(program, change)
 
 
 def _candidates(loop: Loop) -> Iterator[Expr]:
-    """The parts of subscripts that may be computed ahead of their iteration, inner ones first."""
-    changing = written_names(loop.body) | {container.name for container in loop.locals}
-    found = [
-        pair
-        for statement, path in walk_paths(loop.body)
-        for expr in own_expressions(statement)
-        for pair in guarded_loads(expr, path)
-    ]
+    """The branching index arithmetic that may be computed ahead of its iteration, inner parts first."""
+    changing, inner = written_names(loop.body) | local_names([loop]), names_within(loop)[1:]
+    roots = [(expr, path) for s, path in walk_paths(loop.body) for expr in own_expressions(s)]
     # What is read only under a condition may be out of bounds where that fails.
-    readable = {load for load, guards in found if not guards and load.array not in changing}
-    for load in dict.fromkeys(load for load, _ in found):
-        for part in reversed(list(subexpressions(load))):
-            is_choice = (
-                isinstance(part, Op) and part.op in ("mod", "select") and part.dtype == INDEX
-            )
-            if is_choice and not can_fail(part) and readable.issuperset(loads(part)):
-                yield part
+    readable = {
+        load
+        for root in roots
+        for load, guards in guarded_loads(*root)
+        if not guards and load.array not in changing
+    }
+
+    def within(expr: Expr) -> Iterator[Expr]:
+        is_candidate = (
+            isinstance(expr, Op)
+            and expr.op in ("mod", "floordiv", "select")
+            and expr.dtype == INDEX
+            and not can_fail(expr)
+            and symbols(expr).isdisjoint(inner)
+            and readable.issuperset(loads(expr))
+        )
+        if not is_candidate or loop.name in symbols(expr):
+            for operand in expr.args:
+                yield from within(operand)
+        if is_candidate:
+            yield expr
+
+    return (found for expr, _ in roots for found in within(expr))
 
 
 def _steps(expr: Expr, index: str, inner: Container[Expr], ranges: Ranges) -> Expr | None:

@@ -39,6 +39,20 @@ def test_any_shift_runs_in_stretches(function):
     assert_agrees(built, function, args)
 
 
+def test_a_periodic_stencil_has_no_remainder_left_in_its_inner_loop():
+    def smooth(out, A):
+        n, m = A.shape
+        for i in range(n):
+            for j in range(m):
+                out[i, j] = A[(i - 1) % n, j] + A[i, (j - 1) % m] + A[(i + 1) % n, (j + 1) % m]
+
+    args = np.zeros((5, 21)), random(5, 21)
+    built = default(smooth, args)
+    (store,) = (line for line in built.source.splitlines() if "out_[" in line)
+    assert "mod" not in store and "%" not in store
+    assert_agrees(built, smooth, args)
+
+
 def test_a_shift_that_the_loop_changes_is_read_in_each_iteration():
     def drifting(out, x, shift):
         for i in range(len(x)):
