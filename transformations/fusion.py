@@ -56,7 +56,7 @@ class LoopFusion(Transformation):
         ]
         # Each loop keeps its own order, so only the arrays that both use matter.
         unshared = touched_names((first,)) ^ touched_names((second,))
-        times = [(index, ZERO), (behind, ONE)]
+        times: list[tuple[Expr, ...]] = [(index, ZERO), (behind, ONE)]
         if broken := broken_dependence(parts, times, context(program, path), unshared):
             raise IllegalScheduleError(f"{broken}: `{second.name}` cannot join `{first.name}`")
         moved = replace(

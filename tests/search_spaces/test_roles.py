@@ -13,7 +13,7 @@ import autotune
 from autotune.ir import fingerprints
 from autotune.ir.errors import IllegalScheduleError
 from autotune.kernels import source
-from autotune.kernels.api import aim
+from autotune.kernels.api import aim, prepare
 from autotune.measure.worker import Worker
 from autotune.measure.workload import Measurement, Status
 from autotune.search_spaces.choosers import FixedChooser, MovesChooser, RandomChooser
@@ -192,3 +192,11 @@ def test_a_draft_returns_what_a_step_made_and_keeps_its_refusals():
     draft = Space(space.program, space.cpu, rules=(rule,)).draw(FixedChooser())
     assert "cannot go outside `i`" in draft.refusals["LoopInterchange(j.o i)"]
     assert "in an earlier iteration" in draft.refusals["Multithreading(i, chunk=0)"]
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_the_default_is_the_same_without_exploring(seed, tmp_path):
+    function = module_from(tmp_path / "made.py", programs.Writer(seed).source()).f
+    _, call = prepare(function, programs.arguments(plain_random.Random(seed)))
+    space = Space(call.program, call.target("cpu").cpu)
+    assert space.default() == space.draw(FixedChooser()).schedule
