@@ -18,6 +18,8 @@ _ON_DEVICES = (
 )
 # Stands in for the module of a method, which is called on the first argument.
 METHOD = "method"
+# The methods of generators that compiled code can do without Python.
+DIRECT_DRAWS = ("random", "standard_normal")
 
 
 @node
@@ -91,6 +93,13 @@ class LibraryFunction:
     def digest(self) -> str:
         """Of all but its place in the source."""
         return hashlib.sha256(repr((self.call, self.results)).encode()).hexdigest()[:15]
+
+    @property
+    def is_one_draw(self) -> bool:
+        """Whether it asks a generator for one uniform or normal number, with no parameters."""
+        call = self.call
+        is_plain = call.module == METHOD and len(call.arguments) == 1 and not call.keywords
+        return is_plain and call.name in DIRECT_DRAWS
 
     @property
     def runs_on_devices(self) -> bool:

@@ -8,7 +8,7 @@ import pickle
 import threading
 from collections.abc import Iterable
 from contextlib import AbstractContextManager, nullcontext
-from functools import cache
+from functools import cache, cached_property
 from importlib import import_module
 from itertools import islice
 from types import SimpleNamespace
@@ -24,8 +24,11 @@ from autotune.ir.nodes import LibraryCall
 from autotune.targets.entry import LIBRARY_FAILED, LIBRARY_HOOK
 from autotune.targets.machine import Target
 
-# A generator's handle has a C function and its argument for each of these draws, or zeros.
-DIRECT_DRAWS = ("random", "standard_normal")
+# A generator's handle has a C function and its argument for each direct draw, or zeros.
+# A RandomState draws normal numbers in pairs. After those four words, one says who has the spare
+# number, and the last holds it.
+_SPARE = 4
+_NUMPY_HAS_SPARE, _NO_SPARE, _HAS_SPARE = range(3)
 _MOST_GENERATORS = 256
 _ALL_MEMORY: Any = ctypes.c_char * (1 << 56)
 _DRAW = ctypes.CFUNCTYPE(ctypes.c_double)
@@ -40,6 +43,12 @@ class CallSignature:
     reads: tuple[tuple[str, int], ...]
     writes: tuple[tuple[str, int], ...]
     values: tuple[str, ...]
+
+    @cached_property
+    def counts(self) -> tuple[int, int]:
+        """How many addresses and how many numbers the hook gets."""
+        kinds = self.reads + self.writes
+        return len(kinds) + len(self.values), 2 + 2 * sum(rank for _, rank in kinds)
 
     @property
     def key(self) -> int:
@@ -57,6 +66,7 @@ class _ThreadState(threading.local):
         self.error: BaseException | None = None
         # The generators of random numbers that are in use, by the addresses of their handles.
         self.generators: dict[int, Any] = {}
+        self.calls: dict[int, tuple[object, _Call]] = {}
 
 
 _thread = _ThreadState()
@@ -84,13 +94,19 @@ def failure() -> BaseException:
 def _hook(key: int, addresses: Any, numbers: Any) -> int:
     signature, target = _known[key]
     try:
-        memory = HostMemory()
         if numbers[0] >= 0:
             from autotune.targets.gpu.library_calls import device_memory
 
-            memory = device_memory(target, numbers[0], numbers[1])
-        with memory.in_use():
-            _Call(signature, memory, addresses, numbers).run()
+            with (memory := device_memory(target, numbers[0], numbers[1])).in_use():
+                _Call(signature, memory, addresses, numbers).run()
+            return 0
+        # In a loop, the operands are where they were the last time.
+        places, extents = signature.counts
+        where = addresses[:places], numbers[:extents]
+        last = _thread.calls.get(key)
+        if not last or last[0] != where:
+            last = _thread.calls[key] = where, _Call(signature, HostMemory(), addresses, numbers)
+        last[1].run()
     except Exception as error:
         site = signature.function.site
         _thread.error = KernelFault(f"{site}: {type(error).__name__}: {error}")
@@ -120,7 +136,7 @@ class _Call:
     def __init__(
         self, signature: CallSignature, memory: HostMemory, addresses: Any, numbers: Any
     ) -> None:
-        self.function, self.memory, self.addresses = signature.function, memory, addresses
+        self.function, self.memory = signature.function, memory
         kinds = signature.reads + signature.writes
         count = sum(rank for _, rank in kinds)
         whole, used = iter(numbers[2 : 2 + count]), iter(numbers[2 + count : 2 + 2 * count])
@@ -144,7 +160,12 @@ class _Call:
     def operand(self, operand: Operand) -> Any:
         array = self.array(operand)
         if operand.kind == "generator":
-            return _thread.generators[array.ctypes.data][0]
+            generator = _thread.generators[array.ctypes.data][0]
+            if array[_SPARE] == _HAS_SPARE:
+                spare = {"has_gauss": 1, "gauss": array[_SPARE + 1 :].view(float).item()}
+                generator.set_state(generator.get_state(legacy=False) | spare)
+            array[_SPARE] = _NUMPY_HAS_SPARE
+            return generator
         return (
             array
             if operand.kind == "array"
@@ -178,24 +199,38 @@ class _Call:
                     f"{result.shape}, not {target.dtype} of {target.shape}: call it outside the kernel"
                 )
             target[...] = result
+        if self.function.is_one_draw and self.function.call.name == "standard_normal":
+            _take_spare(self.operands["reads"][0])
 
 
 def _hold(generator: Any, handle: Any) -> None:
     """Fill in the handle, and keep alive all that it points to."""
-    normal = _DRAW(generator.standard_normal) if hasattr(generator, "standard_normal") else None
     if isinstance(generator, np.random.Generator | np.random.RandomState):
         is_modern = isinstance(generator, np.random.Generator)
         bits = (generator.bit_generator if is_modern else generator._bit_generator).ctypes  # type: ignore[union-attr]
-        draws: tuple[Any, Any] = bits.next_double, _normal() if is_modern else normal
+        draws: tuple[Any, Any] = bits.next_double, _normal() if is_modern else None
         states = bits.state_address, bits.bit_generator.value
     else:
         draws, states = (_DRAW(generator.random), None), (0, 0)
-    handle[::2], handle[1::2] = [ctypes.cast(f, ctypes.c_void_p).value or 0 for f in draws], states
+    handle[:] = 0
+    handle[0:4:2], handle[1:4:2] = (
+        [ctypes.cast(f, ctypes.c_void_p).value or 0 for f in draws],
+        states,
+    )
     held = _thread.generators
     held.pop(handle.ctypes.data, None)
     held[handle.ctypes.data] = generator, draws
     if len(held) > _MOST_GENERATORS:
         del held[next(iter(held))]
+
+
+def _take_spare(handle: Any) -> None:
+    """Let compiled code make a RandomState's further normal draws, until Python next uses it."""
+    generator = _thread.generators[handle.ctypes.data][0]
+    state = generator.get_state(legacy=False)
+    handle[_SPARE] = _HAS_SPARE if state["has_gauss"] else _NO_SPARE
+    handle[_SPARE + 1 :].view(float)[:] = state["gauss"]
+    generator.set_state(state | {"has_gauss": 0, "gauss": 0.0})
 
 
 @cache
@@ -219,3 +254,7 @@ def load_generator(state: Any) -> Any:
 def store_generator(generator: Any, state: Any) -> None:
     data = pickle.dumps(generator)
     state[:] = np.frombuffer(data.ljust(len(state), b"\0"), np.uint8)
+
+
+def release(generator: Any) -> None:
+    """Being passed to Python has given the generator back what compiled code kept of its state."""

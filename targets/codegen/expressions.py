@@ -6,6 +6,7 @@ import math
 import re
 from collections.abc import Mapping
 from functools import cache
+from itertools import count
 from string import Template
 
 import numpy as np
@@ -26,7 +27,7 @@ from autotune.ir.expr import Check, Const, Expr, Load, Op, Sym, cast
 from autotune.ir.half_precision import in_float32
 from autotune.ir.linear import Interval, interval, is_affine, unwrapped_interval
 from autotune.ir.nodes import Program, Storage
-from autotune.ir.operators import CHECKS, OPERATORS
+from autotune.ir.operators import BRANCHING_CHECKS, CHECKS, OPERATORS
 from autotune.ir.tree import size_ranges
 from autotune.targets.codegen.halves import CONVERSIONS
 
@@ -59,6 +60,8 @@ def _for_dtype(template: str, dtype: str, c_type: str) -> str:
 class ExpressionWriter:
     # Whether index arithmetic that is sure to fit runs in 32 bits.
     narrows = False
+    # Whether a check may be a branch, which is cheaper but keeps its loop from vectorising.
+    branches = False
     infinity = "INFINITY"
     not_a_number = "NAN"
 
@@ -72,16 +75,21 @@ class ExpressionWriter:
         self.math_calls: dict[str, Op | Check] = {}
         # Scalars that the function being written reaches through a pointer.
         self.indirect: set[str] = set()
+        # Simpler expressions that have the same values within the loop being written.
+        self.known_as: dict[Expr, Expr] = {}
+        # The checks that cannot fail there.
+        self.passing: frozenset[Check] = frozenset()
         self._names: dict[str, str] = {}
+        self._taken: set[str] = set()
 
     def name(self, name: str) -> str:
         """A C identifier. The final underscore keeps it apart from keywords, macros and ours."""
         if name not in self._names:
             stem = re.sub(r"[^A-Za-z0-9]+", "_", name).strip("_")
             stem = stem if stem[:1].isalpha() else f"v{stem}"
-            taken = set(self._names.values())
-            options = (f"{stem}{n or ''}_" for n in range(len(taken) + 1))
-            self._names[name] = next(option for option in options if option not in taken)
+            options = (f"{stem}{n or ''}_" for n in count())
+            self._names[name] = next(option for option in options if option not in self._taken)
+            self._taken.add(self._names[name])
         return self._names[name]
 
     def c_type(self, dtype: str) -> str:
@@ -107,6 +115,8 @@ class ExpressionWriter:
 
     def _text(self, expr: Expr, narrow: bool) -> str:
         match expr:
+            case Op() if self.known_as and expr in self.known_as:
+                return self.value(self.known_as[expr])
             case Op("cast", (value,)) if expr.dtype in HALVES:
                 return self._as_half(value, expr.dtype)
             case Op("cast", (value,), "float32") if value.dtype in HALVES:
@@ -119,6 +129,8 @@ class ExpressionWriter:
                 return self.name(name)
             case Load():
                 return self.element(expr)
+            case Check(name, args) if expr in self.passing:
+                return self.value(args[0] if name == "index" else Op(name, args, expr.dtype))
             case Check(_, args):
                 operands = [*map(self.value, args), "&fault", str(self.faults[expr])]
                 return self._operation(expr, operands, expr.dtype)
@@ -177,7 +189,8 @@ class ExpressionWriter:
     def _operation(self, expr: Op | Check, operands: list[str], dtype: str) -> str:
         """Fill in the operator's template. One that is a function's body is defined and called."""
         is_check = isinstance(expr, Check)
-        row = (CHECKS if is_check else OPERATORS)[expr.op]
+        is_branch = is_check and self.branches and expr.op in BRANCHING_CHECKS
+        row = (BRANCHING_CHECKS if is_branch else CHECKS if is_check else OPERATORS)[expr.op]
         template = row.plain if row.plain and self._is_plain(expr) else row.template(dtype)
         match expr:
             # A shift and a mask round down, as Python does.
@@ -195,7 +208,7 @@ class ExpressionWriter:
         if row.vector_form and dtype in FLOATS:
             self.math_calls[row.vector_form + ELEMENT_TYPES[dtype].suffix] = expr
         if text.startswith("{"):
-            name = f"{'check_' * is_check}{expr.op}_{dtype}"
+            name = f"{'branch_' * is_branch}{'check_' * is_check}{expr.op}_{dtype}"
             parameters = [f"{c_type} {parameter}" for parameter in _PARAMETERS[row.arity]]
             parameters += ["int *fault", "int code"] * is_check
             self.helpers[name] = f"{c_type} {name}({', '.join(parameters)}) {text}"

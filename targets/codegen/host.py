@@ -8,13 +8,14 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from autotune.ir.dtypes import C_TYPES
-from autotune.ir.expr import ONE, Load, Sym, fold, op
+from autotune.ir.expr import ONE, Expr, Load, Sym, fold, op
 from autotune.ir.nodes import (
     Assign,
     Body,
     Container,
     HeapAlloc,
     HeapFree,
+    KeepScalar,
     Launch,
     LibraryCall,
     Loop,
@@ -36,6 +37,7 @@ from autotune.targets.codegen.statements import StatementWriter
 from autotune.targets.codegen.streams import write_streamed
 from autotune.targets.codegen.threads import write_threads
 from autotune.targets.codegen.vectors import vector_store
+from autotune.targets.codegen.wraps import write_invariants, write_stretches
 from autotune.targets.cpu.runtime import header
 from autotune.targets.entry import ENTRY_POINT, OUT_OF_MEMORY, STOPPED, TIMESTAMPS
 
@@ -87,6 +89,8 @@ def passed_containers(program: Program) -> list[Container]:
 
 
 class HostWriter(StatementWriter):
+    branches = True
+
     def __init__(self, program: Program) -> None:
         super().__init__(program, {c: n for n, c in enumerate(checks_in(program.body), start=1)})
         self.device_calls: DeviceCallWriter | None = None
@@ -192,7 +196,7 @@ class HostWriter(StatementWriter):
 
     def fence(self, body: Body) -> None:
         """Other threads are sure to see streamed stores only after a fence."""
-        if any(loop.streamed for loop in find_all(body, Loop)):
+        if self.program.options.streams and any(loop.streamed for loop in find_all(body, Loop)):
             self.include("streaming.h")
             self.line("autotune_fence();")
 
@@ -248,6 +252,8 @@ class HostWriter(StatementWriter):
             self.leave_if("fault >= OUT_OF_MEMORY")
         elif isinstance(statement, Prefetch):
             self.line(f"__builtin_prefetch(&{self.element(statement.target)}, 1);")
+        elif isinstance(statement, KeepScalar):
+            self.line('__asm__ volatile("" :);')
         else:
             super().statement(statement)
         if statement in self.timed_nests:
@@ -259,6 +265,11 @@ class HostWriter(StatementWriter):
         super().assign(replace(store, target=self.staged.get(store.target, store.target)))
 
     def loop(self, loop: Loop) -> None:
+        outer, self.branches = self.branches, self.branches and not loop.mode.is_vector
+        self._loop(loop)
+        self.branches = outer
+
+    def _loop(self, loop: Loop) -> None:
         match loop.mode:
             case _ if loop.is_outlined:
                 self._outlined(loop)
@@ -275,12 +286,27 @@ class HostWriter(StatementWriter):
             case Mode.FULLY_UNROLLED:
                 for _ in self._copies(loop, 1):
                     self.block(loop.body, loop.locals)
+            case _ if loop.safe_if:
+                self._with_and_without_checks(loop, loop.safe_if)
             case _ if loop.poll_interval > 1:
                 self._strips(loop)
+            case _ if loop.invariants:
+                write_invariants(self, loop)
+            case _ if loop.wraps:
+                write_stretches(self, loop)
             case _:
                 if pragma := _PRAGMAS.get(loop.mode):
                     self.line(f"#pragma {pragma.format(loop.width)}")
                 super().loop(loop)
+
+    def _with_and_without_checks(self, loop: Loop, is_safe: Expr) -> None:
+        plain = replace(loop, safe_if=None)
+        with self.braces(f"if ({bare(self.value(is_safe))})"):
+            self.passing = frozenset(loop.safe_checks)
+            self.loop(plain)
+            self.passing = frozenset()
+        with self.braces("else"):
+            self.loop(plain)
 
     def _outlined(self, loop: Loop) -> None:
         with self.function("loop", loop) as function:

@@ -3,14 +3,29 @@
 from __future__ import annotations
 
 from autotune.ir.dtypes import C_TYPES
-from autotune.ir.libraries import METHOD
+from autotune.ir.libraries import DIRECT_DRAWS
 from autotune.ir.nodes import LibraryCall
 from autotune.targets.codegen.expressions import bare
 from autotune.targets.codegen.statements import StatementWriter
 from autotune.targets.entry import LIBRARY_HOOK
-from autotune.targets.library_calls import DIRECT_DRAWS, signature_of
+from autotune.targets.library_calls import signature_of
 
 _HOOK = f"int (*{LIBRARY_HOOK})(long long call, void **addresses, const long long *numbers);"
+# Marsaglia's polar method, in the order in which a RandomState uses it. See `targets.library_calls`.
+_POLAR_NORMAL = """double polar_normal(long long *handle) {
+  union { long long bits; double value; } spare = {handle[5]};
+  double x, y, square;
+  if (handle[4] == 2) { handle[4] = 1; return spare.value; }
+  do {
+    x = 2 * ((double (*)(void *))handle[0])((void *)handle[1]) - 1;
+    y = 2 * ((double (*)(void *))handle[0])((void *)handle[1]) - 1;
+    square = fma(x, x, 0) + fma(y, y, 0);
+  } while (square >= 1 || square == 0);
+  double scale = sqrt(-2 * log(square) / square);
+  spare.value = scale * x;
+  handle[4] = 2, handle[5] = spare.bits;
+  return scale * y;
+}"""
 
 
 def write_call(
@@ -30,18 +45,13 @@ def write_call(
     pointers = ", ".join([*addresses, *values]) or "0"
     arguments = f"(void *[]){{{pointers}}}, (long long[]){{{', '.join(numbers)}}}"
     text = f"fault = {LIBRARY_HOOK}({signature_of(call).key}LL, {arguments});"
-    function = call.function.call
-    if function.module == METHOD and function.name in DIRECT_DRAWS and _is_one_draw(call):
-        # Python would cost fifty times the draw.
-        slot, handle = 2 * DIRECT_DRAWS.index(function.name), addresses[0]
+    if call.function.is_one_draw:
+        slot, handle = 2 * DIRECT_DRAWS.index(call.function.call.name), addresses[0]
         draw = f"((double (*)(void *)){handle}[{slot}])((void *){handle}[{slot + 1}])"
         result = writer.element(call.writes[-1])
+        if slot:
+            writer.helpers["polar_normal"] = _POLAR_NORMAL
+            text = f"if ({handle}[4]) {result} = polar_normal({handle}); else {text}"
         text = f"{{ if ({handle}[{slot}]) {result} = {draw}; else {text} }}"
     # After a fault the operands are meaningless.
     writer.line(f"if (!fault) {text}")
-
-
-def _is_one_draw(call: LibraryCall) -> bool:
-    function, result = call.function.call, call.writes[-1]
-    is_plain = len(function.arguments) == 1 and not function.keywords
-    return is_plain and not result.args and result.dtype == "float64"

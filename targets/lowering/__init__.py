@@ -6,19 +6,29 @@ from collections.abc import Callable
 
 from autotune.ir.nodes import Program
 from autotune.ir.verifier import verify
+from autotune.targets.lowering.checks import hoist_checks
 from autotune.targets.lowering.guards import move_guards, separate_full_tiles
 from autotune.targets.lowering.loops import exit_early, privatise_accumulators, settle_unrolling
 from autotune.targets.lowering.memory import list_own_transfers, use_heap
+from autotune.targets.lowering.ordered_sums import keep_sums_scalar
 from autotune.targets.lowering.polls import poll_long_loops
 from autotune.targets.lowering.prefetches import prefetch_tiles
 from autotune.targets.lowering.streams import stream_stores
-from autotune.targets.lowering.vectors import choose_vector_code, outline_rows, use_vector_math
+from autotune.targets.lowering.vectors import (
+    choose_vector_code,
+    multiply_powers,
+    outline_rows,
+    use_vector_math,
+)
 from autotune.targets.lowering.wide_accesses import separate_whole_runs, widen_accesses
+from autotune.targets.lowering.wraps import drop_sure_checks, mark_wraps
 from autotune.targets.machine import Target
 
 PASSES: tuple[Callable[[Program, Target], Program], ...] = (
     move_guards,
+    drop_sure_checks,
     separate_full_tiles,
+    multiply_powers,
     use_vector_math,
     prefetch_tiles,
     privatise_accumulators,
@@ -32,6 +42,9 @@ PASSES: tuple[Callable[[Program, Target], Program], ...] = (
     stream_stores,
     poll_long_loops,
     outline_rows,
+    hoist_checks,
+    mark_wraps,
+    keep_sums_scalar,
 )
 
 

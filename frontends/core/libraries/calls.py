@@ -46,7 +46,7 @@ from autotune.ir.nodes import Assign, LibraryCall, Statement
 from autotune.ir.simplify import evaluate
 
 _RUNTIME = "autotune.targets.library_calls"
-_HANDLE = (Const(4),)
+_HANDLE = (Const(6),)
 # Lengths and integers that vary are tried at two values, to see which of the results' follow them.
 _TRIED = 8, 13
 
@@ -176,7 +176,9 @@ def new_stream(builder: Builder, kind: type, name: str, seed: Value) -> RandomSt
 def global_stream(builder: Builder, module: str, kind: type) -> RandomStream:
     if module not in builder.made_once:
         made = Deferred(_RUNTIME, "global_generator", (Static(module),))
-        builder.made_once[module] = _stream(builder, kind, made, builder.prologue)
+        builder.made_once[module] = new = _stream(builder, kind, made, builder.prologue)
+        call = _Call(builder)
+        builder.epilogue.append(call.statement(call.applied(_RUNTIME, "release", [new], {})))
     stream: RandomStream = builder.made_once[module]
     return stream
 
