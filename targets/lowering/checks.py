@@ -1,4 +1,4 @@
-"""Takes checks out of the host's innermost loops, where their first and last iterations settle them."""
+"""A pass that lets a loop run without its checks, after one test ahead of it."""
 
 from __future__ import annotations
 
@@ -33,6 +33,7 @@ _MODES = (Mode.SERIAL, Mode.VECTOR, Mode.AUTO_VECTOR)
 
 
 def hoist_checks(program: Program, target: Target) -> Program:
+    """Mark the checks in the host's innermost loops that their first and last iterations settle."""
     sizes = size_ranges(program)
 
     def change(loop: Statement, path: Path) -> Statement:
