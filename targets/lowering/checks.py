@@ -88,8 +88,8 @@ class _Proof:
             self.checks[check] = [op("le", 0, value), op("lt", value, check.args[1])]
 
     def _is_invariant(self, expr: Expr) -> bool:
-        """Only scalars are read ahead of the loop, since they cannot be out of bounds."""
-        is_fixed = all(not load.args and load.array not in self.changing for load in loads(expr))
+        """It is then read ahead of the loop, which is safe since every iteration would read it."""
+        is_fixed = self.changing.isdisjoint(load.array for load in loads(expr))
         return is_fixed and self.loop.name not in symbols(expr) and not can_fail(expr)
 
     def _formula(self, expr: Expr) -> Expr | None:
@@ -128,4 +128,5 @@ class _Proof:
             for end in ends
         ]
         outer = {name: span for name, span in self.ranges.items() if name != loop.name}
-        return simplify(all_of(dict.fromkeys(simplify(test, outer) for test in [*small, *passing])))
+        tests = op("lt", loop.start, loop.stop), *small, *passing
+        return simplify(all_of(dict.fromkeys(simplify(test, outer) for test in tests)))
