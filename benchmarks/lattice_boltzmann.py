@@ -50,7 +50,11 @@ def with_loops(f, cx, cy, w, omega, steps):
                     g[q, (x + cx[q]) % nx, (y + cy[q]) % ny] = f[q, x, y] + omega * (
                         settled - f[q, x, y]
                     )
-        f[:] = g
+        # Numba is quicker at this than at `f[:] = g`.
+        for q in range(9):
+            for x in range(nx):
+                for y in range(ny):
+                    f[q, x, y] = g[q, x, y]
 
 
 def inputs(size=250, steps=20):
