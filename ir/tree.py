@@ -101,15 +101,6 @@ def loops_of(path: Path) -> list[Loop]:
     return [step for step in path if isinstance(step, Loop)]
 
 
-def sums_in_blocks(total: Expr, path: Path) -> bool:
-    """Whether the innermost loop accumulates into one float32 element.
-
-    Partial sums must then be kept: adding each term straight to `total` would lose precision.
-    """
-    loops = loops_of(path)
-    return total.dtype == "float32" and bool(loops) and loops[-1].name not in symbols(total)
-
-
 @remembered
 def names_within(statement: Statement) -> tuple[str, ...]:
     """Those of the loops in it, its own first."""

@@ -5,11 +5,11 @@ from __future__ import annotations
 import math
 
 from autotune.ir.dtypes import INDEX
-from autotune.ir.expr import MATH_FUNCTIONS, Op, loads, subexpressions, symbols
+from autotune.ir.expr import MATH_FUNCTIONS, Expr, Op, loads, subexpressions, symbols
 from autotune.ir.immutable import remembered
 from autotune.ir.linear import Ranges
 from autotune.ir.nodes import Assign, Body, Loop, Mode, Program, Statement, While, children
-from autotune.ir.tree import Path, exact_ranges, extent, find_all, ranges_at, walk_paths
+from autotune.ir.tree import Path, exact_ranges, extent, find_all, loops_of, ranges_at, walk_paths
 
 # The trip count assumed for a loop whose bounds depend on data.
 UNKNOWN_TRIPS = 32
@@ -98,3 +98,12 @@ def has_long_steps(program: Program, loop: Loop, margin: int = 1) -> bool:
         and len(nests) > 1
         and operations(program, loop.body, (loop,)) >= margin * _LONG_STEP
     )
+
+
+def sums_in_blocks(total: Expr, path: Path) -> bool:
+    """Whether the innermost loop accumulates into one float32 element.
+
+    Partial sums must then be kept: adding each term straight to `total` would lose precision.
+    """
+    loops = loops_of(path)
+    return total.dtype == "float32" and bool(loops) and loops[-1].name not in symbols(total)

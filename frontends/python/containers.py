@@ -35,7 +35,7 @@ from autotune.frontends.core.values import (
     named_tuple,
 )
 from autotune.frontends.python.constants import classes_of, python_value
-from autotune.frontends.python.objects import Objects
+from autotune.frontends.python.stores import Stores
 from autotune.ir.dtypes import BOOL
 from autotune.ir.errors import UnsupportedError
 from autotune.ir.expr import FALSE, TRUE, ZERO, Const, Expr, Load, Sym, fold, loads, op
@@ -67,7 +67,7 @@ def _is_text(value: Value) -> bool:
     )
 
 
-class Collections(Objects):
+class Collections(Stores):
     def pairs(self, value: Value) -> list[tuple[Any, Value]]:
         """The keys and items of a dict."""
         if isinstance(value, Record) and _is_dict(value):

@@ -16,14 +16,11 @@ from types import FunctionType
 from typing import Any
 
 from autotune.frontends.core import lists
-from autotune.frontends.core.arrays.assignment import assign
 from autotune.frontends.core.arrays.indexing import rows_of
 from autotune.frontends.core.arrays.memory import array_or_number, list_length
 from autotune.frontends.core.builder import Field
 from autotune.frontends.core.conversions import fixed_integer, index
-from autotune.frontends.core.lessons import Restart
 from autotune.frontends.core.signature import Bound, Member
-from autotune.frontends.core.syntax.expressions import Apply
 from autotune.frontends.core.syntax.frames import Frame
 from autotune.frontends.core.values import (
     OUTSIDE,
@@ -268,13 +265,13 @@ class Objects(Frame):
             case Table():
                 return rows_of(builder, owner, key)
             case StoredList() if not isinstance(key, Slice):
-                return lists.item_at(builder, owner, self._position(owner, key))
+                return lists.item_at(builder, owner, self.position_in(owner, key))
             case ListValue(identity=Identity() as identity) if not isinstance(key, Slice):
                 is_nested = not all(isinstance(item, Scalar) for item in owner)
                 is_rows = is_nested and all(
                     isinstance(item, ListValue | StoredList | Complex) for item in owner
                 )
-                if is_rows and not self._is_fixed(key) and not lists.is_hopeless(builder, identity):
+                if is_rows and not self.is_fixed(key) and not lists.is_hopeless(builder, identity):
                     lists.learn(builder, identity, owner, grows=False)
         return super().item(owner, key)
 
@@ -283,10 +280,10 @@ class Objects(Frame):
             return fixed_integer(self.builder, value, "the key of a dict")
         return python_value(self.builder, value)
 
-    def _is_fixed(self, key: Value) -> bool:
+    def is_fixed(self, key: Value) -> bool:
         return isinstance(index(self.builder, key), Const)
 
-    def _position(self, items: StoredList, key: Value) -> Expr:
+    def position_in(self, items: StoredList, key: Value) -> Expr:
         builder, position = self.builder, index(self.builder, key)
         length = list_length(builder, items)
         if builder.decide(op("and", op("le", 0, position), op("lt", position, length))):
@@ -294,118 +291,6 @@ class Objects(Frame):
         return builder.snapshot(
             "position", builder.check("index", (position, length), OUT_OF_RANGE)
         )
-
-    def bind(self, target: ast.expr, value: Value) -> None:
-        if not isinstance(target, ast.Subscript | ast.Attribute):
-            return super().bind(target, value)
-        with self.at(target):
-            value, place = self.in_order([lambda: value, partial(self._place, target)])
-            owner, key = place  # type: ignore[misc]
-            if isinstance(owner, Array | Scalar | Complex):
-                return super().bind(_evaluated(target, owner, key), value)
-            self._bind_member(owner, key, value, isinstance(target, ast.Attribute))
-
-    def _place(self, target: ast.Subscript | ast.Attribute) -> tuple[Value, ...]:
-        if isinstance(target, ast.Attribute):
-            return self.value(target.value), Static(self.mangled(target.attr))
-        return tuple(self.values([target.value, target.slice]))
-
-    def _bind_member(self, owner: Value, key: Value, value: Value, is_attribute: bool) -> None:
-        builder = self.builder
-        match owner, key:
-            case Table(names, columns), Static(name) if name in names:
-                assign(builder, columns[names.index(name)], value)
-            case Table(), _ if isinstance(value, Table | tuple) and not is_attribute:
-                sources = value.columns if isinstance(value, Table) else value
-                if len(sources) != len(owner.columns):
-                    raise builder.refuse(
-                        "the records differ in their fields", "Assign field by field"
-                    )
-                for column, source in zip(
-                    rows_of(builder, owner, key).columns, sources, strict=True
-                ):
-                    assign(builder, column, source)
-            case Record(kind), _ if is_attribute != issubclass(kind, dict):
-                self._set_member(owner, self.key(key), value)
-            case ListValue(), Scalar():
-                identity = self.require_changeable(owner.identity, 0)
-                if not self._is_fixed(key) and not lists.is_hopeless(builder, identity):
-                    lists.learn(builder, identity, [*owner, value], grows=False)
-                position = fixed_integer(builder, key, "the position of this store into a list")
-                super().item(owner, Scalar.of(position))
-                self.store(owner, position % len(owner), value)
-            case StoredList(), Scalar():
-                self._set_item(owner, self._position(owner, key), value)
-            case _:
-                raise builder.refuse(
-                    f"cannot store into {describe(owner)} like this",
-                    "Store into an array, or into a list, dict or object that is an argument or your own",
-                )
-
-    def _set_member(self, owner: Record, key: Any, value: Value) -> None:
-        kind = owner.kind
-        shared = None if issubclass(kind, dict) else inspect.getattr_static(kind, key, None)
-        if isinstance(shared, property) and shared.fset:
-            self.call(Static(shared.fset), [owner, value], {})
-        elif isinstance(shared, property) or isinstance(kind.__setattr__, FunctionType):
-            raise self.builder.refuse(
-                f"`{key}` of {describe(owner)} cannot be set", "Return the value"
-            )
-        else:
-            self.store(owner, key, value)
-
-    def _set_item(self, items: StoredList, position: Expr, value: Value) -> None:
-        old = lists.item_at(self.builder, items, position)
-        if old == value:
-            return
-        parts = value if type(value) in (tuple, NamedValue) else (value,)
-        if not all(isinstance(part, Scalar | Complex) for part in parts):  # type: ignore[union-attr]
-            # A variable that holds the old row would see the new one.
-            if lists.is_hopeless(self.builder, items.identity):
-                raise self.builder.refuse(
-                    "a row of this list cannot be replaced", "Store its items"
-                )
-            self.builder.lessons.lists[items.identity.origin] = None
-            raise Restart
-        for name in containers_in(items.item or ()):
-            self.builder.record_store(name)
-        lists.store_item(self.builder, items, position, value)
-
-    def update(self, node: ast.AugAssign) -> None:
-        target = node.target
-        if isinstance(target, ast.Name):
-            if isinstance(old := self.current(self.variable(target.id)), ListValue | StoredList):
-                return self._update_list(old, node)
-            return super().update(node)
-        with self.at(target):
-            owner, key = self._place(target)
-        if isinstance(owner, Array | Scalar | Complex):
-            return super().update(
-                ast.AugAssign(_evaluated(target, owner, key), node.op, node.value)
-            )
-        key = self.snapshot("key", key)
-        is_attribute = isinstance(target, ast.Attribute)
-        old = (
-            self.attribute(owner, target.attr)
-            if isinstance(target, ast.Attribute)
-            else self.item(owner, key)
-        )
-        if isinstance(old := self.current(old), ListValue | StoredList):
-            return self._update_list(old, node)
-        old, change = self.in_order([lambda: old, partial(self.value, node.value)])
-        new = self.operator(node.op, [old, change])
-        if isinstance(old, Array):
-            assign(self.builder, old, new, same_kind=True)
-        else:
-            self._bind_member(owner, key, new, is_attribute)
-
-    def _update_list(self, items: Value, node: ast.AugAssign) -> None:
-        more = self.value(node.value)
-        if not isinstance(node.op, ast.Add) or isinstance(more, Array):
-            raise self.builder.refuse(
-                "a list can only be extended by a list in place", "Use `a = a + b`"
-            )
-        self.call(Static(list.extend), [items, more], {})
 
     def exported(self, value: Value) -> Value:
         """The value as the caller is to get it, with all that was stored into it."""
@@ -433,11 +318,3 @@ class Objects(Frame):
 def _variable_name(owner: Identity, key: object) -> str:
     label = key if isinstance(key, str) and key.isidentifier() else "item"
     return f"{label}'{owner.source or owner.serial}'{key!r}'member"
-
-
-def _evaluated(target: Any, owner: Value, key: Value) -> Any:
-    """The same target, with its parts evaluated already."""
-    given = Apply(lambda _: owner)
-    if isinstance(target, ast.Attribute):
-        return ast.Attribute(given, target.attr, ast.Load())
-    return ast.Subscript(given, Apply(lambda _: key), ast.Store())

@@ -209,6 +209,34 @@ def records(particles, dt):
     return particles[particles["mass"] > 2]["x"], sum(p["mass"] for p in particles[1:])
 
 
+def shrinking_points(n):
+    rows, columns = np.mgrid[0:n, 0:3]
+    z = rows * 0.3 + columns * 0.1j
+    escaped = np.zeros(z.shape, int)
+    rows.shape = columns.shape = z.shape = 3 * n
+    for step in range(1, 9):
+        z *= z
+        left = abs(z) > 2
+        escaped[rows[left], columns[left]] = step
+        z, rows, columns = z[~left], rows[~left], columns[~left]
+    return escaped
+
+
+def small_languages(x, weights):
+    best, clusters = None, [[] for _ in range(3)]
+    try:
+        for n, value in enumerate(x):
+            clusters[n * n % 3].append(value * weights[n % 2 + 5])
+            if value > 1.3 and (best is None or value < best):
+                best = value
+    except KeyError:
+        raise ValueError("no such weight") from None
+    sieve = np.ones(30, bool)
+    for n in range(2, int(x[0] * 9)):
+        sieve[2 * n :: n] = False
+    return clusters, -1.0 if best is None else best, sieve
+
+
 def grids(A):
     best = (0, 0)
     for place in np.ndindex(A.shape):
@@ -248,6 +276,8 @@ CASES = [
     (records, particles("f8", "f8"), 0.1),
     (records, particles("f4", "f8"), 0.1),
     (grids, random(4, 5)),
+    (shrinking_points, 7),
+    (small_languages, random(20), {5: 1.0, 6: 2.0}),
 ]
 
 

@@ -17,11 +17,11 @@ from autotune.ir.tree import (
     loops_of,
     replace_loads,
     splice,
-    sums_in_blocks,
     touched_names,
     with_local,
     with_replaced,
 )
+from autotune.ir.work import sums_in_blocks
 from autotune.transformations.bands import longest_band
 
 

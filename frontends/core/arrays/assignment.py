@@ -48,7 +48,7 @@ from autotune.ir.expr import (
 from autotune.ir.isl_context import exclusive
 from autotune.ir.nodes import Assign, If, Loop
 from autotune.ir.polyhedra import points
-from autotune.ir.tree import sums_in_blocks
+from autotune.ir.work import sums_in_blocks
 
 
 def require_writable(builder: Builder, target: Array) -> None:
