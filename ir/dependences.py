@@ -232,7 +232,7 @@ def carried_dependences(program: Program, loop: Loop, path: Path) -> list[str]:
 
 @exclusive()
 def classify(program: Program, loop: Loop, path: Path) -> Verdict:
-    if not (shared := _shared_by_iterations(loop)):
+    if not (shared := _shared_by_iterations(loop)) and not find_all(loop.body, LibraryCall):
         return Verdict(Kind.MAP)
     return judge(whole([loop]), context(program, path), written_names(loop.body) - shared)
 

@@ -91,6 +91,8 @@ class Builder:
         # The values of the scalar arguments, and what each scalar that is assigned once stands for.
         self.scalars: dict[str, Any] = {}
         self.definitions: dict[str, Expr] = {}
+        # What each integer that is assigned once was computed from, for finding its bounds.
+        self.formulas: dict[Expr, Expr] = {}
         # The largest value of each length that only the data decide.
         self.limits: dict[Expr, Expr] = {}
         # The hidden variables that hold what was stored into lists, dicts and objects.
@@ -240,6 +242,8 @@ class Builder:
         variable = self.declare(wanted, value.dtype)
         self.assigned_once.add(variable.name)
         self.assign(variable.at(), value)
+        if value.dtype == INDEX and all(x in self.limits or x in self.formulas for x in read):
+            self.formulas[variable.at()] = value
         if self.is_known(whole := self.expanded(value)) and size_of(whole) < _LONGEST_DEFINITION:
             self.definitions[variable.name] = whole
         # Index arithmetic stays inline so that analyses can read it. The store runs its checks.
@@ -318,6 +322,7 @@ class Builder:
             for name in gone:
                 self.definitions.pop(name, None)
                 self.limits.pop(Load(name, (), INDEX), None)
+                self.formulas.pop(Load(name, (), INDEX), None)
             self.read_only, self.site, self._emitted = dict(read_only), site, emitted
             self.consumed_iterators, self.keys = consumed_iterators, keys
             del self.appends[appends:]

@@ -7,7 +7,16 @@ import pytest
 
 import autotune
 from autotune.ir.errors import KernelFault
-from tests.support import agrees, assert_agrees, assert_agrees_on, assert_same, copies, random
+from autotune.transformations import Multithreading
+from tests.support import (
+    agrees,
+    assert_agrees,
+    assert_agrees_on,
+    assert_same,
+    copies,
+    random,
+    refused,
+)
 
 
 def filtered(signal, cutoff):
@@ -61,6 +70,16 @@ def test_sampled_schedules_keep_the_calls_in_order(function, args, target):
             function, args, target=target, schedule=schedule, emulate=target != "cpu"
         )
         assert_agrees(built, function, args)
+
+
+def test_a_loop_with_a_call_gets_no_threads():
+    def rows_in_order(A):
+        out = np.empty(A.shape, np.int64)
+        for i in range(len(A)):
+            out[i] = np.argsort(A[i])
+        return out
+
+    refused(rows_in_order, (random(9, 5),), Multithreading("i"), reason="it calls `numpy.argsort`")
 
 
 def test_on_a_gpu_the_arrays_stay_there(gpu):

@@ -71,7 +71,8 @@ DEFINED = {
         special.erf(x.astype(np.float32))""",
     "in a loop": """
         [np.median(row) for row in A]; [np.median(holes[i, :4]) for i in range(len(holes))]
-        np.array([np.sort(row) for row in holes]); [np.median(k[: n + 1]) for n in range(len(k))]""",
+        np.array([np.sort(row) for row in holes]); [np.median(k[: n + 1]) for n in range(len(k))]
+        [np.corrcoef(row, A[0])[0, 1] for row in A]""",
 }
 LEFT = {
     "transforms": """

@@ -24,6 +24,8 @@ def _bound(builder: Builder, expr: Expr, largest: bool) -> Expr | None:
         return bound
     if expr in builder.limits:
         return builder.limits[expr] if largest else ZERO
+    if expr in builder.formulas:
+        return _bound(builder, builder.formulas[expr], largest)
     if (form := linear(expr)).terms != {expr: 1}:
         total = Linear({}, form.constant)
         for atom, factor in form.terms.items():
@@ -65,7 +67,7 @@ def upper_bound(builder: Builder, extent: Expr) -> Expr:
 
 def visibly_bounded(builder: Builder, extent: Expr) -> Expr:
     """The same extent, as a minimum from which the verifier can read its bound."""
-    if builder.limits.keys().isdisjoint(loads(extent)):
+    if not any(load in builder.limits or load in builder.formulas for load in loads(extent)):
         return extent
     parts = [
         part for part in operands_of("min", extent) if loads(part) and part not in builder.limits

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from autotune.frontends.python.definitions import decline, defines
+from autotune.frontends.python.definitions import decline, defines, in_a_loop
 
 
 @defines(np.cov)
@@ -75,3 +75,15 @@ def _average(a: Any, axis: Any = None, weights: Any = None, *, keepdims: Any = F
         total = np.sum(shares, axis, keepdims=keepdims)
     assert np.all(total != 0)
     return np.sum(a * shares, axis, keepdims=keepdims) / total
+
+
+@defines(np.corrcoef)
+def _correlations(x: Any, y: Any = None) -> Any:
+    if np.iscomplexobj(x) or (y is not None and np.iscomplexobj(y)) or not in_a_loop():
+        decline()
+    rows = np.atleast_2d(x) if y is None else np.vstack((x, y))
+    if len(rows) == 1:
+        decline()
+    covariances = np.cov(rows)
+    deviations = np.sqrt(np.diagonal(covariances))
+    return np.clip(covariances / deviations[:, None] / deviations, -1, 1)
