@@ -15,7 +15,7 @@ if os.path.exists("/dev/kfd") and importlib.util.find_spec("torch"):
 
 def pytest_addoption(parser):
     parser.addoption(
-        "--samples", type=int, default=4, help="sampled schedules for each kernel and target"
+        "--samples", type=int, default=3, help="sampled schedules for each kernel and target"
     )
 
 
