@@ -114,6 +114,9 @@ class Arguments:
                 value = owner[member.key] if member.is_item else getattr(owner, member.key)
             except AttributeError:
                 return Bound(None, is_method=False)
+            if member.is_appended_to:
+                self.objects[member.name] = value
+                return Fixed(type(value))
             is_method = isinstance(value, MethodType) and value.__self__ is owner
             self._members[member] = (
                 Bound(value.__func__, True) if is_method else self.take(member.name, value)

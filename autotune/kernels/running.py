@@ -89,8 +89,11 @@ def returned(shape: ReturnShape, made: Mapping[str, Any], given: Mapping[str, An
         case Made(kind, keys, items):
             return _made(kind, keys, map(part, items))
         case WithStores(result, members, items):
-            for (owner, key, is_item), item in zip(members, map(part, items), strict=True):
-                (setitem if is_item else setattr)(given[owner], key, item)
+            for member, item in zip(members, map(part, items), strict=True):
+                if member.is_appended_to:
+                    given[member.name].extend(item)
+                else:
+                    (setitem if member.is_item else setattr)(given[member.owner], member.key, item)
             return part(result)
     return tuple([returned(item, made, given) for item in shape])
 

@@ -68,7 +68,7 @@ class Builder:
         self.strict_fp = strict_fp
         self.ranges: dict[str, Interval] = {}
         # Shapes are decided for the sizes of this call. Other sizes may need another lifting.
-        self.assumptions = Assumptions({**self.lessons.size_values, **sizes}, self.ranges)
+        self.assumptions = Assumptions({**self.lessons.sizes, **sizes}, self.ranges)
         self.path: Path = ()
         self.statements: list[Statement] = []
         self.locals: list[Container] = []
@@ -190,7 +190,7 @@ class Builder:
             # A bundle has the sizes of its calls, but not their numbers.
             if (value := sizes.get(name, recipe.size(self.known))) is None:
                 return None
-            names[recipe], sizes[name], self.lessons.size_values[name] = name, value, value
+            names[recipe], sizes[name] = name, value
         return Sym(names[recipe])
 
     def as_sizes(self, expr: Expr) -> Expr:

@@ -9,7 +9,9 @@ from typing import Any, Protocol
 import numpy as np
 
 from autotune.frontends.core.builder import Builder
+from autotune.frontends.core.lessons import Restart
 from autotune.frontends.core.libraries.calls import given_stream
+from autotune.frontends.core.lists import Plan, new_list
 from autotune.frontends.core.signature import (
     ArgumentType,
     ArrayType,
@@ -33,6 +35,7 @@ from autotune.frontends.core.values import (
     OUTSIDE,
     Array,
     Complex,
+    Identity,
     ListValue,
     NumberType,
     RandomStream,
@@ -72,6 +75,20 @@ class Inputs:
         self.members: dict[Member, ArgumentType] = {}
         self.watches: list[Watch] = []
         self._values: dict[str, Value] = {}
+        self.new_items = {m: self._new_items(m) for m in builder.lessons.appended_to.values()}
+
+    def _new_items(self, member: Member) -> StoredList:
+        identity = Identity(-1, member.name, origin=member)
+        self.builder.lessons.lists.setdefault(member, Plan(grows=True))
+        self._values[member.name] = items = new_list(self.builder, identity, Const(0), None)
+        return items
+
+    def learn_append(self, identity: Identity) -> None:
+        """If that list is a member of an argument, start again with a list for its new items."""
+        for member in self.members:
+            if member.name == identity.source and not member.is_appended_to:
+                self.builder.lessons.appended_to[member.name] = member._replace(is_appended_to=True)
+                raise Restart
 
     def argument(self, name: str, given: ArgumentType) -> Value:
         """Declare the program's next argument, and return its symbolic value."""
@@ -152,9 +169,10 @@ class Inputs:
     def member(self, member: Member) -> Value | Bound:
         """An attribute or item of an argument, as the call gave it."""
         assert self.supplier
+        member = self.builder.lessons.appended_to.get(member.name, member)
         if member not in self.members:
             self.members[member] = given = self._supplied(partial(self.supplier.member, member))
-            if not isinstance(given, Bound):
+            if not isinstance(given, Bound) and not member.is_appended_to:
                 self.argument(member.name, given)
         given = self.members[member]
         return given if isinstance(given, Bound) else self._values[member.name]

@@ -23,12 +23,15 @@ class Lessons:
     packs_masks: bool = False
     # How the lists of each origin are kept in memory, or None if that has failed.
     lists: dict[Hashable, Any] = field(default_factory=dict)
+    # The lists among the members of arguments that the function appends to.
+    appended_to: dict[str, Any] = field(default_factory=dict)
     revisions: Counter[Hashable] = field(default_factory=Counter)
     # The names of members of arguments that a temporary has taken first.
     claimed: set[str] = field(default_factory=set)
     # The names of the derived sizes, which the plans of lists may mention.
     size_names: dict[Any, str] = field(default_factory=dict)
-    size_values: dict[str, int] = field(default_factory=dict)
+    # Those plans may also mention the extents of arrays that the function reads only later.
+    sizes: dict[str, int] = field(default_factory=dict)
 
 
 class Restart(Exception):

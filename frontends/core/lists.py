@@ -335,8 +335,8 @@ def share(builder: Builder, value: Value, label: str) -> None:
 
 
 def append(builder: Builder, items: StoredList, value: Value) -> None:
-    if items.identity.origin is None:
-        raise builder.refuse("a list that is an argument cannot grow", "Return a new list")
+    if is_hopeless(builder, items.identity):
+        raise builder.refuse("this list cannot grow, or not by such items", "Return a new list")
     if items.depth and not items.capacity:
         _widen(builder, items, value, grows=True)
     if not items.capacity:

@@ -101,11 +101,15 @@ ArgumentType: TypeAlias = (
 
 
 class Member(NamedTuple):
-    """An attribute of an argument, or an item if that is a dict or a list."""
+    """An attribute of an argument, or an item if that is a dict or a list.
+
+    A list that `is_appended_to` is not read. It gets the new items after the call.
+    """
 
     owner: str
     key: Any
     is_item: bool
+    is_appended_to: bool = False
 
     @property
     def name(self) -> str:

@@ -94,7 +94,7 @@ class Collections(Stores):
 
     def truth(self, value: Value) -> Expr:
         if isinstance(value, StoredList):
-            return self.builder.simplify(op("lt", 0, value.length))
+            return self.builder.simplify(op("lt", 0, list_length(self.builder, value)))
         if isinstance(value, Record) and _is_dict(value):
             return TRUE if self.keys_of(value) else FALSE
         is_plain = isinstance(value, Record) and not {"__bool__", "__len__"} & {*dir(value.kind)}
@@ -278,6 +278,12 @@ def _declined(frame: Collections, value: Value) -> UnsupportedError:
 @handles_in_frame(list.append)
 def _append(frame: Collections, items: Value, value: Value, /) -> Value:
     builder = frame.builder
+    if (
+        isinstance(items, ListValue | StoredList)
+        and items.identity
+        and not getattr(items, "depth", 0)
+    ):
+        frame.inputs.learn_append(items.identity)
     if isinstance(items, StoredList):
         frame.put(items, None, value)
         return NONE

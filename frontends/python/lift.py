@@ -42,6 +42,7 @@ def lift(
                 if function.__defaults__ or function.__kwdefaults__:
                     inputs.depend_on(defaults_of, function)
                 return work(kind(function, inputs), parameters)
+            lessons.sizes = builder.assumptions.sizes
         raise UnsupportedError(f"{site}: the types of its lists do not settle. Use arrays.")
 
     def lifted(frame: PythonFrame, parameters: dict[str, Value]) -> Lifted:

@@ -97,7 +97,7 @@ class Objects(Frame):
     def _is_shared(self, value: Value) -> bool:
         """Whether it can change in place, and something else may refer to it."""
         if isinstance(value, ListValue | StoredList) and value.identity and value.identity.origin:
-            line = value.identity.origin[-3]  # type: ignore[index]
+            line = 0 if value.identity.source else value.identity.origin[-3]  # type: ignore[index]
             is_new = value.identity.level == self.builder.level and line >= self.statement_line
             return not is_new or (isinstance(value, tuple) and any(map(self._is_shared, value)))
         if type(value) in (tuple, NamedValue):
@@ -305,7 +305,11 @@ class Objects(Frame):
 
     def exported_stores(self) -> dict[Member, Value]:
         """What the call is to store into the lists, dicts and objects that it was given."""
-        stores = {}
+        stores: dict[Member, Value] = {
+            member: replace(items, identity=OUTSIDE)
+            for member, items in self.inputs.new_items.items()
+            if member in self.inputs.members
+        }
         for name in self.stored_members():
             owner, key, _ = self.builder.fields[name]
             if owner.source:

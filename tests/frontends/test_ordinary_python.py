@@ -300,12 +300,14 @@ def test_a_float_can_change_a_size_between_calls():
 
 class Tank:
     def __init__(self, level):
-        self.level, self.drained = level, 0
+        self.level, self.drained, self.history = level, 0, []
 
     @autotune.kernel
     def drain(self, share):
         self.level *= 1 - share
         self.drained += 1
+        for row in self.level:
+            self.history.append((self.drained, row.sum()))
         return self.level.sum()
 
 
@@ -317,6 +319,7 @@ def test_a_kernel_in_a_class_is_a_method():
     autotune.tune(tank.drain, (0.5,), trials=1)
     assert autotune.lookup(tank.drain, (0.5,)).exact
     assert tank.drained == 3
+    assert tank.history == [(1, 0.5)] * 4 + [(2, 0.25)] * 4 + [(3, 1.5)] * 2
 
 
 @pytest.mark.parametrize(

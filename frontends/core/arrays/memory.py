@@ -262,6 +262,10 @@ def _common_length(builder: Builder, rows: StoredList, outer: Sequence[Expr], de
 
 def list_length(builder: Builder, items: StoredList) -> Expr:
     """The length that a list has now, as an extent."""
+    if items.capacity and (name := items.identity.source):
+        raise builder.refuse(
+            f"`{name}` is appended to, and so cannot be read", "Keep what you need in a variable"
+        )
     return measured(builder, items.length, items.capacity) if items.capacity else items.length
 
 
