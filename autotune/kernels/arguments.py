@@ -31,11 +31,12 @@ from autotune.ir.errors import UsageError
 from autotune.ir.limits import WIDEST_BYTES
 from autotune.ir.linear import SIZE_LIMIT
 from autotune.kernels.objects import (
-    has_shared_rows,
+    attribute_of,
     is_constant,
     is_list,
     is_object,
     list_type,
+    parts_of,
     restore,
     state_of,
     table_type,
@@ -111,7 +112,7 @@ class Arguments:
         if member not in self._members:
             owner = self.objects[member.owner]
             try:
-                value = owner[member.key] if member.is_item else getattr(owner, member.key)
+                value = owner[member.key] if member.is_item else attribute_of(owner, member.key)
             except AttributeError:
                 return Bound(None, is_method=False)
             if member.is_appended_to:
@@ -122,6 +123,39 @@ class Arguments:
                 Bound(value.__func__, True) if is_method else self.take(member.name, value)
             )
         return self._members[member]
+
+    def check_copies(self, written: Collection[str], stores: bool, outside: Iterable[Any]) -> None:
+        """Raise if the kernel changes something that it also reaches by a way that cannot see that.
+
+        `stores` says whether it sets members, and `outside` has the globals that it reads.
+        """
+        copies = {name: value for name, value in self.objects.items() if name in self.arrays}
+        if (
+            not stores
+            and copies.keys().isdisjoint(written)
+            and not (copies and self.originals.keys() & written)
+        ):
+            return
+        owners = {id(value): name for name, value in self.objects.items() if name not in copies}
+        arrays = [(name, self.originals[name]) for name in self.originals.keys() & written]
+        for name, value in copies.items():
+            for part in parts_of(value):
+                other = owners.get(id(part))
+                if isinstance(part, np.ndarray):
+                    other = next(
+                        (n for n, array in arrays if n != name and _overlap(part, array)), None
+                    )
+                if other and (stores or name in written or other in written):
+                    raise UsageError(
+                        f"`{name}` and `{other}` hold one and the same list, array or generator, and "
+                        "the kernel changes it: pass a copy"
+                    )
+                owners[id(part)] = name
+        for value in outside:
+            if (other := owners.get(id(value))) and (stores or other in written):
+                raise UsageError(
+                    f"the kernel changes `{other}`, and also reads it as a global: pass a copy"
+                )
 
     def write_back(self, written: Collection[str]) -> None:
         """Lists and generators were given as arrays."""
@@ -168,10 +202,6 @@ class Arguments:
         """Raise if an array that the kernel writes is read-only or aliased."""
         for name in self.originals.keys() & written:
             array = self.arrays[name]
-            if has_shared_rows(self.objects.get(name)):
-                raise UsageError(
-                    f"the kernel writes to `{name}`, whose rows are one and the same list"
-                )
             if not array.flags.writeable:
                 raise UsageError(f"the kernel writes to `{name}`, which is read-only: pass a copy")
             if _overlaps_itself(array):

@@ -16,7 +16,7 @@ from autotune.kernels.forks import without_forks
 from autotune.kernels.pickling import found_by_name
 from autotune.kernels.running import Choice, run
 from autotune.kernels.shortcuts import MISSED, Shortcuts
-from autotune.kernels.source import Call, PythonSource, Source
+from autotune.kernels.source import Call, PythonSource, Source, within_depth
 from autotune.results.location import Location
 from autotune.targets.machine import Target, target_name
 
@@ -138,7 +138,8 @@ class Kernel:
             return call, target, known, False
         if len(self._by_size) > _MOST_REMEMBERED:
             self._by_size = {}
-        choice = self._by_size[key] = self._chosen(call, target, bundle)
+        with within_depth(self.__name__):
+            choice = self._by_size[key] = self._chosen(call, target, bundle)
         return call, target, choice, True
 
     def _chosen(self, call: Call, target: Target, bundle: Bundle | None) -> Choice:

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import pickle
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from enum import Enum
+from functools import cached_property
 from itertools import chain
 from types import FunctionType, ModuleType
 from typing import Any, TypeAlias
@@ -18,6 +19,7 @@ from autotune.frontends.core.signature import (
     ScalarType,
     TableType,
     is_generator,
+    is_global_generator,
 )
 from autotune.frontends.python.numba_support import is_from_numba
 from autotune.ir.dtypes import ARGUMENT_DTYPES
@@ -29,11 +31,16 @@ AddArray: TypeAlias = Callable[[str, Any], ArrayType]
 _LONGEST_ITEMISED = 8
 # A generator's pickle is longer for some states than for others.
 _SPARE_BYTES = 256
+_DEEPEST_LIST = 16
 
 
 def is_constant(value: Any) -> bool:
     """Whether a kernel is compiled for this one value."""
-    if value is None or isinstance(value, str | np.dtype | ModuleType | Enum):
+    if (
+        value is None
+        or isinstance(value, str | np.dtype | ModuleType | Enum)
+        or is_global_generator(value)
+    ):
         return True
     is_layer = isinstance(vars(type(value)).get("__call__"), FunctionType) and not isinstance(
         value, type
@@ -55,10 +62,19 @@ def is_object(value: Any) -> bool:
     return has_members and not is_like_array and not isinstance(value, list | tuple | set)
 
 
+def attribute_of(owner: Any, name: str) -> Any:
+    """No code of the object's runs here, since it would not see the kernel's stores."""
+    if isinstance(getattr(type(owner), name, None), cached_property) and name not in vars(owner):
+        raise AttributeError(name)
+    return type(owner).__getattribute__(owner, name)
+
+
 def list_type(name: str, items: Any, add_array: AddArray) -> ListType | None:
     """Take a list whose items are all alike as one array. None if it is to be taken item by item."""
     depth, level = 0, [items]
     while level and all(map(is_list, level)) and len(set(map(len, level))) == 1:
+        if depth == _DEEPEST_LIST:
+            raise UsageError(f"the lists in `{name}` nest too deeply, or hold themselves")
         depth, level = depth + 1, list(chain.from_iterable(level))
     kinds, width = set(map(type, level)), 0
     if kinds == {tuple} and len(set(map(len, level))) == 1:
@@ -99,8 +115,14 @@ def _rows(items: Any) -> list[Any]:
     )
 
 
-def has_shared_rows(value: Any) -> bool:
-    return is_list(value) and len(set(map(id, rows := _rows(value)))) < len(rows)
+def parts_of(value: Any) -> Iterator[Any]:
+    """What else can reach the state of a list or generator that a call has made a copy of."""
+    if is_generator(value):
+        yield getattr(value, "bit_generator", None) or value._bit_generator
+    elif isinstance(value, np.ndarray) or is_list(value):
+        yield value
+        if is_list(value) and len(value) and not np.isscalar(value[0]):
+            yield from chain.from_iterable(map(parts_of, value))
 
 
 def state_of(generator: Any) -> Any:
@@ -115,9 +137,20 @@ def restore(owner: Any, array: Any) -> None:
     if is_list(owner):
         rows = _rows(owner)
         for row, values in zip(rows, array.reshape(len(rows), len(rows[0]), -1), strict=True):
-            kind = type(row[0])
-            new = values[:, 0] if issubclass(kind, np.generic) else values[:, 0].tolist()
-            row[:] = list(map(tuple, values.tolist()) if kind is tuple else new)
+            # The other items keep their types.
+            changed = np.flatnonzero(
+                (np.array(row, array.dtype).reshape(values.shape) != values).any(1)
+            )
+            if isinstance(row[0], tuple):
+                new: Any = map(tuple, values[changed].tolist())
+            else:
+                new = (
+                    values[changed, 0]
+                    if isinstance(row[0], np.generic)
+                    else values[changed, 0].tolist()
+                )
+            for position, item in zip(changed.tolist(), new, strict=True):
+                row[position] = item
     elif is_generator(owner):
         after = pickle.loads(array.tobytes())
         if isinstance(owner, np.random.Generator):
@@ -133,6 +166,7 @@ def table_type(name: str, records: Any, add_array: AddArray) -> TableType:
     fields = {key: field for key, field in fields.items() if field[0].base.name in ARGUMENT_DTYPES}
     if not fields:
         raise UsageError(f"argument `{name}` has no field of numbers")
+    is_whole = len(fields) == len(records.dtype.names)
     base, *others = {dtype.base for dtype, _ in fields.values()}
     places = (records.itemsize, *(offset for _, offset in fields.values()))
     if (
@@ -142,9 +176,9 @@ def table_type(name: str, records: Any, add_array: AddArray) -> TableType:
         or any(n % base.itemsize for n in places)
     ):
         arrays = ((key, add_array(Member(name, key, True).name, records[key])) for key in fields)
-        return TableType(records.ndim, None, tuple(arrays))
+        return TableType(records.ndim, None, tuple(arrays), is_whole)
     packed = add_array(name, records[..., None].view(base))
     columns = (
         (key, (offset // base.itemsize, dtype.shape)) for key, (dtype, offset) in fields.items()
     )
-    return TableType(records.ndim, packed, tuple(columns))
+    return TableType(records.ndim, packed, tuple(columns), is_whole)

@@ -57,6 +57,9 @@ def results_of(artifact: Artifact, call: Call) -> Iterator[Result]:
 def run(executable: Executable, call: Call, place: Place | None = None) -> Any:
     arguments, written = call.arguments, executable.artifact.written
     arguments.check_access(written)
+    if arguments.objects:
+        outside = (watch.value for watch in call.lifted.watches)
+        arguments.check_copies(written, isinstance(call.lifted.returns, WithStores), outside)
     with arguments.contiguous(written) as arrays:
         made = {
             name: (place if place and on_device else np).empty(shape, dtype)
@@ -69,9 +72,14 @@ def run(executable: Executable, call: Call, place: Place | None = None) -> Any:
     return returned(call.lifted.returns, made, arguments.originals | arguments.objects)
 
 
-def returned(shape: ReturnShape, made: Mapping[str, Any], given: Mapping[str, Any]) -> Any:
+def returned(shape: ReturnShape, made: dict[Any, Any], given: Mapping[str, Any]) -> Any:
     def part(inner: ReturnShape) -> Any:
-        return returned(inner, made, given)
+        if not isinstance(inner, Made | Listed | Trimmed):
+            return returned(inner, made, given)
+        # What the function made once is one object, however often it is returned or stored.
+        if id(inner) not in made:
+            made[id(inner)] = returned(inner, made, given)
+        return made[id(inner)]
 
     match shape:
         case Returned(name, weak, scalar):
@@ -89,13 +97,15 @@ def returned(shape: ReturnShape, made: Mapping[str, Any], given: Mapping[str, An
         case Made(kind, keys, items):
             return _made(kind, keys, map(part, items))
         case WithStores(result, members, items):
-            for member, item in zip(members, map(part, items), strict=True):
+            for member, (is_set, item) in zip(members, map(part, items), strict=True):
+                if not is_set:
+                    continue
                 if member.is_appended_to:
                     given[member.name].extend(item)
                 else:
                     (setitem if member.is_item else setattr)(given[member.owner], member.key, item)
             return part(result)
-    return tuple([returned(item, made, given) for item in shape])
+    return tuple([part(item) for item in shape])
 
 
 def _trimmed(array: Any, shape: tuple[int, ...], of_list: bool) -> Any:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import os
+import re
 import statistics
 from collections.abc import Mapping, Sequence
 from fnmatch import fnmatchcase
@@ -22,6 +23,7 @@ from autotune.results.markup import Row, problem_of
 from autotune.results.schema import studies
 
 COLUMNS = ["kernel", "device", "old_seconds", "new_seconds", "ratio", "low", "high", "verdict"]
+_MATCHED = ("kernel", "dtypes", "sizes", "objective", "device", "experiment")
 _KINDS = ("db", "experiment", "device")
 # A time that comes with too few samples to tell is taken to be this noisy.
 _PRIOR_NOISE = 0.1
@@ -55,30 +57,46 @@ def compare(
         raise UsageError(f"`threshold` must be a share such as 0.05, not {threshold!r:.40}")
     sides = _side(old, db), _side(new, db)
     free = {side.column for side in sides}
-    columns = [c for c in ("kernel", "sizes", "objective", "device", "experiment") if c not in free]
+    columns = [column for column in _MATCHED if column not in free]
     groups: dict[object, tuple[list[Row], list[Row]]] = {}
     for position, side in enumerate(sides):
         for row in side.rows:
             groups.setdefault(tuple(row[name] for name in columns), ([], []))[position].append(row)
     pairs = [pair for group in groups.values() for pair in _by_program(*group)]
     if not any(all(pair) for pair in pairs):
-        devices = ["; ".join(sorted({row["device"] for row in side.rows})) for side in sides]
+        values = {
+            c: [sorted({str(row[c]) for row in side.rows}) for side in sides] for c in columns
+        }
+        apart = [f"{c}: {a[:5]} against {b[:5]}" for c, (a, b) in values.items() if not {*a} & {*b}]
         raise UsageError(
-            f"`{old}` and `{new}` have no kernel with the same sizes, device and experiment in common. "
-            f"Their devices are {devices[0]} and {devices[1]}"
+            f"`{old}` and `{new}` have no kernel with the same dtypes, sizes, device and experiment in "
+            f"common. {'; '.join(apart)}".strip()
         )
     return pd.DataFrame([_compared(*pair, threshold) for pair in pairs], columns=COLUMNS)
 
 
 def _by_program(old: list[Row], new: list[Row]) -> list[tuple[list[Row], list[Row]]]:
-    """An edited kernel is compared with its former self. Namesakes, as for two dtypes, stay apart."""
-    programs = [{row["fingerprint"] for row in rows} for rows in (old, new)]
-    if max(map(len, programs)) == 1:
-        return [(old, new)]
+    """An edited kernel is compared with its former self, even if the new side has that one too."""
+    before, after = ({row["fingerprint"]: None for row in rows} for rows in (old, new))
+    edited = [each for each in after if each not in before]
+    pairs = {each: each for each in before | after}
+    if edited and before:
+        # Rows come in the order in which they were stored.
+        former = ([each for each in before if each not in after] or [*before])[-1]
+        pairs[former] = pairs.pop(edited[-1])
     return [
-        ([r for r in old if r["fingerprint"] == each], [r for r in new if r["fingerprint"] == each])
-        for each in sorted(programs[0] | programs[1])
+        (
+            [r for r in old if r["fingerprint"] == first],
+            [r for r in new if r["fingerprint"] == last],
+        )
+        for first, last in pairs.items()
     ]
+
+
+def _dtypes(row: Mapping[Any, Any]) -> str:
+    """Those of the arguments, from the head of the stored program."""
+    head = (row["details"] or {}).get("before", "").partition("\n")[0]
+    return " ".join(dict.fromkeys(re.findall(r": (\w+)", head)))
 
 
 def _tuned(db: Location) -> list[Row]:
@@ -87,7 +105,10 @@ def _tuned(db: Location) -> list[Row]:
     query = sql.select(studies).where(studies.c.best_seconds.is_not(None))
     with database.parsing():
         rows = database.read(query.order_by(studies.c.kernel, studies.c.id))
-        return [{**row, "title": problem_of(row), "logs": _logs(row)} for row in rows]
+        return [
+            {**row, "title": problem_of(row), "logs": _logs(row), "dtypes": _dtypes(row)}
+            for row in rows
+        ]
 
 
 def _logs(row: Mapping[Any, Any]) -> list[float]:

@@ -142,7 +142,9 @@ def run_job(
     count, spent, settled = study.state()
     left = math.inf if job.timeout is None else job.timeout - spent * terms.in_batch
     is_spent = left <= 0 or (job.trial_budget is not None and count >= job.trial_budget)
-    if settled and is_spent and not job.portability:
+    # A template's `launch` and `reference` are no part of its key, so they are checked anew.
+    is_checked = terms.in_batch or not call.program.template
+    if settled and is_spent and is_checked and not job.portability:
         report(Progress(count))
         return study
     budget = job.budget(min(began + left, latest), terms.grace)

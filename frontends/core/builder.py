@@ -103,6 +103,10 @@ class Builder:
         self.appends: list[tuple[Identity, Expr | None]] = []
         # The lists that unrolled loops are reading, and the last position that they have taken.
         self.being_read: list[tuple[Identity, int]] = []
+        # What `map` or its like has read ahead, for the loop whose items are being evaluated.
+        self.read_ahead: frozenset[str] = frozenset()
+        # The lists that a variable, or more than one item of a list, has referred to.
+        self.referenced: set[Identity] = set()
         # The lists that another holds a copy of, and that so must not change.
         self.copied_lists: set[Identity] = set()
         # The arrays that were made from lists, which NumPy makes float64 vectors if they are empty.

@@ -33,6 +33,8 @@ from autotune.ir.expr import MATH_FUNCTIONS, Const, Expr, can_fail, cast, fold, 
 
 ZERO_VALUE = Scalar.of(0)
 
+# A longer formula would be too deep for Python to compare.
+_LONGEST_SUM = 100
 _LARGEST = sys.float_info.max
 _POSITIVE = ("within", math.ulp(0), math.inf)
 _FINITE = ("within", -_LARGEST, _LARGEST)
@@ -117,8 +119,10 @@ def _sum(builder: Builder, iterable: Value, /, start: Value = ZERO_VALUE) -> Val
         iterable = (memory.array_or_number(reductions.reduce_axes(builder, "add", rows, [0])),)
     if not isinstance(iterable, tuple):
         raise builder.refuse(f"cannot sum {describe(iterable)}", "Write it as a loop")
-    for item in iterable:
+    for count, item in enumerate(iterable, start=1):
         start = _operator("add", builder, start, item)
+        if count % _LONGEST_SUM == 0 and isinstance(start, Scalar | Complex):
+            start = memory.snapshot_number(builder, "total", start)
     return start
 
 

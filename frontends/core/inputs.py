@@ -29,6 +29,7 @@ from autotune.frontends.core.signature import (
     Watch,
     extent_name,
     is_generator,
+    is_global_generator,
     item_name,
 )
 from autotune.frontends.core.values import (
@@ -101,6 +102,8 @@ class Inputs:
             case Fixed(value):
                 return Static(value)
             case SameAs(parameter):
+                if parameter not in self._values:
+                    raise builder.refuse(f"`{parameter}` holds itself", "Pass a plain list")
                 return self._values[parameter]
             case ArrayType():
                 return self._array(self.builder.claim(name), given)
@@ -164,7 +167,9 @@ class Inputs:
                 offset = op("add", op("mul", offset, extent), axis)
             subscripts = [*axes[: given.rank], self.builder.simplify(op("add", offset, start))]
             columns.append(packed.reindexed([*packed.shape[:-1], *map(Const, shape)], subscripts))
-        return Table(tuple(field for field, _ in given.fields), tuple(columns), given.rank)
+        return Table(
+            tuple(field for field, _ in given.fields), tuple(columns), given.rank, given.is_whole
+        )
 
     def member(self, member: Member) -> Value | Bound:
         """An attribute or item of an argument, as the call gave it."""
@@ -269,7 +274,8 @@ class Inputs:
                 return made
             case np.ndarray():
                 return self._capture(name, value)
-        return self._capture(name, value) if is_generator(value) else Static(value)
+        is_own_generator = is_generator(value) and not is_global_generator(value)
+        return self._capture(name, value) if is_own_generator else Static(value)
 
     def _capture(self, name: str, array: Any) -> Value:
         for known, other in self.captured.items():

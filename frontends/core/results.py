@@ -23,8 +23,10 @@ from autotune.frontends.core.signature import (
     WithStores,
 )
 from autotune.frontends.core.values import (
+    OUTSIDE,
     Array,
     Complex,
+    Identity,
     ListValue,
     NamedValue,
     Record,
@@ -67,8 +69,17 @@ class _Results:
     def __init__(self, builder: Builder, inputs: Inputs) -> None:
         self.builder, self.inputs = builder, inputs
         self.names: dict[str, None] = {}
+        self._made: dict[Identity, ReturnShape] = {}
 
     def shape(self, value: Value) -> ReturnShape:
+        identity = getattr(value, "identity", None)
+        if not isinstance(identity, Identity) or identity == OUTSIDE or getattr(value, "depth", 0):
+            return self._shape(value)
+        if identity not in self._made:
+            self._made[identity] = self._shape(value)
+        return self._made[identity]
+
+    def _shape(self, value: Value) -> ReturnShape:
         match value:
             case Static(thing):
                 return Fixed(thing)

@@ -80,6 +80,7 @@ def consume(builder: Builder, value: Value) -> Value:
             "an iterator can be run over only once", "Write `zip` or its like in the `for` itself"
         )
     builder.consumed_iterators |= {value.identity}
+    builder.read_ahead |= value.read_ahead
     return value.items
 
 
@@ -118,7 +119,7 @@ def items_of(builder: Builder, value: Value, expected: int | None = None) -> lis
     """Each item of something short. The call raises if there are not as many as `expected`."""
     if isinstance(value := consume(builder, value), tuple):
         return list(value)
-    if isinstance(value, Table) and not value.rank:
+    if isinstance(value, Table) and not value.rank and value.is_whole:
         return [memory.array_or_number(column) for column in value.columns]
     items = as_sequence(builder, value)
     count = builder.simplify(op("max", op("sub", items.stop, items.start), 0))

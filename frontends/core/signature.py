@@ -78,6 +78,7 @@ class TableType(NamedTuple):
     rank: int
     packed: ArrayType | None
     fields: tuple[tuple[str, ArrayType | tuple[int, tuple[int, ...]]], ...]
+    is_whole: bool
 
 
 class GeneratorType(NamedTuple):
@@ -160,7 +161,10 @@ class Given:
 
 @node
 class WithStores:
-    """The `result` of a call that also sets members of its arguments."""
+    """The `result` of a call that also sets members of its arguments.
+
+    Each of the `items` is a pair: whether the member is set, and to what.
+    """
 
     result: ReturnShape
     members: tuple[Member, ...]
@@ -256,3 +260,8 @@ def is_generator(value: object) -> bool:
         "Generator",
         "RandomState",
     )
+
+
+def is_global_generator(value: object) -> bool:
+    """Whether it is the one behind the functions of `numpy.random`."""
+    return is_generator(value) and value is np.random.random.__self__  # type: ignore[attr-defined]

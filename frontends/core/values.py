@@ -228,6 +228,8 @@ class SymbolicIterator:
     identity: object = field(default_factory=object)
     # The lists that its items come from, and whether each is read from its start.
     sources: tuple[tuple[Identity, bool], ...] = ()
+    # The containers that were read for all its items at once.
+    read_ahead: frozenset[str] = frozenset()
 
 
 @node
@@ -319,6 +321,8 @@ class Table:
     names: tuple[str, ...]
     columns: tuple[Array, ...]
     rank: int
+    # False if it has other fields too, such as text.
+    is_whole: bool = True
 
 
 @node

@@ -8,6 +8,7 @@ import inspect
 import os
 import warnings
 from collections.abc import Callable, Hashable, Sequence
+from contextlib import suppress
 from functools import partial
 from itertools import pairwise
 from types import BuiltinMethodType, FunctionType, MethodType
@@ -20,6 +21,7 @@ from autotune.frontends.core.inputs import Inputs
 from autotune.frontends.core.lessons import Declined, TooLarge, Varies
 from autotune.frontends.core.libraries.calls import call_for_effect, call_library
 from autotune.frontends.core.libraries.catalogue import Entry, entry_of
+from autotune.frontends.core.sequences import as_sequence, lists_in
 from autotune.frontends.core.syntax.control_flow import assigned
 from autotune.frontends.core.syntax.expressions import Apply
 from autotune.frontends.core.table import FUNCTIONS, METHODS
@@ -34,7 +36,9 @@ from autotune.frontends.core.values import (
     Record,
     Scalar,
     Static,
+    SymbolicIterator,
     Value,
+    containers_in,
     describe,
 )
 from autotune.frontends.python import definitions, grids
@@ -47,12 +51,14 @@ from autotune.frontends.python.scopes import Scopes, as_list, signature_of
 from autotune.frontends.python.source import body_of
 from autotune.ir.errors import UnsupportedError
 from autotune.ir.expr import Const, Site
+from autotune.ir.libraries import function_named
 
 # What these do concerns only warnings, of which compiled code gives none.
 _IGNORED = warnings.simplefilter, warnings.filterwarnings
 _NEVER_INLINED = ("numpy", "scipy", "numba", "builtins", "dataclasses", "copy", "statistics")
 _UFUNC_METHODS = np.ufunc.reduce, np.ufunc.accumulate, np.ufunc.reduceat, np.ufunc.outer
 _STANDARD_LIBRARY = os.path.dirname(os.__file__)
+_LAZY = map, pairwise
 _DEEPEST_CALL = 40
 
 
@@ -201,7 +207,8 @@ class PythonFrame(Scopes):
         def defined() -> Value:
             if not (definition := definitions.definition_of(key, entry)):
                 raise Declined
-            return self.inline(definition, args, named)
+            result = self.inline(definition, args, named)
+            return self._as_iterator(result, args) if key in _LAZY else result
 
         ways.append(defined)
         if entry:
@@ -231,6 +238,15 @@ class PythonFrame(Scopes):
             ).args
         )
 
+    def _as_iterator(self, items: Value, args: Sequence[Value]) -> Value:
+        """Python would make these items one by one, so a loop must not change what they came from."""
+        return SymbolicIterator(
+            tuple(items) if isinstance(items, tuple) else as_sequence(self.builder, items),
+            self.builder.loop_depth,
+            sources=tuple((owner, False) for arg in args for owner, _ in lists_in(arg)),
+            read_ahead=frozenset(containers_in(tuple(args))),
+        )
+
     def _with_frame(
         self, handler: Callable[..., Value], args: Sequence[Value], named: dict[str, Value]
     ) -> Value:
@@ -238,7 +254,15 @@ class PythonFrame(Scopes):
         return handler(self, *args, **named)
 
     def _leave(self, entry: Entry, args: Sequence[Value], named: dict[str, Value]) -> Value:
-        for keyword in named:
+        function = function_named(*entry)
+        given = list(named)
+        if isinstance(function, np.ufunc):
+            given += ["out"] * (len(args) > function.nin)
+        else:
+            with suppress(TypeError, ValueError):  # some have no signature
+                bound = inspect.signature(function).bind_partial(*args).arguments
+                given += [name for name, value in bound.items() if value != NONE]
+        for keyword in given:
             if keyword in ("out", "output") or keyword.startswith("overwrite"):
                 raise self.builder.refuse(f"`{keyword}` is not supported here", "Assign the result")
         return call_library(self.builder, entry.module, entry.name, args, named, entry.ragged)

@@ -29,6 +29,7 @@ from autotune.frontends.core.values import (
     Slice,
     Static,
     StoredList,
+    SymbolicIterator,
     SymbolicSequence,
     Value,
     describe,
@@ -191,6 +192,7 @@ class Collections(Stores):
             return made
         once = self.snapshot("item", tuple(items_of(builder, items)))
         assert isinstance(once, tuple)
+        self.note_references(once)
         turns = items_of(builder, SymbolicSequence(ZERO, times, lambda _: NONE))
         return (tuple if type(items) in (tuple, NamedValue) else ListValue)(once * len(turns))
 
@@ -208,7 +210,9 @@ class Collections(Stores):
 
     def _looked_up(self, owner: Value, key: Scalar) -> Value:
         """The item of a dict for a number that only the run decides."""
-        pairs = [(known, item) for known, item in self.pairs(owner) if type(known) in (int, float)]
+        pairs = [
+            (known, item) for known, item in self.pairs(owner) if type(known) in (bool, int, float)
+        ]
         wanted: Value = self.snapshot("key", key)
         position: Expr = Const(len(pairs))
         for number, (known, _) in enumerate(pairs):
@@ -223,7 +227,7 @@ class Collections(Stores):
         if kind is SimpleNamespace and not args:
             return self.new_record(kind, named)
         is_tuple = issubclass(kind, tuple) and hasattr(kind, "_fields")
-        start = inspect.getattr_static(kind, "__init__")
+        start = self.inputs.depend_on(inspect.getattr_static, kind, "__init__")
         is_plain = inspect.getattr_static(kind, "__new__") is object.__new__ and type(kind) is type
         if is_plain and start is object.__init__ and not args and not named:
             return self.new_record(kind, {})
@@ -237,8 +241,8 @@ class Collections(Stores):
         if is_tuple:
             return named_tuple(kind, members.values())
         made = self.snapshot("member", self.new_record(kind, members))  # type: ignore[assignment]
-        if hasattr(kind, "__post_init__"):
-            self.call(Static(kind.__post_init__), [made], {})
+        if finish := self.inputs.depend_on(getattr, kind, "__post_init__", None):
+            self.call(Static(finish), [made], {})
         return made
 
     def _bound(
@@ -375,7 +379,7 @@ def _dict(frame: Collections, other: Value = (), /, **named: Value) -> Value:
 @handles_in_frame(dict.get)
 def _get(frame: Collections, owner: Value, key: Value, default: Value = NONE, /) -> Value:
     is_there = frame.truth(frame.operator(ast.In(), [key, owner]))
-    return frame.item(owner, key) if is_there == TRUE else default
+    return frame.choose(is_there, lambda: frame.item(owner, key), lambda: default)
 
 
 @handles_in_frame(dict.pop)
@@ -401,11 +405,20 @@ def _update(frame: Collections, owner: Value, *other: Value, **named: Value) -> 
 
 @handles_in_frame(dict.items)
 def _items(frame: Collections, owner: Value, /) -> Value:
-    return tuple((frame.inputs.constant("key", key), item) for key, item in frame.pairs(owner))
+    pairs = ((frame.inputs.constant("key", key), item) for key, item in frame.pairs(owner))
+    return _live_view(frame, owner, tuple(pairs))
+
+
+def _live_view(frame: Collections, owner: Value, items: tuple[Value, ...]) -> Value:
+    """A loop over it must not store into an item that is still to come."""
+    sources = ((owner.identity, True),) if isinstance(owner, Record) else ()
+    return SymbolicIterator(items, frame.builder.loop_depth, sources=sources)
 
 
 handles_in_frame(dict.keys)(lambda frame, owner: frame.iterable(owner))
-handles_in_frame(dict.values)(lambda frame, owner: tuple(item for _, item in frame.pairs(owner)))
+handles_in_frame(dict.values)(
+    lambda frame, owner: _live_view(frame, owner, tuple(item for _, item in frame.pairs(owner)))
+)
 
 
 @handles_in_frame(dataclasses.replace)

@@ -9,11 +9,13 @@ from __future__ import annotations
 import ast
 import inspect
 from abc import abstractmethod
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from types import FunctionType
 from typing import Any
+
+import numpy as np
 
 from autotune.frontends.core import lists
 from autotune.frontends.core.arrays.indexing import rows_of
@@ -21,6 +23,7 @@ from autotune.frontends.core.arrays.memory import array_or_number, list_length
 from autotune.frontends.core.builder import Field
 from autotune.frontends.core.conversions import fixed_integer, index
 from autotune.frontends.core.signature import Bound, Member
+from autotune.frontends.core.syntax.control_flow import RESULT
 from autotune.frontends.core.syntax.frames import Frame
 from autotune.frontends.core.values import (
     OUTSIDE,
@@ -46,6 +49,7 @@ from autotune.frontends.python.constants import python_value
 from autotune.ir.expr import OUT_OF_RANGE, Const, Expr, op
 
 _ABSENT = object()
+_STORED = "'stored"
 
 
 class Objects(Frame):
@@ -97,8 +101,7 @@ class Objects(Frame):
     def _is_shared(self, value: Value) -> bool:
         """Whether it can change in place, and something else may refer to it."""
         if isinstance(value, ListValue | StoredList) and value.identity and value.identity.origin:
-            line = 0 if value.identity.source else value.identity.origin[-3]  # type: ignore[index]
-            is_new = value.identity.level == self.builder.level and line >= self.statement_line
+            is_new = value.identity not in self.builder.referenced and not value.identity.source
             return not is_new or (isinstance(value, tuple) and any(map(self._is_shared, value)))
         if type(value) in (tuple, NamedValue):
             return any(map(self._is_shared, value))  # type: ignore[arg-type]
@@ -109,11 +112,23 @@ class Objects(Frame):
             )
         return not isinstance(value, Scalar | Complex | Array)
 
-    statement_line = 0
+    def note_references(self, value: Value) -> None:
+        """From now on, a name or another list may refer to the lists in the value."""
+        if isinstance(value, ListValue | StoredList) and value.identity:
+            self.builder.referenced.add(value.identity)
+        for item in (
+            value if isinstance(value, tuple) else value.items if isinstance(value, Record) else ()
+        ):
+            self.note_references(item)
 
-    def statement(self, node: ast.stmt, live: set[str]) -> None:
-        self.statement_line = getattr(node, "lineno", self.statement_line)
-        super().statement(node, live)
+    def bind_name(self, name: str, value: Value) -> None:
+        if not name.startswith(RESULT):
+            self.note_references(value)
+        super().bind_name(name, value)
+
+    def enter(self, source: Sequence[ast.stmt], parameters: dict[str, Value]) -> None:
+        self.note_references(tuple(parameters.values()))
+        super().enter(source, parameters)
 
     def stored_members(self) -> dict[str, Value]:
         return {name: v for name, v in self.variables.items() if name in self.builder.fields}
@@ -193,7 +208,7 @@ class Objects(Frame):
         is_open = (
             isinstance(owner, Record) and owner.identity.source and not issubclass(owner.kind, dict)
         )
-        identity = self.require_changeable(owner.identity, key if isinstance(key, int) else 0)
+        identity = self.require_changeable(owner.identity, keys.index(key) if key in keys else 0)
         name = _variable_name(identity, key)
         if name not in self.variables:
             old = self._old(owner, key) if key in keys or is_open else None
@@ -203,6 +218,10 @@ class Objects(Frame):
         if key not in keys and not is_open:
             self.set_keys(owner, [*keys, key])
         self.bind_name(name, value)
+        if identity.source:
+            # Where no store runs, the caller's object keeps the very thing that it had.
+            self.builder.fields[name + _STORED] = Field(identity, key, Scalar.of(False))
+            self.bind_name(name + _STORED, Scalar.of(True))
 
     def _old(self, owner: ListValue | Record, key: Any) -> Value | None:
         """Outside all loops and branches, what a store replaces need not be fetched."""
@@ -220,7 +239,7 @@ class Objects(Frame):
             case NamedValue(kind=kind) if not hasattr(tuple, name):
                 return self._object_attribute(owner, kind, name)
             case Table(names, columns, rank):
-                if name in names:
+                if name in names and not hasattr(np.ndarray if rank else np.void, name):
                     return array_or_number(columns[names.index(name)])
                 if name in ("shape", "size", "ndim"):
                     return super().attribute(Array(columns[0].shape[:rank], (Const(0),)), name)
@@ -238,6 +257,11 @@ class Objects(Frame):
             return self.call(Static(shared.fget), [owner], {})
         if isinstance(owner, Record) and (found := self.member(owner, name)) is not None:
             return found
+        if isinstance(shared, cached_property) and isinstance(owner, Record):
+            self.store(owner, name, self.call(Static(shared.func), [owner], {}))
+            return self.required(owner, name)
+        if shared is _ABSENT and (fallback := getattr(kind, "__getattr__", None)):
+            return self.call(Static(fallback), [owner, Static(name)], {})
         if shared is _ABSENT or inspect.ismemberdescriptor(shared):
             raise self.builder.refuse(
                 f"{describe(owner)} has no `{name}` here", "Check its spelling"
@@ -260,7 +284,7 @@ class Objects(Frame):
                         f"there is no field {key.value!r} of numbers", "Check its spelling"
                     )
                 return array_or_number(columns[names.index(key.value)])
-            case Table(_, columns, 0):
+            case Table(_, columns, 0) if owner.is_whole:
                 return super().item(tuple(map(array_or_number, columns)), key)
             case Table():
                 return rows_of(builder, owner, key)
@@ -304,18 +328,18 @@ class Objects(Frame):
         return value
 
     def exported_stores(self) -> dict[Member, Value]:
-        """What the call is to store into the lists, dicts and objects that it was given."""
+        """Whether the call stores into each member of its arguments, and what."""
         stores: dict[Member, Value] = {
-            member: replace(items, identity=OUTSIDE)
+            member: (Scalar.of(True), replace(items, identity=OUTSIDE))
             for member, items in self.inputs.new_items.items()
             if member in self.inputs.members
         }
-        for name in self.stored_members():
+        for name, value in self.stored_members().items():
             owner, key, _ = self.builder.fields[name]
-            if owner.source:
+            if flag := self.variables.get(name + _STORED):
                 given = self.inputs.value_of(owner.source)
                 is_item = not isinstance(given, Record) or issubclass(given.kind, dict)
-                stores[Member(owner.source, key, is_item)] = self.exported(self.variable(name))
+                stores[Member(owner.source, key, is_item)] = flag, self.exported(value)
         return stores
 
 

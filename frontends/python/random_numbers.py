@@ -13,7 +13,7 @@ from autotune.frontends.core.arrays.assignment import assign
 from autotune.frontends.core.builder import Builder
 from autotune.frontends.core.conversions import converted
 from autotune.frontends.core.libraries.calls import call_library, global_stream, new_stream
-from autotune.frontends.core.signature import is_generator
+from autotune.frontends.core.signature import is_generator, is_global_generator
 from autotune.frontends.core.values import NONE, Array, RandomStream, Scalar, Value
 from autotune.ir.expr import const, op
 from autotune.ir.libraries import METHOD
@@ -48,7 +48,8 @@ def call_if_random(
             return seed
         kind = np.random.RandomState if name == "RandomState" else np.random.Generator
         return new_stream(builder, kind, name, seed)
-    if vars(np.random).get(name) is not function or not hasattr(np.random.RandomState, name):
+    is_global = is_global_generator(owner) or vars(np.random).get(name) is function
+    if not is_global or not hasattr(np.random.RandomState, name):
         return None
     return draw(
         builder, global_stream(builder, "numpy.random", np.random.RandomState), name, args, named
@@ -87,6 +88,10 @@ def draw(
     if name == "normal" or stream.kind is np.random.Generator:
         builder.require(
             op("not", op("lt", scale, const(0, "float64"))), f"`{name}` gets a negative scale"
+        )
+    if name == "uniform":
+        builder.require(
+            op("lt", op("abs", scale), const(np.inf, "float64")), "the range is not finite"
         )
     drawn = call("standard_normal" if name == "normal" else "random")
     assert isinstance(drawn, Scalar)

@@ -247,7 +247,6 @@ class Scopes(Collections):
     def _in_inner_frame(self, node: ast.expr, work: Callable[[Self], Any]) -> Any:
         frame, before = self.inner_frame(self, getattr(node, "lineno", 0)), self.stored_members()
         frame.enter([], before)
-        frame.statement_line = self.statement_line
         result = work(frame)
         self.take_members(frame, before)
         return result

@@ -13,7 +13,8 @@ import numpy as np
 
 from autotune.frontends.core import lists
 from autotune.frontends.core.arrays.assignment import assign
-from autotune.frontends.core.arrays.indexing import rows_of
+from autotune.frontends.core.arrays.indexing import subscripted
+from autotune.frontends.core.arrays.memory import as_array, copied
 from autotune.frontends.core.conversions import fixed_integer
 from autotune.frontends.core.lessons import Restart
 from autotune.frontends.core.syntax.expressions import Apply
@@ -72,16 +73,20 @@ class Stores(Objects):
         match owner, key:
             case Table(names, columns), Static(name) if name in names:
                 assign(builder, columns[names.index(name)], value)
-            case Table(), _ if isinstance(value, Table | tuple) and not is_attribute:
+            case Table(is_whole=True), _ if type(value) in (Table, tuple) and not is_attribute:
                 sources = value.columns if isinstance(value, Table) else value
-                if len(sources) != len(owner.columns):
+                if len(sources) != len(owner.columns):  # type: ignore[arg-type]
                     raise builder.refuse(
                         "the records differ in their fields", "Assign field by field"
                     )
-                for column, source in zip(
-                    rows_of(builder, owner, key).columns, sources, strict=True
-                ):
-                    assign(builder, column, source)
+                # A mask may read a field that is about to change.
+                place = (
+                    copied(builder, as_array(builder, key))
+                    if isinstance(key, Array)
+                    else self.snapshot("place", key)
+                )
+                for column, source in zip(owner.columns, sources, strict=True):  # type: ignore[arg-type]
+                    assign(builder, subscripted(builder, column, place), source)
             case Record(kind), _ if is_attribute != issubclass(kind, dict):
                 self._set_member(owner, self.key(key), value)
             case ListValue(), Scalar():
@@ -102,9 +107,12 @@ class Stores(Objects):
     def _set_member(self, owner: Record, key: Any, value: Value) -> None:
         kind = owner.kind
         shared = None if issubclass(kind, dict) else inspect.getattr_static(kind, key, None)
+        lacks_slot = shared is None and not issubclass(kind, dict) and not kind.__dictoffset__
         if isinstance(shared, property) and shared.fset:
             self.call(Static(shared.fset), [owner, value], {})
-        elif isinstance(shared, property) or isinstance(kind.__setattr__, FunctionType):
+        elif (
+            isinstance(shared, property) or isinstance(kind.__setattr__, FunctionType) or lacks_slot
+        ):
             raise self.builder.refuse(
                 f"`{key}` of {describe(owner)} cannot be set", "Return the value"
             )

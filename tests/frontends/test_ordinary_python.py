@@ -1,5 +1,6 @@
 """Python as people write it: objects, lists, closures, swaps, and lengths that the data decide."""
 
+import functools
 import itertools
 import math
 from dataclasses import dataclass, field, replace
@@ -237,6 +238,24 @@ def small_languages(x, weights):
     return clusters, -1.0 if best is None else best, sieve
 
 
+class Cached:
+    def __init__(self):
+        self.a, self.count = random(4), 3
+
+    @functools.cached_property
+    def total(self):
+        return self.a.sum()
+
+
+def corners(thing, table, x):
+    thing.a[0] = 5
+    if x[0] > 100:
+        thing.count, thing.best = 0.5, x[0]
+    table[table["mass"] > 1] = (0, 1, 2)
+    found = sum({1: 1.0, 2: 5.0}.get(n, -1.0) for n in range(len(x)))
+    return thing.total, found, max(x, key=lambda v: abs(v - 1))
+
+
 def grids(A):
     best = (0, 0)
     for place in np.ndindex(A.shape):
@@ -277,6 +296,7 @@ CASES = [
     (records, particles("f4", "f8"), 0.1),
     (grids, random(4, 5)),
     (shrinking_points, 7),
+    (corners, Cached(), particles("f8", "f8"), random(20)),
     (small_languages, random(20), {5: 1.0, 6: 2.0}),
 ]
 
@@ -332,6 +352,13 @@ def test_a_kernel_in_a_class_is_a_method():
         ),
         ("out = [0]\nfor n in out:\n    if n < a[0]:\n        out.append(n + 1)", "runs over"),
         ("out = [1, 2]\nfor n, x in enumerate(out):\n    out[1] = x + 5", "runs over"),
+        (
+            "g = [[0] * 3] * 3\nfor i in range(99):\n    g[i % 3][0] += 1\nreturn g",
+            "share|position",
+        ),
+        ("d = {1: 1, 2: 2}\nfor k, v in d.items():\n    d[2] = v + 9", "runs over"),
+        ("for v in map(abs, a):\n    a[-1] += v", "made from"),
+        ("np.nextafter(a[:9], a[:9], a[9:18])", "`out`"),
         ("for x in (v for v in a):\n    a[1] = x", "generator expression"),
         ("with np.errstate(all='raise'):\n    a /= 0", "silence"),
     ],
@@ -346,9 +373,14 @@ def test_data_that_ask_for_too_much_room_raise(tmp_path):
         autotune.kernel(kernel_from(tmp_path, "return np.zeros(a[0])", 1))(np.array([10**12]))
 
 
-def test_a_list_argument_whose_rows_are_one_list_is_not_written(tmp_path):
-    with pytest.raises(UsageError, match="one and the same list"):
-        autotune.kernel(kernel_from(tmp_path, "a[0][0] = 1.0", 1))([[0.0] * 3] * 3)
+def test_what_a_copy_would_hide_is_not_written(tmp_path):
+    row, array = [0.0] * 3, np.zeros(3)
+    compiled = autotune.kernel(kernel_from(tmp_path, "b[0] = 1.0\nreturn a[0][0]", 2))
+    for args in (([row, [1.0] * 3], row), ([array, *random(9, 3)], array)):
+        with pytest.raises(UsageError, match="one and the same"):
+            compiled(*args)
+    with pytest.raises(UsageError, match="one and the same"):
+        autotune.kernel(kernel_from(tmp_path, "a[0][0] = 1.0", 1))([row] * 3)
 
 
 def test_a_refusal_lists_everything_that_is_in_the_way(tmp_path):

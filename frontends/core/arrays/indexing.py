@@ -68,7 +68,9 @@ def rows_of(builder: Builder, table: Table, key: Value) -> Table:
         for column in table.columns
     ]
     columns = [as_array(builder, column.as_copy()) if is_copy else column for column in columns]
-    return Table(table.names, tuple(columns), columns[0].rank - table.columns[0].rank + table.rank)
+    return replace(
+        table, columns=tuple(columns), rank=columns[0].rank - table.columns[0].rank + table.rank
+    )
 
 
 def _items(builder: Builder, key: Value) -> tuple[Value, ...]:

@@ -248,7 +248,7 @@ class Expressions(ABC):
                 value.assigned_flag,
                 "the function ends without returning a value"
                 if name.startswith(RESULT)
-                else f"`{label}` is None"
+                else f"`{label}` is None here, where only `is None` may read it: start it at a number"
                 if name in self.optional
                 else f"`{label}` is read before it is assigned",
             )

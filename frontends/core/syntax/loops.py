@@ -78,8 +78,10 @@ class Loops(Statements):
             builder.read_only = unshared
 
     def for_loop(self, node: ast.For, live: set[str]) -> None:
+        self.builder.read_ahead = frozenset()
         builder, source = self.builder, self.iterable(self.value(node.iter))
         iterable = self.snapshot("item", consume(builder, source))
+        read_ahead, first_store = builder.read_ahead, len(builder.stores)
         live = live | (live_before(node.body, set()) - assigned([node.target]))
         # The loop holds on to its arrays, even if their variables are rebound.
         outer, reading, first = self.external_refs, builder.being_read, len(builder.appends)
@@ -94,6 +96,10 @@ class Loops(Statements):
                 self.sequence_loop(node, as_sequence(builder, iterable), live)
         finally:
             self.external_refs, builder.being_read = outer, reading
+        if not read_ahead.isdisjoint(array for array, _ in builder.stores[first_store:]):
+            raise builder.refuse(
+                "the loop changes what its items are made from", "Loop over indices"
+            )
         if {owner for owner, _ in builder.appends[first:]} & dict(lists_in(source)).keys():
             raise builder.refuse("the loop appends to the list that it runs over", "Use `while`")
 

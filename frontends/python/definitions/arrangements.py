@@ -58,7 +58,9 @@ def _depth_stack(tup: Any) -> Any:
 @defines(np.concatenate)
 def _concatenate(arrays: Any, axis: Any = 0, *, dtype: Any = None) -> Any:
     if dtype is not None:
-        return np.concatenate(arrays, axis).astype(dtype)
+        joined = np.concatenate(arrays, axis)
+        assert np.can_cast(joined.dtype, dtype, "same_kind")
+        return joined.astype(dtype)
     if axis is not None:
         decline()
     return np.concatenate([np.ravel(a) for a in arrays])
@@ -276,7 +278,7 @@ def _apply_along_axis(func1d: Any, axis: Any, arr: Any, *args: Any, **kwargs: An
     if arr.ndim != 2:
         decline()
     results = np.array([func1d(row, *args, **kwargs) for row in np.moveaxis(arr, axis, -1)])
-    return results.T if axis % 2 == 0 else results
+    return np.moveaxis(results, 0, -1) if axis % 2 == 0 else results
 
 
 @defines(np.fromfunction)

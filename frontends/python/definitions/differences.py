@@ -17,7 +17,9 @@ def _diff(a: Any, n: Any = 1, axis: Any = -1, prepend: Any = None, append: Any =
         return np.diff(np.concatenate(pieces, axis), n, axis)
     if n != 1:
         assert n >= 0
-        return np.diff(np.diff(a, 1, axis), n - 1, axis) if n > 1 else a
+        for _ in tuple(range(n)):
+            a = np.diff(a, 1, axis)
+        return a
     a = np.asarray(a)
     last = np.moveaxis(a, axis, -1)
     gaps = last[..., 1:] != last[..., :-1] if a.dtype == np.bool else last[..., 1:] - last[..., :-1]

@@ -31,7 +31,11 @@ def _shell_sort(values: Any) -> Any:
 
 def _is_short_work(a: Any, axis: Any) -> Any:
     """NumPy's own sorts are the fastest, but calling one for each of many rows is not."""
-    return in_a_loop() and (a.ndim == 1 or axis is None) and not np.iscomplexobj(a)
+    return (
+        in_a_loop()
+        and (axis is None or (a.ndim == 1 and axis in (0, -1)))
+        and not np.iscomplexobj(a)
+    )
 
 
 @defines(np.sort)

@@ -48,11 +48,14 @@ def _all(items: Any) -> Any:
 
 def _best(choose: Any, beats: Any, items: Any, key: Any) -> Any:
     best = items[0]
-    for item in items:
-        if key is None:
+    if key is None:
+        for item in items:
             best = choose(best, item)
-        elif beats(key(item), key(best)):
-            best = item
+        return best
+    score = key(best)
+    for item in items[1:]:
+        if beats(other := key(item), score):
+            best, score = item, other
     return best
 
 
@@ -160,6 +163,7 @@ def _sort(items: Any, *, key: Any = None, reverse: Any = False) -> Any:
 
 @defines(math.gcd)
 def _greatest_common_divisor(a: Any, b: Any) -> Any:
+    assert isinstance(a, (int, np.integer)) and isinstance(b, (int, np.integer))
     a, b = abs(int(a)), abs(int(b))
     while b:
         a, b = b, a % b

@@ -78,12 +78,16 @@ def _cube_root(x: Any) -> Any:
 
 @defines("scipy.special.xlogy")
 def _times_log(x: Any, y: Any) -> Any:
-    return np.where((x == 0) & (y == y), 0, x * np.log(_real(y + 0 * (x == 0))))[()]
+    return np.where((x == 0) & (y == y), 0, x * np.log(_real(np.asarray(y, np.result_type(x, y)))))[
+        ()
+    ]
 
 
 @defines("scipy.special.xlog1py")
 def _times_log1p(x: Any, y: Any) -> Any:
-    return np.where((x == 0) & (y == y), 0, x * np.log1p(_real(y + 0 * (x == 0))))[()]
+    return np.where(
+        (x == 0) & (y == y), 0, x * np.log1p(_real(np.asarray(y, np.result_type(x, y))))
+    )[()]
 
 
 @defines("scipy.special.entr")
@@ -131,10 +135,16 @@ def _reduce(ufunc: Any, array: Any, axis: Any = 0, *, keepdims: Any = False) -> 
 
 @defines("scipy.stats.norm.cdf")
 def _normal_distribution(x: Any, loc: Any = 0, scale: Any = 1) -> Any:
-    return np.where(scale > 0, _normal_cdf(np.float64((x - loc) / scale)), np.nan)[()]
+    return np.where(scale > 0, _normal_cdf(np.float64(_standardised(x, loc, scale))), np.nan)[()]
 
 
 @defines("scipy.stats.norm.pdf")
 def _normal_density(x: Any, loc: Any = 0, scale: Any = 1) -> Any:
-    z = np.float64((x - loc) / scale)
+    z = np.float64(_standardised(x, loc, scale))
     return np.where(scale > 0, np.exp(-(z**2) / 2) / math.sqrt(2 * math.pi) / scale, np.nan)[()]
+
+
+def _standardised(x: Any, loc: Any, scale: Any) -> Any:
+    if any(np.asarray(part).dtype not in (np.float64, np.int64) for part in (x, loc, scale)):
+        decline()
+    return np.subtract(x, loc) / scale
