@@ -200,7 +200,10 @@ class PythonFrame(Scopes):
             ways.append(partial(self._computed, function, args, named))
         elif key in FUNCTIONS or conversion_to(key):
             ways.append(partial(super().call, Static(function), args, named))
-        elif (found := self._call_other(function, args, named)) is not None:
+        elif (
+            key not in definitions.DEFINITIONS
+            and (found := self._call_other(function, args, named)) is not None
+        ):
             return found
         entry = entry_of(function)
 

@@ -23,7 +23,9 @@ def store(
     db, times, kernel="blur", device="card A", experiment="", noise=0.01, joules=(), **details
 ):
     """A study with a trial for each tile in `times`."""
-    key = StudyKey(kernel, "cuda", device, "device", (64,), experiment=experiment)
+    key = StudyKey(
+        details.get("before", kernel), "cuda", device, "device", (64,), experiment=experiment
+    )
     study = Study(Database(db), key, kernel, ["n"])
     study.begin({"sampler": experiment.partition("-")[0]}, 0)
     for number, (tile, seconds) in enumerate(times.items()):
@@ -64,6 +66,15 @@ def test_two_databases_and_the_exit_status(tmp_path):
         [*command, "--threshold", "0.6", "--json"], capture_output=True, text=True
     )
     assert (done.returncode, json.loads(done.stdout)[0]["verdict"]) == (0, "same")
+
+
+def test_an_edited_kernel_meets_its_former_self_of_the_same_dtype(tmp_path):
+    old, new = tmp_path / "old.db", tmp_path / "new.db"
+    for dtype, seconds in (("float32", 1.0), ("float64", 2.0)):
+        for db in (old, new):
+            store(db, {0: seconds}, before=f"def blur(x: {dtype}[n]):\n  old")
+        store(new, {0: 3 * seconds}, before=f"def blur(x: {dtype}[n]):\n  edited")
+    assert list(autotune.compare(old, new)["ratio"]) == pytest.approx([3, 3])
 
 
 def test_experiments_seeds_and_devices(database):

@@ -28,6 +28,8 @@ def defines(*functions: Any, method: str = "") -> Callable[[D], D]:
     """
 
     def register(definition: D) -> D:
+        if not definition.__module__.startswith(__name__):
+            load()  # so that yours replaces ours
         DEFINITIONS.update(dict.fromkeys(functions or [definition], definition))
         if method:
             METHODS[method] = (*functions, definition)[0]
