@@ -17,6 +17,7 @@ def pytest_addoption(parser):
     parser.addoption(
         "--samples", type=int, default=3, help="sampled schedules for each kernel and target"
     )
+    parser.addoption("--slow", action="store_true", help="run the slow tests too, as CI does")
 
 
 @pytest.fixture(autouse=True, scope="session")
@@ -96,3 +97,5 @@ def compiled_dialect(dialect):
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not cupy_device.find_card():
         pytest.skip("no GPU")
+    if item.get_closest_marker("slow") and not item.config.option.slow:
+        pytest.skip("slow: pass --slow")

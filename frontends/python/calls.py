@@ -94,20 +94,19 @@ class PythonFrame(Scopes):
         return frame
 
     def site_of(self, node: ast.expr | ast.stmt) -> Site:
-        # Inside one of our own definitions, the site remains that of the user's call.
-        folder = os.path.dirname(self.function.__code__.co_filename)
-        is_standard = (
-            _STANDARD_LIBRARY in (folder, os.path.dirname(folder)) and "-packages" not in folder
-        )
-        if (
-            self.is_ours
-            or is_standard
-            or any(isinstance(part, Apply) for part in ast.iter_child_nodes(node))
-        ):
-            return self.builder.site
         if "text" not in vars(node):
-            vars(node)["text"] = _first_line(node)
-        return Site(self.function.__code__.co_filename, node.lineno, vars(node)["text"])
+            is_made_up = any(isinstance(part, Apply) for part in ast.iter_child_nodes(node))
+            vars(node)["text"] = "" if is_made_up or self._is_hidden else _first_line(node)
+        if not (text := vars(node)["text"]):
+            return self.builder.site
+        return Site(self.function.__code__.co_filename, node.lineno, text)
+
+    @property
+    def _is_hidden(self) -> bool:
+        """Inside our definitions and Python's own library, the site remains the user's call."""
+        folder = os.path.dirname(self.function.__code__.co_filename)
+        is_standard = _STANDARD_LIBRARY in (folder, os.path.dirname(folder))
+        return self.is_ours or (is_standard and "-packages" not in folder)
 
     def outer_variable(self, name: str) -> Value:
         """Look a name up in the enclosing functions, then in the globals, then in the built-ins."""

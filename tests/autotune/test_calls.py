@@ -76,7 +76,7 @@ def test_overlap_is_checked_at_every_call():
             (np.lib.stride_tricks.as_strided(np.ones(3), (2, 2), (8, 8)), np.ones((2, 2))),
             "overlap each other",
         ),
-        (([[1.0]], np.ones((1, 1))), "`B` is a list"),
+        (({1.0}, np.ones((1, 1))), "`B` is a set"),
         ((np.ones((1, 1)), np.ma.ones((1, 1))), "`A` is a MaskedArray"),
         ((np.ones((1, 1), "M8[s]"), np.ones((1, 1))), "dtype datetime64"),
         ((np.ones((1, 1)),), "missing a required argument: 'A'"),

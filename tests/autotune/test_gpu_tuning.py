@@ -71,7 +71,7 @@ def test_on_device_arrays(each_gpu, function, args):
     resident = each_gpu.arrays(args)
     result = autotune.tune(function, resident, trials=2, seed=0)
     assert set(result.trials["status"]) <= {"ok", "pruned"}
-    assert_same([array.get() for array in resident], args)
+    assert_same(tuple(array.get() for array in resident), args)
     assert_serves(each_gpu, function, args)
     if each_gpu.emulated:
         assert autotune.lookup(function, args, **each_gpu.options, objective="device").exact

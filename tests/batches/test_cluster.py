@@ -70,6 +70,7 @@ def driver(cluster, jobs, stderr=None):
     )
 
 
+@pytest.mark.slow
 def test_a_timing_belongs_to_the_model_that_made_it(cluster, job_file, tmp_path):
     for arch in ("sm_80", "sm_90"):
         cluster.order(
@@ -113,6 +114,7 @@ def test_a_driver_without_the_token_is_told_what_it_lacks(cluster, job_file):
         assert "Traceback" not in done.stderr
 
 
+@pytest.mark.slow
 def test_a_batch_survives_the_loss_of_a_candidate_a_worker_a_node_and_the_driver(cluster, job_file):
     def after_progress():
         stored = len(autotune.trials())
@@ -158,6 +160,7 @@ trials = 30
 """
 
 
+@pytest.mark.slow
 def test_one_job_waits_for_nodes_uses_all_of_its_model_and_survives_losing_one(
     cluster, job_file, tmp_path
 ):

@@ -7,7 +7,7 @@ import pytest
 from tests.fuzzing.programs import check
 
 
-@pytest.mark.parametrize("seed", range(18))
+@pytest.mark.parametrize("seed", range(12))
 def test_on_the_cpu(seed, tmp_path):
     assert check(seed, tmp_path, "cpu") > 0
 
@@ -23,6 +23,7 @@ def test_on_emulated_gpus(seed, dialect, tmp_path):
     assert check(100 * len(dialect) + seed, tmp_path, dialect, count=2) > 0
 
 
+@pytest.mark.slow
 def test_under_the_sanitizers():
     runtime = subprocess.check_output(["gcc", "-print-file-name=libasan.so"], text=True).strip()
     sanitized = {

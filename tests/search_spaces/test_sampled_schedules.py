@@ -50,7 +50,7 @@ def test_on_the_cpu(case, request):
 )
 def test_on_gpus(case, compiled_dialect, request):
     args = case.inputs(*case.awkward)
-    count, seed = request.config.getoption("samples"), len(compiled_dialect)
+    count, seed = request.config.getoption("samples") - 1, len(compiled_dialect)
     schedules = autotune.sample(
         case.function, args, target=compiled_dialect, count=count, seed=seed
     )

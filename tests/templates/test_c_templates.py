@@ -120,6 +120,10 @@ def test_a_tolerance(write):
     )
     result = autotune.tune(made, (9, np.zeros(9, "f4"), np.ones(9, "f4")), trials=1)
     assert list(result.trials["status"]) == ["ok"]
+    # The stored trial has the same key, but must not pass for a check against another tolerance.
+    strict = autotune.template(write("copy.c", FAULTY), "copy", {"FAULT": [0]}, reference=rough)
+    with pytest.raises(autotune.AutotuneError, match="where the reference has"):
+        autotune.tune(strict, (9, np.zeros(9, "f4"), np.ones(9, "f4")), trials=1)
 
 
 @pytest.mark.parametrize(
