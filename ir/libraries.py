@@ -6,11 +6,12 @@ import hashlib
 from collections.abc import Callable, Iterator
 from functools import cache, reduce
 from importlib import import_module
-from typing import Any, Literal
+from typing import Any, Literal, TypeAlias
 
 from autotune.ir.expr import Site
 from autotune.ir.immutable import node
 
+Getter: TypeAlias = Callable[[], Any]
 # The functions whose results CuPy gives too. Eigenvectors' signs and the order of ties may differ.
 _ON_DEVICES = (
     *("numpy.fft.", "scipy.fft.", "numpy.sort", "numpy.median"),
@@ -55,19 +56,27 @@ def function_named(module: str, name: str) -> Any:
     return reduce(getattr, name.split("."), import_module(module))
 
 
-def evaluated(part: Any, operand: Callable[[Operand], Any], find: Callable[[str, str], Any]) -> Any:
-    """Make the calls in a description. `find` gives the function of a module and a name."""
+def prepared(
+    part: Any, operand: Callable[[Operand], Getter], find: Callable[[str, str], Any]
+) -> Getter:
+    """A function that makes the calls in a description. `find` gives the function of a module and a name."""
     if isinstance(part, Operand):
         return operand(part)
     if isinstance(part, tuple):
-        return tuple([evaluated(item, operand, find) for item in part])
+        items = [prepared(item, operand, find) for item in part]
+        return lambda: tuple([item() for item in items])
     if not isinstance(part, Applied):
-        return part
-    given = evaluated(part.arguments, operand, find)
-    named = {keyword: evaluated(value, operand, find) for keyword, value in part.keywords}
-    if part.module == METHOD:
-        return getattr(given[0], part.name)(*given[1:], **named)
-    return find(part.module, part.name)(*given, **named)
+        return lambda: part
+    given = [prepared(item, operand, find) for item in part.arguments]
+    named = [(keyword, prepared(value, operand, find)) for keyword, value in part.keywords]
+    function = None if part.module == METHOD else find(part.module, part.name)
+
+    def call() -> Any:
+        args = [item() for item in given]
+        callee = function or getattr(args.pop(0), part.name)
+        return callee(*args, **{keyword: value() for keyword, value in named})
+
+    return call
 
 
 def leaves(result: Any) -> Iterator[Any]:
@@ -100,6 +109,14 @@ class LibraryFunction:
         call = self.call
         is_plain = call.module == METHOD and len(call.arguments) == 1 and not call.keywords
         return is_plain and call.name in DIRECT_DRAWS
+
+    @property
+    def is_one_integer(self) -> bool:
+        """Whether it asks a generator for a random integer, giving only numbers as its bounds."""
+        call, bounds = self.call, self.call.arguments[1:]
+        is_plain = call.module == METHOD and len(bounds) in (1, 2) and not call.keywords
+        are_numbers = all(isinstance(b, Operand) and b.among == "values" for b in bounds)
+        return is_plain and are_numbers and call.name in ("randint", "integers")
 
     @property
     def runs_on_devices(self) -> bool:

@@ -8,7 +8,7 @@ import pickle
 import threading
 from collections.abc import Iterable
 from contextlib import AbstractContextManager, nullcontext
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from importlib import import_module
 from itertools import islice
 from types import SimpleNamespace
@@ -19,14 +19,14 @@ import numpy as np
 from autotune.ir.dtypes import numpy_dtype
 from autotune.ir.errors import KernelFault
 from autotune.ir.immutable import node
-from autotune.ir.libraries import LibraryFunction, Operand, evaluated, function_named, leaves
+from autotune.ir.libraries import Getter, LibraryFunction, Operand, function_named, leaves, prepared
 from autotune.ir.nodes import LibraryCall
 from autotune.targets.entry import LIBRARY_FAILED, LIBRARY_HOOK
 from autotune.targets.machine import Target
 
 # A generator's handle has a C function and its argument for each direct draw, or zeros.
 # A RandomState draws normal numbers in pairs. After those four words, one says who has the spare
-# number, and the last holds it.
+# number, and the next holds it. Then come the function for integers, and whether it is to use a mask.
 _SPARE = 4
 _NUMPY_HAS_SPARE, _NO_SPARE, _HAS_SPARE = range(3)
 _MOST_GENERATORS = 256
@@ -152,27 +152,23 @@ class _Call:
         ]
         split = len(signature.reads)
         self.operands = {"reads": arrays[:split], "writes": arrays[split:], "values": values}
+        self.call = prepared(self.function.call, self.getter, self.find)
+        self.results = [(place, self.array(place)) for place in self.function.results]
+        self.takes_spare = (
+            self.function.is_one_draw and self.function.call.name == "standard_normal"
+        )
 
     def array(self, operand: Operand) -> Any:
         array = self.operands[operand.among][operand.position]
         return array.view(np.result_type(array.dtype, 1j))[..., 0] if operand.is_complex else array
 
-    def operand(self, operand: Operand) -> Any:
+    def getter(self, operand: Operand) -> Getter:
         array = self.array(operand)
         if operand.kind == "generator":
-            generator = _thread.generators[array.ctypes.data][0]
-            if array[_SPARE] == _HAS_SPARE:
-                spare = {"has_gauss": 1, "gauss": array[_SPARE + 1 :].view(float).item()}
-                generator.set_state(generator.get_state(legacy=False) | spare)
-            array[_SPARE] = _NUMPY_HAS_SPARE
-            return generator
-        return (
-            array
-            if operand.kind == "array"
-            else array.item()
-            if operand.kind == "weak"
-            else array[()]
-        )
+            return partial(_generator, array, array.ctypes.data)
+        if operand.kind == "array":
+            return lambda: array
+        return array.item if operand.kind == "weak" else lambda: array[()]
 
     def find(self, module: str, name: str) -> Any:
         function = function_named(self.memory.module(module), name)
@@ -183,9 +179,7 @@ class _Call:
         return function
 
     def run(self) -> None:
-        found = leaves(evaluated(self.function.call, self.operand, self.find))
-        for place, result in zip(self.function.results, found, strict=True):
-            target = self.array(place)
+        for (place, target), result in zip(self.results, leaves(self.call()), strict=True):
             if place.kind == "generator":
                 _hold(result, target)
                 continue
@@ -199,20 +193,25 @@ class _Call:
                     f"{result.shape}, not {target.dtype} of {target.shape}: call it outside the kernel"
                 )
             target[...] = result
-        if self.function.is_one_draw and self.function.call.name == "standard_normal":
+        if self.takes_spare:
             _take_spare(self.operands["reads"][0])
 
 
 def _hold(generator: Any, handle: Any) -> None:
     """Fill in the handle, and keep alive all that it points to."""
+    handle[:] = 0
     if isinstance(generator, np.random.Generator | np.random.RandomState):
         is_modern = isinstance(generator, np.random.Generator)
         bits = (generator.bit_generator if is_modern else generator._bit_generator).ctypes  # type: ignore[union-attr]
-        draws: tuple[Any, Any] = bits.next_double, _normal() if is_modern else None
+        draws: tuple[Any, Any] = (
+            bits.next_double,
+            _distributions().random_standard_normal if is_modern else None,
+        )
+        integers = ctypes.cast(_distributions().random_bounded_uint64_fill, ctypes.c_void_p).value
+        handle[_SPARE + 2 :] = integers, not is_modern
         states = bits.state_address, bits.bit_generator.value
     else:
         draws, states = (_DRAW(generator.random), None), (0, 0)
-    handle[:] = 0
     handle[0:4:2], handle[1:4:2] = (
         [ctypes.cast(f, ctypes.c_void_p).value or 0 for f in draws],
         states,
@@ -224,20 +223,30 @@ def _hold(generator: Any, handle: Any) -> None:
         del held[next(iter(held))]
 
 
+def _generator(handle: Any, address: int) -> Any:
+    """The generator of a handle, with all its state back."""
+    generator = _thread.generators[address][0]
+    if owner := handle.item(_SPARE):
+        if owner == _HAS_SPARE:
+            spare = {"has_gauss": 1, "gauss": handle[_SPARE + 1 :].view(float).item(0)}
+            generator.set_state(generator.get_state(legacy=False) | spare)
+        handle[_SPARE] = _NUMPY_HAS_SPARE
+    return generator
+
+
 def _take_spare(handle: Any) -> None:
     """Let compiled code make a RandomState's further normal draws, until Python next uses it."""
     generator = _thread.generators[handle.ctypes.data][0]
     state = generator.get_state(legacy=False)
     handle[_SPARE] = _HAS_SPARE if state["has_gauss"] else _NO_SPARE
-    handle[_SPARE + 1 :].view(float)[:] = state["gauss"]
+    handle[_SPARE + 1 :].view(float)[0] = state["gauss"]
     generator.set_state(state | {"has_gauss": 0, "gauss": 0.0})
 
 
 @cache
-def _normal() -> Any:
+def _distributions() -> ctypes.CDLL:
     """NumPy exports the C functions of a Generator's distributions, for CFFI."""
-    library = ctypes.CDLL(import_module("numpy.random._generator").__file__)
-    return library.random_standard_normal
+    return ctypes.CDLL(import_module("numpy.random._generator").__file__)
 
 
 def global_generator(module: str) -> Any:

@@ -66,7 +66,7 @@ def attribute_of(owner: Any, name: str) -> Any:
     """No code of the object's runs here, since it would not see the kernel's stores."""
     if isinstance(getattr(type(owner), name, None), cached_property) and name not in vars(owner):
         raise AttributeError(name)
-    return type(owner).__getattribute__(owner, name)
+    return owner.__getattribute__(name)
 
 
 def list_type(name: str, items: Any, add_array: AddArray) -> ListType | None:

@@ -73,7 +73,11 @@ class _Results:
 
     def shape(self, value: Value) -> ReturnShape:
         identity = getattr(value, "identity", None)
-        if not isinstance(identity, Identity) or identity == OUTSIDE or getattr(value, "depth", 0):
+        if (
+            not isinstance(identity, Identity)
+            or identity == OUTSIDE
+            or getattr(value, "depth", False)
+        ):
             return self._shape(value)
         if identity not in self._made:
             self._made[identity] = self._shape(value)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from autotune.ir.dtypes import C_TYPES
+from autotune.ir.dtypes import C_TYPES, INDEX
 from autotune.ir.libraries import DIRECT_DRAWS
 from autotune.ir.nodes import LibraryCall
 from autotune.targets.codegen.expressions import bare
@@ -53,5 +53,12 @@ def write_call(
             writer.helpers["polar_normal"] = _POLAR_NORMAL
             text = f"if ({handle}[4]) {result} = polar_normal({handle}); else {text}"
         text = f"{{ if ({handle}[{slot}]) {result} = {draw}; else {text} }}"
+    elif call.function.is_one_integer and all(value.dtype == INDEX for value in call.values):
+        low, high = ["0", *map(writer.value, call.values)][-2:]
+        handle, result = addresses[0], writer.element(call.writes[-1])
+        fill = f"((void (*)(void *, long long, long long, long, _Bool, void *)){handle}[6])"
+        span = f"(unsigned long long){high} - 1 - {low}"
+        draw = f"{fill}((void *){handle}[3], {low}, {span}, 1, {handle}[7], &{result});"
+        text = f"{{ if ({handle}[6] && {low} < {high}) {draw} else {text} }}"
     # After a fault the operands are meaningless.
     writer.line(f"if (!fault) {text}")

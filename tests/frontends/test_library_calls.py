@@ -42,6 +42,7 @@ def global_draws(n):
     total = np.random.rand(n, 2).sum()
     for _ in range(n):
         total += np.random.normal(1, 2) + np.random.randint(5) + pythons_random.random()
+        total += np.random.randint(-(2**40), 9) * 2.0**-40 + pythons_random.randint(1, 3)
     return total, np.random.choice(n, 2, replace=False)
 
 

@@ -12,7 +12,7 @@ HEADER = """
 import math
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
-from scipy import linalg, ndimage, signal, special, stats
+from scipy import integrate, linalg, ndimage, signal, special, stats
 def f(x, y, A, k, holes, s):
 """
 # Each group is one kernel. `k` has small integers, `holes` has NaN, and `s` is a float.
@@ -42,7 +42,8 @@ DEFINED = {
         np.argmax(x[x > 1]); x[x > 1].shape; A[A[:, 0] > 1].mean(0); A[A[:, 0] > 1] - A[0]""",
     "derivatives": """
         np.gradient(x); np.gradient(A, s); np.gradient(A, 2.0, s); np.gradient(x, x.cumsum()); np.gradient(k, edge_order=2)
-        np.gradient(A, axis=0); np.diff(x, 2); np.diff(A, axis=0, prepend=0); np.trapezoid(x, k); np.trapezoid(A, dx=s, axis=0)""",
+        np.gradient(A, axis=0); np.diff(x, 2); np.diff(A, axis=0, prepend=0); np.trapezoid(x, k); np.trapezoid(A, dx=s, axis=0)
+        integrate.cumulative_trapezoid(x, k); integrate.cumulative_trapezoid(k, dx=s, initial=0)""",
     "convolutions": """
         [f(a, b, mode) for f in (np.convolve, np.correlate) for a, b in ((x, y), (y, x)) for mode in ("full", "same", "valid")]
         np.convolve(k, [1, 2, 1], "same"); np.correlate(x * 1j + 1, y + 2j)""",

@@ -46,7 +46,7 @@ from autotune.ir.nodes import Assign, LibraryCall, Statement
 from autotune.ir.simplify import evaluate
 
 _RUNTIME = "autotune.targets.library_calls"
-_HANDLE = (Const(6),)
+_HANDLE = (Const(8),)
 # Lengths and integers that vary are tried at two values, to see which of the results' follow them.
 _TRIED = 8, 13
 

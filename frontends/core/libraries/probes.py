@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import warnings
 from collections.abc import Mapping
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,7 +14,7 @@ from autotune.frontends.core.derived import computed
 from autotune.ir.dtypes import numpy_dtype
 from autotune.ir.expr import Expr
 from autotune.ir.immutable import node
-from autotune.ir.libraries import Applied, Operand, evaluated, function_named, leaves
+from autotune.ir.libraries import Applied, Operand, function_named, leaves, prepared
 
 
 class Leaf(NamedTuple):
@@ -131,7 +131,7 @@ def _found(
 
     try:
         with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
-            result = evaluated(call, operand, function_named)
+            result = prepared(call, lambda place: partial(operand, place), function_named)()
         for array, read in zip(arrays, reads, strict=True):
             if type(array) is np.ndarray and not np.array_equal(array, _stand_in(*read)):
                 raise TypeError("it changes an argument")

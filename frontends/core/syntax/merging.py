@@ -114,7 +114,8 @@ class VariableMerging(Buffers):
             self.builder.assign(tracked.assigned_flag, TRUE)
         merged = self.merged_scalars.get(name)
         if merged is None:
-            self.variables[name] = self.snapshot(name.strip("'"), value)
+            label = name.partition("'")[0] if name in self.builder.fields else name.strip("'")
+            self.variables[name] = self.snapshot(label, value)
             return
         if value == NONE and name in self.optional and merged.assigned_flag:
             self.builder.assign(merged.assigned_flag, FALSE)

@@ -100,6 +100,20 @@ def _trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: Any = -1) -> Any:
     return np.sum(dx * (values[..., 1:] + values[..., :-1]) / 2.0, -1)
 
 
+@defines("scipy.integrate.cumulative_trapezoid")
+def _running_trapezoid(y: Any, x: Any = None, dx: Any = 1.0, *, initial: Any = None) -> Any:
+    if np.ndim(y) != 1 or (x is not None and np.ndim(x) != 1) or len(y) < 2:
+        decline()
+    values = np.asarray(y)
+    areas = (dx if x is None else np.diff(x)) * (values[1:] + values[:-1]) / 2.0
+    totals = np.empty(len(values), areas.dtype)
+    totals[0] = total = areas.dtype.type(0)
+    for n in range(len(areas)):
+        totals[n + 1] = total = total + areas[n]
+    assert initial is None or initial == 0
+    return totals[1:] if initial is None else totals
+
+
 def _horner(coefficients: Any, x: Any) -> Any:
     total = np.result_type(coefficients, x).type(0)
     for coefficient in coefficients:
