@@ -166,7 +166,6 @@ def table_type(name: str, records: Any, add_array: AddArray) -> TableType:
     fields = {key: field for key, field in fields.items() if field[0].base.name in ARGUMENT_DTYPES}
     if not fields:
         raise UsageError(f"argument `{name}` has no field of numbers")
-    is_whole = len(fields) == len(records.dtype.names)
     base, *others = {dtype.base for dtype, _ in fields.values()}
     places = (records.itemsize, *(offset for _, offset in fields.values()))
     if (
@@ -176,9 +175,9 @@ def table_type(name: str, records: Any, add_array: AddArray) -> TableType:
         or any(n % base.itemsize for n in places)
     ):
         arrays = ((key, add_array(Member(name, key, True).name, records[key])) for key in fields)
-        return TableType(records.ndim, None, tuple(arrays), is_whole)
+        return TableType(records.ndim, None, tuple(arrays), records.dtype)
     packed = add_array(name, records[..., None].view(base))
     columns = (
         (key, (offset // base.itemsize, dtype.shape)) for key, (dtype, offset) in fields.items()
     )
-    return TableType(records.ndim, packed, tuple(columns), is_whole)
+    return TableType(records.ndim, packed, tuple(columns), records.dtype)

@@ -119,6 +119,12 @@ def _trimmed(array: Any, shape: tuple[int, ...], of_list: bool) -> Any:
 
 
 def _made(kind: Any, keys: Sequence[Any], items: Iterable[Any]) -> Any:
+    if isinstance(kind, np.dtype):
+        columns = [np.asarray(item.get() if hasattr(item, "get") else item) for item in items]
+        records = np.zeros(columns[0].shape[: columns[0].ndim - kind[0].ndim], kind)
+        for key, column in zip(keys, columns, strict=True):
+            records[key] = column
+        return records if records.ndim else records[()]
     if issubclass(kind, dict):
         return dict(zip(keys, items, strict=True))
     if issubclass(kind, tuple | list):

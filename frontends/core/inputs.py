@@ -168,7 +168,7 @@ class Inputs:
             subscripts = [*axes[: given.rank], self.builder.simplify(op("add", offset, start))]
             columns.append(packed.reindexed([*packed.shape[:-1], *map(Const, shape)], subscripts))
         return Table(
-            tuple(field for field, _ in given.fields), tuple(columns), given.rank, given.is_whole
+            tuple(field for field, _ in given.fields), tuple(columns), given.rank, given.dtype
         )
 
     def member(self, member: Member) -> Value | Bound:

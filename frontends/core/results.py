@@ -33,6 +33,7 @@ from autotune.frontends.core.values import (
     Scalar,
     Static,
     StoredList,
+    Table,
     Value,
     axis_symbols,
     describe,
@@ -97,6 +98,8 @@ class _Results:
                 return Given(source)
             case StoredList():
                 return self._listed(value, {})
+            case Table(names, columns, _, dtype) if value.is_whole:
+                return Made(dtype, names, tuple(map(self.shape, columns)))
             case Record(kind, _, keys, items):
                 return Made(kind, keys, tuple(map(self.shape, items)))
             case ListValue() | NamedValue():

@@ -78,7 +78,7 @@ class TableType(NamedTuple):
     rank: int
     packed: ArrayType | None
     fields: tuple[tuple[str, ArrayType | tuple[int, tuple[int, ...]]], ...]
-    is_whole: bool
+    dtype: Any
 
 
 class GeneratorType(NamedTuple):
@@ -145,9 +145,12 @@ class Listed:
 
 @node
 class Made:
-    """A list, named tuple, dict or object of some `kind` that the call makes."""
+    """A list, named tuple, dict or object of some `kind` that the call makes.
 
-    kind: type
+    For a record array, the `kind` is its dtype.
+    """
+
+    kind: Any
     keys: tuple[Hashable, ...]
     items: tuple[ReturnShape, ...]
 

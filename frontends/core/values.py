@@ -321,8 +321,12 @@ class Table:
     names: tuple[str, ...]
     columns: tuple[Array, ...]
     rank: int
-    # False if it has other fields too, such as text.
-    is_whole: bool = True
+    dtype: Any
+
+    @property
+    def is_whole(self) -> bool:
+        """False if it has other fields too, such as text."""
+        return len(self.names) == len(self.dtype.names)
 
 
 @node

@@ -43,8 +43,8 @@ from autotune.frontends.core.values import (
 )
 from autotune.frontends.python import definitions, grids
 from autotune.frontends.python.constants import is_pure, python_value
-from autotune.frontends.python.containers import FRAME_FUNCTIONS
 from autotune.frontends.python.mapping import mapped_function
+from autotune.frontends.python.methods import FRAME_FUNCTIONS
 from autotune.frontends.python.numba_support import elementwise_function, is_from_numba, undecorated
 from autotune.frontends.python.random_numbers import call_if_random, draw
 from autotune.frontends.python.scopes import Scopes, as_list, signature_of

@@ -36,13 +36,13 @@ def lift(
     def attempts(kind: type[F], lessons: Lessons, work: Callable[[F, dict[str, Value]], T]) -> T:
         for _ in range(_MOST_ATTEMPTS):
             inputs = Inputs(builder := Builder(site, sizes, strict_fp, lessons), supplier)
+            lessons.sizes = builder.assumptions.sizes
             builder.scalars = supplier.scalars() if supplier else {}
             with suppress(Restart):
                 parameters = {name: inputs.argument(name, given) for name, given in types.items()}
                 if function.__defaults__ or function.__kwdefaults__:
                     inputs.depend_on(defaults_of, function)
                 return work(kind(function, inputs), parameters)
-            lessons.sizes = builder.assumptions.sizes
         raise UnsupportedError(f"{site}: the types of its lists do not settle. Use arrays.")
 
     def lifted(frame: PythonFrame, parameters: dict[str, Value]) -> Lifted:

@@ -23,7 +23,8 @@ from autotune.frontends.core.values import (
     dtype_of_parts,
     parts_of,
 )
-from autotune.frontends.python.containers import Collections, handles_in_frame
+from autotune.frontends.python.containers import Collections
+from autotune.frontends.python.methods import handles_in_frame
 
 
 def each(function: Any, *arrays: Any) -> Any:

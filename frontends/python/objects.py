@@ -25,6 +25,7 @@ from autotune.frontends.core.conversions import fixed_integer, index
 from autotune.frontends.core.signature import Bound, Member
 from autotune.frontends.core.syntax.control_flow import RESULT
 from autotune.frontends.core.syntax.frames import Frame
+from autotune.frontends.core.table import METHODS
 from autotune.frontends.core.values import (
     OUTSIDE,
     Array,
@@ -241,6 +242,8 @@ class Objects(Frame):
             case Table(names, columns, rank):
                 if name in names and not hasattr(np.ndarray if rank else np.void, name):
                     return array_or_number(columns[names.index(name)])
+                if name in ("dtype", "copy"):
+                    return Static(owner.dtype) if name == "dtype" else Method(METHODS[name], owner)
                 if name in ("shape", "size", "ndim"):
                     return super().attribute(Array(columns[0].shape[:rank], (Const(0),)), name)
             case RandomStream():

@@ -35,7 +35,8 @@ DEFINED = {
         np.take(A, k); A.take(k, axis=1); np.take(y, k + 3, mode="wrap"); np.take(y, k + 3, mode="clip")
         np.take_along_axis(A, k[None, :5] % 2 + np.zeros((5, 1), int), 1); np.choose(k % 2, [x, -x])
         np.select([x > 1.2, x > 0.8], [x, -x], 3); np.unravel_index(np.argmax(A), A.shape); np.compress(x > 1, x)
-        np.ravel_multi_index((k, k), (4, 5)); np.fft.fftshift(A); np.fft.ifftshift(x); np.apply_along_axis(np.cumsum, 0, A)""",
+        np.ravel_multi_index((k, k), (4, 5)); np.fft.fftshift(A); np.fft.ifftshift(x); np.apply_along_axis(np.cumsum, 0, A)
+        np.piecewise(x, [x < 0.8, x > 1.2], [lambda v: -v, 2.0, np.sqrt]); np.fromiter((v * v for v in x), float)""",
     "masks": """
         x[x > 1]; A[A > 1]; A[A[:, 0] > 1]; A[:, A[0] > 1]; A[A[:, 0] > 1, 1:]; A[A[:, 0] > 1, 2]; np.nonzero(A > 1)
         np.where(k)[0]; np.argwhere(A > 1.2); np.flatnonzero(x > 9); len(x[x > 1]); x[x > 1][::-1].cumsum()
@@ -87,7 +88,8 @@ LEFT = {
         np.sort(x[x > 1])""",
     "others": """
         ndimage.gaussian_filter(A, s); signal.lfilter([1, s], 1, x); special.j0(x); np.pad(y, 9, "reflect"); np.corrcoef(x, k)
-        np.add.reduceat(x, [0, 3]); np.histogram(x, [0, 1, 2])[0]; signal.find_peaks(x)[0]; np.interp(x, y, y, period=1)""",
+        np.add.reduceat(x, [0, 3]); np.histogram(x, [0, 1, 2])[0]; signal.find_peaks(x)[0]; np.interp(x, y, y, period=1)
+        round(s, 1); math.fsum(x); A[np.tril_indices_from(A, -1)]""",
 }
 
 

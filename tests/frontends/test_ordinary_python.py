@@ -207,7 +207,10 @@ def records(particles, dt):
     for n in range(1, len(particles)):
         particles[n]["mass"] += particles[n - 1]["x"][1]
     particles[0] = particles[1]
-    return particles[particles["mass"] > 2]["x"], sum(p["mass"] for p in particles[1:])
+    before, tally = particles.copy(), np.zeros(2, [("count", "i4"), ("centre", "f8", 3)])
+    tally[1]["centre"] = particles["x"].mean(0)
+    particles["v"] *= 2
+    return particles[particles["mass"] > 2], sum(p["mass"] for p in particles[1:]), before[3], tally
 
 
 def shrinking_points(n):

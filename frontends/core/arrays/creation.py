@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -15,6 +17,7 @@ from autotune.frontends.core.arrays.elementwise import as_dtype
 from autotune.frontends.core.arrays.memory import (
     allocate,
     as_array,
+    copied,
     fill,
     has_c_order,
     materialize,
@@ -42,9 +45,11 @@ from autotune.frontends.core.table import handles
 from autotune.frontends.core.values import (
     NONE,
     Array,
+    ListValue,
     Scalar,
     Static,
     StoredList,
+    Table,
     Value,
     axis_symbols,
 )
@@ -64,9 +69,42 @@ def _extents(builder: Builder, shape: Value) -> list[Expr]:
     return with_room(builder, [builder.simplify(larger(builder, e, ZERO)) for e in extents])
 
 
+def _record_dtype(builder: Builder, dtype: Value) -> Any:
+    """None unless it is the dtype of a record array, or the list of fields that spells one."""
+
+    def spelled(part: Value) -> Any:
+        if isinstance(part, tuple):
+            return (list if isinstance(part, ListValue) else tuple)(map(spelled, part))
+        return (
+            part.value
+            if isinstance(part, Static)
+            else fixed_integer(builder, part, "a field's length")
+        )
+
+    if isinstance(dtype, ListValue):
+        try:
+            return np.dtype(spelled(dtype))
+        except (TypeError, ValueError) as error:
+            raise builder.refuse(f"this is no dtype ({error})", "Mend it") from None
+    given = dtype.value if isinstance(dtype, Static) else None
+    return given if isinstance(given, np.dtype) and given.names else None
+
+
 def _new(
     content: Value, builder: Builder, shape: Value, dtype: Value = NONE, order: Value = _C
-) -> Array:
+) -> Value:
+    if record := _record_dtype(builder, dtype):
+        extents = [Scalar.typed(extent) for extent in _extents(builder, shape)]
+        columns = (
+            as_array(
+                builder,
+                _new(
+                    content, builder, (*extents, *map(Scalar.of, field.shape)), Static(field.base)
+                ),
+            )
+            for field in map(record.__getitem__, record.names)
+        )
+        return Table(record.names, tuple(columns), len(extents), record)
     array = allocate(builder, _extents(builder, shape), dtype_named(builder, dtype))
     if order == _C:
         builder.contiguous.add(array.base)
@@ -77,7 +115,15 @@ def _new(
 
 def _new_like(
     content: Value, builder: Builder, a: Value, dtype: Value = NONE, *, shape: Value = NONE
-) -> Array:
+) -> Value:
+    if isinstance(a, Table):
+        own = tuple(map(Scalar.typed, a.columns[0].shape[: a.rank]))
+        return _new(
+            content,
+            builder,
+            own if shape == NONE else shape,
+            Static(a.dtype) if dtype == NONE else dtype,
+        )
     model = as_array(builder, a)
     extents = model.shape if shape == NONE else _extents(builder, shape)
     array = allocate(builder, extents, dtype_named(builder, dtype, model.dtype))
@@ -97,14 +143,16 @@ handles(np.ones_like)(partial(_new_like, _ONE))
 
 
 @handles(np.full)
-def _full(builder: Builder, shape: Value, fill_value: Value, dtype: Value = NONE) -> Array:
+def _full(builder: Builder, shape: Value, fill_value: Value, dtype: Value = NONE) -> Value:
     inferred = Static(as_array(builder, fill_value).dtype)
     return _new(fill_value, builder, shape, inferred if dtype == NONE else dtype)
 
 
 @handles(np.full_like)
-def _full_like(builder: Builder, a: Value, fill_value: Value, dtype: Value = NONE) -> Array:
-    return _new_like(fill_value, builder, a, dtype)
+def _full_like(
+    builder: Builder, a: Value, fill_value: Value, dtype: Value = NONE, *, shape: Value = NONE
+) -> Value:
+    return _new_like(fill_value, builder, a, dtype, shape=shape)
 
 
 @handles(method="fill")
@@ -140,6 +188,8 @@ def _is_python(value: Value) -> bool:
 
 @handles(method="copy")
 def _copy(builder: Builder, a: Value) -> Value:
+    if isinstance(a, Table):
+        return replace(a, columns=tuple(copied(builder, column) for column in a.columns))
     if not isinstance(a, Array) or a.mask is not None:
         return _array(builder, a) if isinstance(a, Array) else a
     copy = materialize(builder, a.as_copy())

@@ -16,9 +16,9 @@ _WHOLE_MODULES = (
 )
 _OF_NUMPY = """
     all allclose amax amin angle any append argmax argmin argpartition argsort around
-    array_equal array_split average bartlett bincount blackman block choose convolve copysign
-    corrcoef correlate cov cross cumprod cumsum delete diag diagflat diff digitize ediff1d
-    einsum geomspace gradient hamming hanning histogram histogram2d histogram_bin_edges
+    array_equal array_equiv array_split average bartlett bincount blackman block choose convolve
+    copysign corrcoef correlate cov cross cumprod cumsum delete diag diagflat diff digitize
+    ediff1d einsum geomspace gradient hamming hanning histogram histogram2d histogram_bin_edges
     histogramdd i0 insert interp intersect1d iscomplex isin isreal kaiser kron lexsort linspace
     logspace max mean median min nan_to_num nanargmax nanargmin nancumprod nancumsum nanmax
     nanmean nanmedian nanmin nanpercentile nanprod nanquantile nanstd nansum nanvar pad
@@ -27,6 +27,8 @@ _OF_NUMPY = """
     trim_zeros triu_indices union1d unique unravel_index unwrap vander var
 """
 _SINGLE_FUNCTIONS = {
+    **dict.fromkeys(("fsum", "dist", "comb"), "math"),
+    "round": "builtins",
     **dict.fromkeys(("linear_sum_assignment", "nnls"), "scipy.optimize"),
     **dict.fromkeys(("splev", "interpn", "pchip_interpolate"), "scipy.interpolate"),
 }

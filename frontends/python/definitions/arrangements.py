@@ -284,3 +284,39 @@ def _apply_along_axis(func1d: Any, axis: Any, arr: Any, *args: Any, **kwargs: An
 @defines(np.fromfunction)
 def _from_function(function: Any, shape: Any, *, dtype: Any = float) -> Any:
     return function(*np.meshgrid(*[np.arange(n).astype(dtype) for n in shape], indexing="ij"))
+
+
+@defines(np.piecewise)
+def _piecewise(x: Any, condlist: Any, funclist: Any) -> Any:
+    if not np.ndim(x) or not isinstance(condlist, (list, tuple)):
+        decline()
+    conditions = tuple(condlist)
+    if len(funclist) > len(conditions):
+        conditions = (*conditions, ~np.any(np.array(conditions), 0))
+    y = np.zeros_like(x)
+    for condition, piece in zip(conditions, funclist, strict=True):
+        y[condition] = piece(x[condition]) if callable(piece) else piece
+    return y
+
+
+@defines(np.place)
+def _place(arr: Any, mask: Any, vals: Any) -> Any:
+    values = np.ravel(vals).copy()
+    arr[mask] = values[np.arange(np.count_nonzero(mask)) % len(values)]
+
+
+@defines(np.fromiter)
+def _from_items(iter: Any, dtype: Any, count: Any = -1) -> Any:
+    items = np.array(list(iter), dtype)
+    assert count <= len(items)
+    return items if count < 0 else items[:count]
+
+
+@defines(np.triu_indices_from)
+def _upper_indices(arr: Any, k: Any = 0) -> Any:
+    return np.triu_indices(arr.shape[0], k, arr.shape[1])
+
+
+@defines(np.tril_indices_from)
+def _lower_indices(arr: Any, k: Any = 0) -> Any:
+    return np.tril_indices(arr.shape[0], k, arr.shape[1])
