@@ -17,13 +17,12 @@ from autotune.frontends.c.nodes import (
     Bounds,
     Copy,
     advanced_pointers,
-    names_read,
     nodes_in,
     target_of,
 )
 from autotune.frontends.c.pointers import CBuilder, WrongRowShape, pointer_in
 from autotune.frontends.core.syntax.buffers import MergePoint
-from autotune.frontends.core.syntax.control_flow import assigned, live_before
+from autotune.frontends.core.syntax.control_flow import assigned, live_before, read_names
 from autotune.frontends.core.values import Scalar, SymbolicSequence, Value
 from autotune.ir.assumptions import Assumptions
 from autotune.ir.dtypes import INDEX, INTEGERS
@@ -160,7 +159,7 @@ class CFrame(Cursors):
         if not advanced:
             return False
         read = live_before(
-            node.body, set() if isinstance(node, ast.For) else names_read([node.test])
+            node.body, set() if isinstance(node, ast.For) else read_names([node.test])
         )
         carried = assigned(node.body) & read & self.variables.keys()
         carried -= assigned([node.target]) if isinstance(node, ast.For) else set()
@@ -311,7 +310,7 @@ class CFrame(Cursors):
     def _count(self, node: ast.While, steps: Steps) -> Expr | None:
         """How many iterations a `while` loop has, if its test compares variables that move evenly."""
         builder = self.builder
-        if names_read([node.test]) & assigned(node.body) - steps.keys():
+        if read_names([node.test]) & assigned(node.body) - steps.keys():
             return None
         with (
             self._on_trial(),

@@ -17,7 +17,7 @@ from pycparser import c_ast
 
 from autotune.frontends.c import pointers
 from autotune.frontends.c.declarations import outlives_call
-from autotune.frontends.c.nodes import Zero, drop_unread_copies, names_read, nodes_in, target_of
+from autotune.frontends.c.nodes import Zero, drop_unread_copies, nodes_in, target_of
 from autotune.frontends.c.objects import (
     Element,
     Origin,
@@ -31,7 +31,7 @@ from autotune.frontends.c.parsing import Node, Unit
 from autotune.frontends.c.signature import Parameter, Role
 from autotune.frontends.c.statements import Statements
 from autotune.frontends.c.types import INT, LONG, CType
-from autotune.frontends.core.syntax.control_flow import assigned
+from autotune.frontends.core.syntax.control_flow import assigned, read_names
 
 
 class Interface(Statements):
@@ -161,7 +161,7 @@ class Interface(Statements):
         written = {target_of(n): n for n in nodes_in(body) if isinstance(n, ast.Assign)}
         changed = assigned(body) & self.lasting
         extents = [extent for p in self.inputs for extent in p.extents if extent]
-        used = names_read([*body, *extents]) | changed
+        used = read_names([*body, *extents]) | changed
 
         def position(parameter: Parameter) -> tuple[int, Path]:
             path = parameter.origin.path

@@ -26,14 +26,13 @@ from autotune.frontends.c.nodes import (
     CallWithArrays,
     Leave,
     advanced_pointers,
-    names_read,
     nodes_in,
 )
 from autotune.frontends.c.objects import Variable
 from autotune.frontends.c.parsing import STEPS, Node, Unit, identifiers, walk
 from autotune.frontends.c.scopes import AlreadyRefused, integer_syntax
 from autotune.frontends.c.types import INT, LONG, CType, common_type
-from autotune.frontends.core.syntax.control_flow import assigned
+from autotune.frontends.core.syntax.control_flow import assigned, read_names
 from autotune.ir.dtypes import INTEGERS, itemsize
 from autotune.ir.errors import UnsupportedError
 
@@ -201,7 +200,7 @@ class Loops(Declarations):
             self.binary(sign, self.constant(0, LONG.dtype), self.converted(stride, LONG)),
         )
         counting = partial(checked_range, symbol, {common, ctype.dtype})
-        used = names_read([*before, limit.node, stride.node])
+        used = read_names([*before, limit.node, stride.node])
         with self.changed(statements=before):
             items = self.saved(self.apply(counting, *(bound.node for bound in bounds)), Bounds)
         body, last = self._body(loop.stmt, partial(self.statement, other_steps), bool(other_steps))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterable, Iterator, Sequence
 
-from autotune.frontends.core.syntax.control_flow import live_before
+from autotune.frontends.core.syntax.control_flow import live_before, read_names
 from autotune.frontends.core.syntax.expressions import Apply
 
 
@@ -51,11 +51,6 @@ def nodes_in(roots: Iterable[ast.AST]) -> Iterator[ast.AST]:
     return (node for root in roots for node in ast.walk(root))
 
 
-def names_read(roots: Iterable[ast.AST]) -> set[str]:
-    names = (node for node in nodes_in(roots) if isinstance(node, ast.Name))
-    return {name.id for name in names if isinstance(name.ctx, ast.Load)}
-
-
 def advanced_pointers(body: Sequence[ast.stmt]) -> set[str]:
     """The pointers that one iteration of a loop moves for the next."""
     moved = {target_of(node) for node in nodes_in(body) if isinstance(node, Advance)}
@@ -66,7 +61,7 @@ def drop_unread_copies(body: Sequence[ast.stmt], kept: set[str]) -> None:
     """The caller of a function that copies a struct need only give the members that matter."""
     copies = [node for node in nodes_in(body) if isinstance(node, Copy)]
     while True:
-        needed = names_read(body) | kept
+        needed = read_names(body) | kept
         if not (unread := [copy for copy in copies if target_of(copy) not in needed]):
             return
         for copy in unread:

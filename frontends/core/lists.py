@@ -21,7 +21,7 @@ from autotune.frontends.core.arrays.capacities import (
     with_room,
 )
 from autotune.frontends.core.arrays.memory import allocate, as_array, fill, list_length, loop_nest
-from autotune.frontends.core.arrays.shapes import larger
+from autotune.frontends.core.arrays.shapes import is_same_shape, larger
 from autotune.frontends.core.builder import Builder
 from autotune.frontends.core.conversions import exact_cast
 from autotune.frontends.core.lessons import Restart
@@ -114,21 +114,17 @@ def _layout_if_any(builder: Builder, value: Value | None) -> Layout | None:
 
 def joined(builder: Builder, first: Layout | None, second: Layout) -> Layout:
     """A layout that holds the items of both."""
-
-    def alike(one: Sequence[Expr], other: Sequence[Expr]) -> bool:
-        pairs = zip(one, other, strict=False)
-        return len(one) == len(other) and all(builder.decide(op("eq", *pair)) for pair in pairs)
-
     match first, second:
         case None, _:
             return second
         case frozenset(), frozenset():
             return first | second
         case Block(dtype, shape, is_number) as known, Block() as new:
-            if (dtype, is_number) == (new.dtype, new.is_number) and alike(shape, new.shape):
+            is_same_type = (dtype, is_number) == (new.dtype, new.is_number)
+            if is_same_type and is_same_shape(builder, shape, new.shape):
                 return replace(known, weak=known.weak and new.weak)
         case Row(length, item), Row(other_length, other):
-            is_alike = length and other_length and alike([length], [other_length])
+            is_alike = length and other_length and builder.decide(op("eq", length, other_length))
             return Row(
                 length if is_alike else None, joined(builder, item, other) if other else item
             )

@@ -48,6 +48,12 @@ def axis_numbers(builder: Builder, value: Value, rank: int) -> list[int]:
     return [number % rank for number in numbers]
 
 
+def is_same_shape(builder: Builder, first: Sequence[Expr], second: Sequence[Expr]) -> bool:
+    """Whether the shapes are known to be equal for this call's sizes."""
+    pairs = zip(first, second, strict=False)
+    return len(first) == len(second) and all(builder.decide(op("eq", *pair)) for pair in pairs)
+
+
 def matching_extent(builder: Builder, first: Expr, second: Expr) -> Expr:
     """Require two extents to be equal. If they may differ, return the smaller to stay in bounds."""
     if builder.decide(op("eq", first, second)):

@@ -155,28 +155,26 @@ def call_for_effect(
     return NONE
 
 
-def _stream(
-    builder: Builder, kind: type, made: Deferred, statements: list[Statement]
-) -> RandomStream:
-    call, is_lasting = _Call(builder), statements is builder.prologue
+def _stream(builder: Builder, kind: type, made: Deferred, *, is_lasting: bool) -> RandomStream:
+    call = _Call(builder)
     handle = (builder.declare_lasting if is_lasting else builder.declare)(
         "generator", INDEX, _HANDLE
     )
     applied = call.part(made)
     call.result(stream := Array.whole(handle), "generator")
     statement = call.statement(applied)
-    (statements if is_lasting else builder.statements).append(statement)
+    (builder.prologue if is_lasting else builder.statements).append(statement)
     return RandomStream(kind, stream)
 
 
 def new_stream(builder: Builder, kind: type, name: str, seed: Value) -> RandomStream:
-    return _stream(builder, kind, Deferred("numpy.random", name, (seed,)), builder.statements)
+    return _stream(builder, kind, Deferred("numpy.random", name, (seed,)), is_lasting=False)
 
 
 def global_stream(builder: Builder, module: str, kind: type) -> RandomStream:
     if module not in builder.made_once:
         made = Deferred(_RUNTIME, "global_generator", (Static(module),))
-        builder.made_once[module] = new = _stream(builder, kind, made, builder.prologue)
+        builder.made_once[module] = new = _stream(builder, kind, made, is_lasting=True)
         call = _Call(builder)
         builder.epilogue.append(call.statement(call.applied(_RUNTIME, "release", [new], {})))
     stream: RandomStream = builder.made_once[module]
@@ -185,9 +183,7 @@ def global_stream(builder: Builder, module: str, kind: type) -> RandomStream:
 
 def given_stream(builder: Builder, kind: type, state: Array) -> RandomStream:
     """A generator from outside is made from the array that holds its state, which gets it back."""
-    stream = _stream(
-        builder, kind, Deferred(_RUNTIME, "load_generator", (state,)), builder.prologue
-    )
+    stream = _stream(builder, kind, Deferred(_RUNTIME, "load_generator", (state,)), is_lasting=True)
     call = _Call(builder)
     applied = Applied(_RUNTIME, "store_generator", (call.part(stream), call.part(state)))
     call.writes.append(state)

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
 
+from autotune.frontends.core.arrays.shapes import is_same_shape
 from autotune.frontends.core.lessons import Declined, Varies
 from autotune.frontends.core.syntax.control_flow import (
     RESULT,
@@ -19,7 +20,6 @@ from autotune.frontends.core.syntax.control_flow import (
 from autotune.frontends.core.syntax.loops import Loops
 from autotune.frontends.core.syntax.swaps import NewArrangement, Swaps, swapped_names
 from autotune.frontends.core.values import NONE, Array, Value, containers_in
-from autotune.ir.expr import Expr, op
 
 
 class Frame(Loops):
@@ -63,7 +63,7 @@ class Frame(Loops):
             is_read = any(
                 name in read_names([s.iter]) for s in in_scope(body) if isinstance(s, ast.For)
             )
-            if is_read and not all(map(partial(self._is_same_shape, shape), shapes)):
+            if is_read and not all(map(partial(is_same_shape, self.builder, shape), shapes)):
                 raise Declined
         swaps = Swaps(dict(arrays))
         while True:
@@ -72,7 +72,3 @@ class Frame(Loops):
                 return self.block(swaps.rewritten(body[position:], live), live)
             roll_back()
             self.variables = variables
-
-    def _is_same_shape(self, first: Sequence[Expr], second: Sequence[Expr]) -> bool:
-        pairs = zip(first, second, strict=False)
-        return len(first) == len(second) and all(self.builder.decide(op("eq", *p)) for p in pairs)
