@@ -26,6 +26,13 @@ from autotune.targets.processor import processor_identity
 
 _DEADLINE_SECONDS, _LOG_CHARACTERS = 120, 2000
 _COMMANDS = {"gcc": ("gcc",), "clang": ("clang", *(f"clang-{n}" for n in range(22, 13, -1)))}
+# gcc 12 reorders overlapping stores when it vectorises straight-line code, and moves a store before a
+# read of its element when it splits a loop. Schedules do both jobs themselves, with a proof.
+_UNSOUND_GCC_PASSES = (
+    "-fno-tree-slp-vectorize",
+    "-fno-tree-loop-distribution",
+    "-fno-tree-loop-distribute-patterns",
+)
 _USUAL = HostOptions()
 _wanted_by = ContextVar("wanted_by", default=math.inf)
 
@@ -143,6 +150,8 @@ def c_flags(
 ) -> list[str]:
     flags = ["-O3", "-std=gnu11", "-fno-math-errno", "-fno-trapping-math"]
     flags += [f"-ffp-contract={'off' if strict_fp else 'fast'}", "-fopenmp-simd"]
+    if not compiler.is_clang:
+        flags += _UNSOUND_GCC_PASSES
     if threads and not compiler.is_clang:
         # This GCC pass reloads and rewrites elements between a loop's stores, which races
         # with other threads.

@@ -14,6 +14,7 @@ from autotune.transformations import (
     LocalAccumulation,
     LoopDistribution,
     LoopTiling,
+    LoopUnrolling,
     Multithreading,
     Normalization,
     SerialOffload,
@@ -139,3 +140,34 @@ def test_a_sum_in_order_keeps_terms_that_it_reads_backwards(strict):
 
     compiled = autotune.kernel(kernel, target="cpu", strict_fp=strict)
     assert_agrees(compiled, kernel, (random(100, 3), random(7, 7)))
+
+
+def test_overlapping_stores_of_an_unrolled_nest_keep_their_order():
+    def kernel(A, out):
+        T = np.empty((11, 3))
+        for i in range(12):
+            if i < 11:
+                for j in range(3):
+                    T[i, j] = A[i, j]
+            if i >= 2:
+                for j in range(3):
+                    T[i - 1, j] += T[i - 2, j]
+        for j in range(3):
+            for i in range(11):
+                out[11 - i, j] -= T[i, j] * A[i + 2, j + 2]
+
+    args = random(24, 24), random(24, 24)
+    assert_agrees(autotune.build(kernel, args, schedule=Schedule()), kernel, args)
+
+
+def test_the_compiler_does_not_move_a_store_before_a_guarded_read():
+    def kernel(A, B, y, R, p):
+        for i in range(1):
+            for j in range(11):
+                for k in range(7):
+                    if k % 2 == 0:
+                        A[p[i], i] += 0.25 * B[i, k] + 0.25 * y[k]
+                    B[j, k] += R[j, i + 1] - y[i] * R[0, j // 2]
+
+    args = random(24, 24), random(24, 24), random(24), random(24, 24), np.arange(24, dtype="uint8")
+    scheduled(kernel, args, Multithreading("k", 3), LoopUnrolling("i", 4))
