@@ -93,7 +93,7 @@ __all__ = [
 
 
 def __getattr__(name: str) -> Any:
-    if name in ("search_spaces", "testing", "transformations"):
+    if name in ("search_spaces", "testing", "torch", "transformations"):
         return import_module(f"autotune.{name}")
     for module, names in _LATE.items():
         if name in names:

@@ -14,13 +14,13 @@ import sqlalchemy as sql
 from autotune.ir.errors import UsageError, unknown
 from autotune.results.database import Database
 from autotune.results.location import Location
-from autotune.results.records import StudyKey, require_experiment
+from autotune.results.records import FALLBACKS, StudyKey, require_experiment
 from autotune.results.schema import studies
 from autotune.results.studies import gain_columns, study_id
 from autotune.transformations import Schedule
 from autotune.transformations.base import expect
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 _TEXTS = {
     "kernel": 1000,
     "fingerprint": 64,
@@ -32,8 +32,10 @@ _TEXTS = {
 _TIMES = {"seconds": "best_seconds", "baseline_seconds": "baseline_seconds"}
 _KEYS = (*_TEXTS, *_TIMES, "sizes", "pinned", "schedule")
 _GAIN_KEYS = tuple(gain_columns(None))
-# Version 2 added these. A record has only those that apply to it.
-_LATER_KEYS = ("experiment", "baseline_is_estimate", *_GAIN_KEYS)
+# The version that added each of these. A record has only those that apply to it.
+_LATER_KEYS = dict.fromkeys(("experiment", "baseline_is_estimate", *_GAIN_KEYS), 2) | {
+    "fallback": 3
+}
 
 
 def export_records(db: Location = None) -> str:
@@ -53,7 +55,7 @@ def export_records(db: Location = None) -> str:
             for row in database.read(query)
         ]
     # Earlier releases can read a file that needs nothing new.
-    version = FORMAT_VERSION if any(name in r for r in found for name in _LATER_KEYS) else 1
+    version = max((_LATER_KEYS.get(name, 1) for record in found for name in record), default=1)
     return json.dumps({"version": version, "records": found}, indent=1) + "\n"
 
 
@@ -109,7 +111,9 @@ def _checked(given: object, place: str) -> dict[str, Any]:
     entry = expect(given, dict, place)
     for key in sorted(entry.keys() - {*_KEYS, *_LATER_KEYS}):
         raise UsageError(unknown(f"key of {place}", key, (*_KEYS, *_LATER_KEYS)))
-    entry = dict[str, Any](experiment="", baseline_is_estimate=False) | entry
+    entry = dict[str, Any](experiment="", baseline_is_estimate=False, fallback="") | entry
+    if entry["fallback"] not in ("", *FALLBACKS):
+        raise UsageError(unknown(f"`fallback` of {place}", entry["fallback"], FALLBACKS))
     require_experiment(entry["experiment"], f"`experiment` of {place}")
     expect(entry["baseline_is_estimate"], bool, f"`baseline_is_estimate` of {place}")
     for name, longest in _TEXTS.items():

@@ -82,6 +82,7 @@ def records(
                 (gain.low, gain.high) if gain else None,
                 row["experiment"],
                 bool(row["baseline_is_estimate"]),
+                row["fallback"] if is_own else "",
             )
 
 

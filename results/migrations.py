@@ -82,7 +82,18 @@ def _to_version_3(operations: Operations) -> None:
     )
 
 
-STEPS: list[Callable[[Operations], None]] = [_to_version_1, _to_version_2, _to_version_3]
+def _to_version_4(operations: Operations) -> None:
+    operations.add_column(
+        "autotune_studies", Column("fallback", String(16), nullable=False, server_default="")
+    )
+
+
+STEPS: list[Callable[[Operations], None]] = [
+    _to_version_1,
+    _to_version_2,
+    _to_version_3,
+    _to_version_4,
+]
 
 
 def upgrade(connection: sql.Connection, version: int) -> None:

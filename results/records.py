@@ -13,6 +13,9 @@ from autotune.transformations import KnobValues, Schedule
 from autotune.transformations.schedule import renaming
 
 LONGEST_EXPERIMENT = 100
+# What a region of a PyTorch model leaves to PyTorch, once that is measured: nothing, the product or
+# convolution that it begins with, or all of it.
+FALLBACKS = ("none", "library", "all")
 
 
 @dataclass(frozen=True)
@@ -45,7 +48,8 @@ class Record:
 
     `sizes` and the times are those that it was tuned with. `gain_interval` bounds the `gain` with
     95% confidence. Both are None if the schedule was never raced against the default.
-    The baseline's time is an estimate if it was run at a reduced size only.
+    The baseline's time is an estimate if it was run at a reduced size only. For a region of a PyTorch
+    model, `fallback` says what is faster in PyTorch: `none`, the `library` call, or `all` of it.
 
     If the timeout of `tune` ends before anything is timed, the origin is `unmeasured`, the times
     are NaN and the schedule is empty.
@@ -64,6 +68,7 @@ class Record:
     gain_interval: tuple[float, float] | None = None
     experiment: str = ""
     baseline_is_estimate: bool = False
+    fallback: str = ""
 
     @property
     def gain(self) -> float | None:

@@ -22,7 +22,7 @@ from sqlalchemy import (
 
 from autotune.results.records import LONGEST_EXPERIMENT
 
-SCHEMA_VERSION = 3
+SCHEMA_VERSION = 4
 
 metadata = MetaData()
 
@@ -65,6 +65,8 @@ studies = Table(
     Column("gain_low", Double),
     Column("gain_high", Double),
     Column("baseline_is_estimate", Boolean),
+    # For a region of a PyTorch model, what was faster than its kernel: one of `FALLBACKS`.
+    Column("fallback", String(16), nullable=False, server_default=""),
     Index("autotune_studies_by_structure", "structure"),
     UniqueConstraint(
         *("fingerprint", "target", "device", "objective", "sizes", "experiment"),
@@ -118,4 +120,5 @@ ADDED_COLUMNS: dict[int, dict[Table, dict[str, str]]] = {
         trials: {"features": "NULL"},
     },
     3: {trials: {"joules": "CAST(NULL AS FLOAT)", "timed_on": "''"}},
+    4: {studies: {"fallback": "''"}},
 }

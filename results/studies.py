@@ -170,6 +170,10 @@ class Study:
         row = {"run": self._run_id, "seconds": seconds, "provenance": provenance}
         self.database.write(lambda connection: connection.execute(SPENT, row))
 
+    def set_fallback(self, fallback: str) -> None:
+        row = {"study": self.id, "fallback": fallback}
+        self.database.write(lambda connection: connection.execute(_CHANGE, row))
+
     def unpin(self) -> None:
         row = {"study": self.id, "pinned": False, "settled": False}
         self.database.write(lambda connection: connection.execute(_CHANGE, row))

@@ -59,6 +59,12 @@ class Artifact:
         return "".join([self.device_source, *tiles]) if self.target.gpu else self.host_source
 
     @property
+    def transferred(self) -> set[str]:
+        """The arrays that have a side on the host and one on the device."""
+        buffers = self.plan.buffers if self.plan else ()
+        return {c.name for c in buffers} & {c.name for c in self.containers}
+
+    @property
     def digest(self) -> str:
         text = f"{self.host_source}\0{self.device_source}\0{self.plan}"
         text += f"\0{self.hand_written}" if self.hand_written else ""

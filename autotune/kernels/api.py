@@ -24,6 +24,7 @@ from autotune.search_spaces.choosers import FixedChooser
 from autotune.search_spaces.space import Space
 from autotune.targets.artifact import generate
 from autotune.targets.machine import Target
+from autotune.targets.tensors import is_module
 from autotune.transformations import Schedule
 
 Function = Callable[..., Any]
@@ -31,15 +32,19 @@ Function = Callable[..., Any]
 _PATIENCE = 100
 
 
-def prepare(k: Function, args: Sequence[Any]) -> tuple[Kernel, Call]:
+def prepare(k: Function, args: Sequence[Any], layouts: bool = True) -> tuple[Kernel, Call]:
     if not isinstance(args, tuple | list):
         raise UsageError(
             f"`args` must be a tuple of the kernel's arguments, not {type(args).__name__}"
         )
     if isinstance(k, MethodType):
-        return prepare(k.__func__, (k.__self__, *args))
+        return prepare(k.__func__, (k.__self__, *args), layouts)
+    if is_module(k):
+        raise UsageError(
+            f"`{type(k).__name__}` is a PyTorch module: tune it with `autotune.torch.tune`"
+        )
     made = k if isinstance(k, Kernel) else Kernel(k)
-    return made, made.definition.bind(args)
+    return made, made.definition.bind(args, layouts=layouts)
 
 
 def aim(
@@ -50,9 +55,10 @@ def aim(
     arch: str | None = None,
     emulate: bool = False,
     objective: str | None = None,
+    layouts: bool = True,
 ) -> tuple[Kernel, Call, Target]:
     """The kernel, the call under that objective, and what it is to run on."""
-    made, call = prepare(k, args)
+    made, call = prepare(k, args, layouts)
     machine = call.target(made.target_for(target), arch, emulate)
     return made, call.with_objective(objective, machine), machine
 

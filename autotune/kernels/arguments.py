@@ -21,15 +21,18 @@ from autotune.frontends.core.signature import (
     SameAs,
     ScalarType,
     SequenceType,
+    StridedType,
     TupleType,
     extent_name,
     is_generator,
     item_name,
+    pitch_name,
 )
-from autotune.ir.dtypes import ARGUMENT_DTYPES
+from autotune.ir.dtypes import ARGUMENT_DTYPES, COMPLEX_PARTS
 from autotune.ir.errors import UsageError
 from autotune.ir.limits import WIDEST_BYTES
 from autotune.ir.linear import SIZE_LIMIT
+from autotune.kernels.layouts import Layout, layout_of, whole_copy, with_room
 from autotune.kernels.objects import (
     attribute_of,
     is_constant,
@@ -41,8 +44,10 @@ from autotune.kernels.objects import (
     state_of,
     table_type,
 )
-from autotune.targets.gpu.arrays import DeviceArray, Place
+from autotune.targets.gpu.arrays import DeviceArray, Place, on_host
 from autotune.targets.gpu.libraries import library_of
+from autotune.targets.host_arrays import host_view, is_foreign
+from autotune.targets.tensors import is_tensor, note_written
 
 
 class Arguments:
@@ -51,9 +56,14 @@ class Arguments:
     `places` lists where the device arrays are, in argument order. The call runs in the first place.
     """
 
-    def __init__(self, given: Mapping[str, Any], twins: bool = True) -> None:
-        """With `twins`, an array passed as two arguments becomes one array in the program."""
-        self.twins = twins
+    def __init__(self, given: Mapping[str, Any], twins: bool = True, layouts: bool = False) -> None:
+        """With `twins`, an array passed as two arguments becomes one array in the program.
+
+        With `layouts`, the program reads other libraries' strided arrays where they lie. NumPy's and
+        CuPy's are copied, so that one program and its records serve all of their layouts.
+        """
+        self.twins, self._takes_layouts = twins, layouts
+        self.layouts: dict[str, Layout] = {}
         self.arrays: dict[str, Any] = {}
         self.sizes: dict[str, int] = {}
         self.originals: dict[str, Any] = {}
@@ -63,9 +73,20 @@ class Arguments:
         self._members: dict[Member, ArgumentType] = {}
         self.types = {name: self.take(name, value) for name, value in given.items()}
 
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy is only measured, perhaps on a node that lacks the library of the user's arrays."""
+        plain = {name: self.arrays[name] for name, x in self.originals.items() if is_foreign(x)}
+        return vars(self) | {"originals": self.originals | plain}
+
     @property
     def place(self) -> Place | None:
         return self.places[0] if self.places else None
+
+    @property
+    def foreign_model(self) -> Any:
+        """The first array, if it is another library's and all are on the host. New ones are like it."""
+        arrays = (value for name, value in self.originals.items() if name not in self.objects)
+        return first if not self.place and is_foreign(first := next(arrays, None)) else None
 
     def scalars(self) -> dict[str, Any]:
         return {n: a[()] for n, a in self.arrays.items() if n not in self.originals and not a.ndim}
@@ -78,14 +99,14 @@ class Arguments:
         if type(value) is tuple:
             return TupleType(self._items(name, value))
         is_table = isinstance(value, np.ndarray | np.void) and value.dtype.names
-        is_array = not is_table and (isinstance(value, np.ndarray) or library_of(value))
+        is_array = not is_table and is_array_like(value)
         if not is_array and is_constant(value):
             return Fixed(value)
         known = self.originals if is_array else self.objects
         if self.twins and (twin := next((n for n, other in known.items() if other is value), None)):
             return SameAs(twin)
         if is_array:
-            return self.add_array(name, value)
+            return self._with_layout(name, self.add_array(name, value))
         self.objects[name] = value
         if is_table:
             return table_type(name, value, self.add_array)
@@ -101,7 +122,7 @@ class Arguments:
             return ObjectType(type(value), tuple(value) if isinstance(value, dict) else ())
         raise UsageError(
             f"argument `{name}` is a {type(value).__name__}: pass a NumPy array (np.asarray), "
-            "a device array, a number, or a tuple, list, dict or object of these"
+            "a tensor or device array, a number, or a tuple, list, dict or object of these"
         )
 
     def _items(self, name: str, items: Iterable[Any]) -> tuple[ArgumentType, ...]:
@@ -158,9 +179,12 @@ class Arguments:
                 )
 
     def write_back(self, written: Collection[str]) -> None:
-        """Lists and generators were given as arrays."""
+        """Lists and generators were given as arrays, and tensors count their changes."""
         for name in self.objects.keys() & self.arrays.keys() & set(written):
             restore(self.objects[name], self.originals[name])
+        for name, value in self.originals.items():
+            if name in written and is_tensor(value):
+                note_written(value)
 
     def _scalar(self, name: str, value: Any) -> ScalarType:
         weak = not isinstance(value, np.generic)
@@ -176,17 +200,36 @@ class Arguments:
 
     def add_array(self, name: str, value: Any) -> ArrayType:
         library = library_of(value)
-        if not library and type(value) not in (np.ndarray, np.memmap):
+        if not library and not is_foreign(value) and type(value) not in (np.ndarray, np.memmap):
             raise UsageError(
                 f"argument `{name}` is a {type(value).__name__}, whose elements may behave "
                 "differently: pass np.asarray of it"
             )
         array = self._placed(name, library.view(value)) if library else value
+        array = host_view(value) if is_foreign(value) else array
         self.originals[name], self.arrays[name] = value, _as_real(array)
         self.sizes.update({extent_name(name, axis): n for axis, n in enumerate(array.shape)})
         return ArrayType(
             _dtype_of(name, array), array.ndim, bool(library), bool(array.flags.c_contiguous)
         )
+
+    def _with_layout(self, name: str, given: ArrayType) -> ArrayType | StridedType:
+        value, array = self.originals[name], self.arrays[name]
+        library = library_of(value)
+        is_other = is_tensor(value) or is_foreign(value) or (library and library.is_foreign)
+        is_wanted = self._takes_layouts and is_other and given.dtype not in COMPLEX_PARTS
+        if not is_wanted or not (layout := layout_of(array)):
+            return given
+        self.layouts[name] = layout
+        self.sizes.update({pitch_name(name, n): pitch for n, pitch in enumerate(layout.extents)})
+        return StridedType(given, layout.axes, layout.gaps)
+
+    def on_host(self, name: str) -> Any:
+        """A contiguous NumPy array that holds what the program sees of an argument."""
+        array = self.arrays[name]
+        if layout := self.layouts.get(name):
+            return whole_copy(array, layout)
+        return np.asarray(on_host(array), array.dtype.name, "C")
 
     def _placed(self, name: str, array: DeviceArray) -> DeviceArray:
         if self.place and str(array.place) != str(self.place):
@@ -218,14 +261,21 @@ class Arguments:
                 )
 
     @contextmanager
-    def contiguous(self, written: Collection[str]) -> Iterator[dict[str, Any]]:
-        """Yield contiguous, aligned arrays, copying if needed. Modified copies are written back."""
+    def contiguous(
+        self, written: Collection[str], transferred: Collection[str] = ()
+    ) -> Iterator[dict[str, Any]]:
+        """Yield arrays that compiled code can use, copying if needed. Changes are written back."""
         place = self.place
         for other in self.places[1:]:
             if place and other.stream != place.stream:
                 other.wait()
         try:
-            staged = {name: _contiguous(array, place) for name, array in self.arrays.items()}
+            staged = {
+                name: _roomy(array, layout, name in transferred)
+                if (layout := self.layouts.get(name))
+                else _contiguous(array, place)
+                for name, array in self.arrays.items()
+            }
             yield staged
             for name, array in self.arrays.items():
                 if name in written and staged[name] is not array:
@@ -238,6 +288,10 @@ class Arguments:
             # Wait if an array's library may next use or free the array in a different stream.
             if place and any(p.library.is_foreign or p.stream != place.stream for p in self.places):
                 place.wait()
+
+
+def is_array_like(value: Any) -> bool:
+    return isinstance(value, np.ndarray) or is_foreign(value) or bool(library_of(value))
 
 
 def _dtype_of(name: str, array: Any) -> str:
@@ -264,6 +318,14 @@ def _contiguous(array: Any, place: Place | None) -> Any:
     if array.flags.c_contiguous and array.flags.aligned and array.dtype.isnative:
         return array
     return np.array(array, array.dtype.name, order="C")
+
+
+def _roomy(array: Any, layout: Layout, is_transferred: bool) -> Any:
+    """A transfer moves whole rows, gaps included."""
+    on_device = isinstance(array, DeviceArray)
+    is_aligned = array.address % WIDEST_BYTES == 0 if on_device else array.flags.aligned
+    is_usable = is_aligned and not (is_transferred and any(layout.gaps))
+    return array if is_usable else with_room(array, layout)
 
 
 def _overlap(first: Any, second: Any) -> bool:

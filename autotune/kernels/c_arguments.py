@@ -17,8 +17,8 @@ from autotune.frontends.c.signature import Function, Parameter, Role
 from autotune.frontends.core.signature import ArrayType
 from autotune.ir.dtypes import FLOATS, integer_range
 from autotune.ir.errors import UsageError
-from autotune.kernels.arguments import Arguments
-from autotune.targets.gpu.libraries import library_of
+from autotune.kernels.arguments import Arguments, is_array_like
+from autotune.targets.tensors import is_tensor
 
 
 class CArguments(Arguments):
@@ -45,7 +45,12 @@ class CArguments(Arguments):
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy is only measured, perhaps on a node that lacks the classes of the user's objects."""
-        return vars(self) | {"parameters": (), "_roots": (), "_owners": {}, "_cells": {}}
+        return super().__getstate__() | {
+            "parameters": (),
+            "_roots": (),
+            "_owners": {},
+            "_cells": {},
+        }
 
     def _find(self, origin: Origin) -> tuple[Any, Any]:
         """The value, after the object that it is a member of."""
@@ -79,9 +84,9 @@ class CArguments(Arguments):
             return as_number(parameter, value)
         if origin.is_copied and isinstance(value, tuple | list):
             return np.array(value, dtype)
-        if origin.is_copied and (isinstance(value, np.ndarray) or library_of(value)):
-            return value.copy()
-        if value is not None and not isinstance(value, np.ndarray) and not library_of(value):
+        if origin.is_copied and is_array_like(value):
+            return value.clone() if is_tensor(value) else value.copy()
+        if value is not None and not is_array_like(value):
             self._refuse_array(parameter, type(value).__name__)
         return value
 
@@ -122,8 +127,10 @@ class CArguments(Arguments):
                         raise _shared(parameter.origin, name)
 
     @contextmanager
-    def contiguous(self, written: Collection[str]) -> Iterator[dict[str, Any]]:
-        with super().contiguous(written) as arrays:
+    def contiguous(
+        self, written: Collection[str], transferred: Collection[str] = ()
+    ) -> Iterator[dict[str, Any]]:
+        with super().contiguous(written, transferred) as arrays:
             yield arrays
         for parameter, before in self._cells.items():
             cell, owner = self.values[parameter.name], self._owners[parameter]

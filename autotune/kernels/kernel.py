@@ -129,7 +129,8 @@ class Kernel:
         self, args: tuple[Any, ...], keywords: dict[str, Any]
     ) -> tuple[Call, Target, Choice, bool]:
         """The last item is whether these sizes are new."""
-        call, bundle = self.definition.bind(args, keywords), opened(self.bundle)
+        bundle = opened(self.bundle)
+        call = self.definition.bind(args, keywords, layouts=not bundle)
         is_open = bundle and self.target == "auto" and not call.arguments.place
         target = call.target("cpu" if bundle and is_open and bundle.is_for_cpus else self.target)
         key = call.lifted.program, tuple(call.sizes.values()), target

@@ -25,6 +25,8 @@ from autotune.targets.artifact import Artifact
 from autotune.targets.executable import Executable
 from autotune.targets.frames import shape_of
 from autotune.targets.gpu.arrays import DeviceArray, Place
+from autotune.targets.host_arrays import empty_tensor, exporter_for, host_view
+from autotune.targets.tensors import is_tensor
 
 
 class Choice(NamedTuple):
@@ -60,38 +62,61 @@ def run(executable: Executable, call: Call, place: Place | None = None) -> Any:
     if arguments.objects:
         outside = (watch.value for watch in call.lifted.watches)
         arguments.check_copies(written, isinstance(call.lifted.returns, WithStores), outside)
-    with arguments.contiguous(written) as arrays:
-        made = {
-            name: (place if place and on_device else np).empty(shape, dtype)
-            for name, shape, dtype, on_device in results_of(executable.artifact, call)
-        }
+    model, tensors = arguments.foreign_model, {}
+
+    def empty(result: Result) -> Any:
+        if place and result.on_device:
+            return place.empty(result.shape, result.dtype)
+        if not is_tensor(model):
+            return np.empty(result.shape, result.dtype)
+        # A tensor that owns its memory can be resized, which one made of an array cannot.
+        tensor = empty_tensor(result.shape, result.dtype)
+        tensors[id(array := host_view(tensor))] = tensor
+        return array
+
+    def exported(value: Any) -> Any:
+        if model is None or not isinstance(value, np.ndarray | np.generic):
+            return value
+        return tensors[id(value)] if id(value) in tensors else exporter_for(model)(value)
+
+    with arguments.contiguous(written, executable.artifact.transferred) as arrays:
+        made = {result.name: empty(result) for result in results_of(executable.artifact, call)}
         executable.run(arrays | made, arguments.sizes, place)
     for name, array in made.items():
         if isinstance(array, DeviceArray):
             made[name] = array.place.library.exported(array.owner)
-    return returned(call.lifted.returns, made, arguments.originals | arguments.objects)
+    return returned(call.lifted.returns, made, arguments.originals | arguments.objects, exported)
 
 
-def returned(shape: ReturnShape, made: dict[Any, Any], given: Mapping[str, Any]) -> Any:
+def returned(
+    shape: ReturnShape,
+    made: dict[Any, Any],
+    given: Mapping[str, Any],
+    exported: Callable[[Any], Any] = lambda value: value,
+) -> Any:
+    """`exported` turns a new array or number of NumPy's into one of the caller's library."""
+
     def part(inner: ReturnShape) -> Any:
         if not isinstance(inner, Made | Listed | Trimmed):
-            return returned(inner, made, given)
+            return returned(inner, made, given, exported)
         # What the function made once is one object, however often it is returned or stored.
         if id(inner) not in made:
-            made[id(inner)] = returned(inner, made, given)
+            made[id(inner)] = returned(inner, made, given, exported)
         return made[id(inner)]
 
     match shape:
         case Returned(name, weak, scalar):
             if name not in made:
                 return given[name]
-            return made[name] if not scalar else made[name].item() if weak else made[name][()]
+            value = made[name] if not scalar else made[name].item() if weak else made[name][()]
+            return value if weak else exported(value)
         case Fixed(value):
             return value
         case Given(name):
             return given[name]
         case Trimmed(array, extents, of_list):
-            return _trimmed(part(array), tuple(map(part, extents)), of_list)
+            whole = returned(array, made, given)
+            return exported(_trimmed(whole, tuple(map(part, extents)), of_list))
         case Listed():
             return _listed(shape, made, ())
         case Made(kind, keys, items):

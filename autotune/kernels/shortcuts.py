@@ -15,15 +15,27 @@ from typing import Any
 
 import numpy as np
 
-from autotune.frontends.core.signature import Fixed, Lifted, Returned, SameAs, TupleType
+from autotune.frontends.core.signature import (
+    Fixed,
+    Given,
+    Lifted,
+    Returned,
+    ReturnShape,
+    SameAs,
+    TupleType,
+)
 from autotune.ir.dtypes import HALVES
 from autotune.ir.limits import WIDEST_BYTES
 from autotune.ir.nodes import Container
+from autotune.kernels.arguments import Arguments
 from autotune.kernels.running import results_of, returned
 from autotune.kernels.source import Call
+from autotune.targets.artifact import Artifact
 from autotune.targets.executable import Executable
 from autotune.targets.frames import FrameWriter, containers_of, shape_of
 from autotune.targets.gpu.arrays import DeviceArray, Place
+from autotune.targets.host_arrays import empty_tensor, is_foreign
+from autotune.targets.tensors import LIKENESS, is_tensor, note_written
 
 MISSED = object()
 _MOST_REMEMBERED = 1024
@@ -39,12 +51,33 @@ def _outline(args: Sequence[Any]) -> tuple[object, ...]:
 
 def _likeness(value: Any, array: Any) -> list[tuple[str, object]]:
     """What must match besides an argument's type, as pairs of attribute source text and value."""
-    if isinstance(array, DeviceArray) or isinstance(value, np.ndarray):
-        members = (
-            array.place.library.likeness if isinstance(array, DeviceArray) else _NUMPY_LIKENESS
-        )
+    if array is not None and not isinstance(value, float | np.generic | int):
+        members = LIKENESS if is_tensor(value) else _NUMPY_LIKENESS
+        members = array.place.library.likeness if isinstance(array, DeviceArray) else members
         return [(f".{member}", eval(f"a.{member}", {"a": value})) for member in members]
     return [("", value)] if isinstance(value, _EXACT) else []
+
+
+def _is_used_in_place(arguments: Arguments, name: str, artifact: Artifact) -> bool:
+    value, array, layout = (
+        arguments.originals[name],
+        arguments.arrays[name],
+        arguments.layouts.get(name),
+    )
+    # Whether a gradient would be lost depends on the thread's mode, which a shortcut does not watch.
+    is_known = not value.requires_grad if is_tensor(value) else not is_foreign(value)
+    fits = (
+        not (any(layout.gaps) and name in artifact.transferred)
+        if layout
+        else array.flags.c_contiguous
+    )
+    return bool(is_known and fits and array.dtype.isnative and array.size)
+
+
+def _is_flat(shape: ReturnShape) -> bool:
+    if type(shape) is tuple:
+        return all(map(_is_flat, shape))
+    return isinstance(shape, Returned | Fixed | Given)
 
 
 @dataclass(frozen=True)
@@ -70,6 +103,7 @@ class _Writer(FrameWriter):
         self.parameters: dict[str, str] = {}
         self.results = {result.name: result for result in results_of(executable.artifact, call)}
         self.made: dict[str, str] = {}
+        self.written_tensors: list[str] = []
         # The address of each of the caller's arrays, its bytes, and whether it is written.
         self.spans: list[tuple[str, int, bool]] = []
 
@@ -103,6 +137,7 @@ class _Writer(FrameWriter):
         packed = f"{c(struct.Struct(f'{len(frame)}Q').pack)}({', '.join(frame)})"
         sizes = c(executable.numbers(self.sizes))
         self.steps.append(f"fault = {c(entry)}({', '.join([*map(c, leading), packed, sizes])})")
+        self.steps += [f"{c(note_written)}({tensor})" for tensor in self.written_tensors]
         self.steps.append(f"if fault: raise {c(executable.error)}(fault)")
         self.steps.append(f"return {self.result()}")
         return self.define("args", [*self.checks, *self.steps])
@@ -113,11 +148,13 @@ class _Writer(FrameWriter):
         if name in arguments.originals:
             array, is_written = arguments.arrays[name], name in self.artifact.written
             address = f"p{len(self.spans)}"
-            self.checks.append(
-                f"{address} = {self.address_of(self.parameters[name], on, is_written)}"
-            )
+            given, is_torch = self.parameters[name], is_tensor(arguments.originals[name])
+            found = f"{given}.data_ptr()" if is_torch else self.address_of(given, on, is_written)
+            self.checks.append(f"{address} = {found}")
+            self.written_tensors += [given] * (is_torch and is_written)
             self.miss_if(f"not {address} or {address} % {WIDEST_BYTES if on else array.itemsize}")
-            self.spans.append((address, array.nbytes, is_written))
+            reach = sum((n - 1) * step for n, step in zip(array.shape, array.strides, strict=True))
+            self.spans.append((address, reach + array.itemsize, is_written))
             return address
         if name in self.parameters:
             if container.dtype in HALVES:
@@ -125,7 +162,12 @@ class _Writer(FrameWriter):
             c_type = np.ctypeslib.as_ctypes_type(container.dtype)
             scalar = self.assign(f"{c(c_type)}({self.parameters[name]})")
             return f"{c(ctypes.addressof)}({scalar})"
-        if result := self.results.get(name):
+        if (result := self.results.get(name)) and is_tensor(arguments.foreign_model):
+            self.made[name] = self.assign(
+                f"{c(empty_tensor)}({c(result.shape)}, {c(result.dtype)})"
+            )
+            return f"{self.made[name]}.data_ptr()"
+        if result:
             self.made[name] = self.empty(result.shape, result.dtype, on)
             return self.address_of(self.made[name], on)
         return None
@@ -175,7 +217,6 @@ class Shortcuts:
         rest = tuple(p.default for p in list(signature.parameters.values())[len(args) :])
         given = dict(zip(signature.parameters, (*args, *rest), strict=True))
         containers = containers_of(artifact)
-        arrays = [arguments.arrays[name] for name in arguments.originals]
         is_plain = (
             not (call.lifted.captured or arguments.objects)
             # A float can change such a size, and a shortcut looks only at its type.
@@ -187,7 +228,9 @@ class Shortcuts:
                 if n not in arguments.originals
             )
             and not any(isinstance(kind, SameAs | TupleType) for kind in arguments.types.values())
-            and all(a.flags.c_contiguous and a.dtype.isnative and a.size for a in arrays)
+            and all(_is_used_in_place(arguments, name, artifact) for name in arguments.originals)
+            # Only `run` can turn what is cut from a new array into a tensor.
+            and (arguments.foreign_model is None or _is_flat(call.lifted.returns))
             and all(0 not in shape_of(c, arguments.sizes) for c in containers)
             and {c.name for c in artifact.results} <= {c.name for c in containers}
         )

@@ -225,7 +225,8 @@ class Source(ABC):
         vars(other).update(vars(self), strict_fp=strict_fp, allow_tf32=allow_tf32, _lifted={})
         return other
 
-    def arguments(self, given: Mapping[str, Any]) -> Arguments:
+    def arguments(self, given: Mapping[str, Any], layouts: bool) -> Arguments:
+        """A source that works out its own addresses needs contiguous arrays, and takes no layouts."""
         return Arguments(given)
 
     @abstractmethod
@@ -239,7 +240,10 @@ class Source(ABC):
     def call(self, lifted: Lifted, arguments: Arguments) -> Call | None:
         """Return the call, or None if `lifted` is out of date or does not suit the arguments."""
 
-    def bind(self, args: Sequence[Any], keywords: Mapping[str, Any] | None = None) -> Call:
+    def bind(
+        self, args: Sequence[Any], keywords: Mapping[str, Any] | None = None, layouts: bool = True
+    ) -> Call:
+        """Without `layouts`, the program is that of contiguous arrays, as a bundle needs."""
         try:
             bound = self.signature.bind(*args, **keywords or {})
         except TypeError as error:
@@ -247,12 +251,12 @@ class Source(ABC):
                 f"wrong arguments for `{self.name}{self.signature}`: {error}"
             ) from None
         bound.apply_defaults()
-        arguments = self.arguments(bound.arguments)
+        arguments = self.arguments(bound.arguments, layouts)
         known = self._lifted.setdefault(tuple(arguments.types.values()), [])
         for lifted in known:
             if (call := self.call(lifted, arguments)) and call.meets(lifted.guards):
                 return call
-            arguments = self.arguments(bound.arguments)
+            arguments = self.arguments(bound.arguments, layouts)
         with within_depth(self.name):
             lifted = self.lifted(
                 arguments.types, Outline.of(arguments)._replace(supplier=arguments)
@@ -288,11 +292,16 @@ class PythonSource(Source):
     def __reduce__(self) -> tuple[Any, ...]:
         return _restored, (*packed(self.function), self.strict_fp), {"allow_tf32": self.allow_tf32}
 
-    def bind(self, args: Sequence[Any], keywords: Mapping[str, Any] | None = None) -> Call:
+    def arguments(self, given: Mapping[str, Any], layouts: bool) -> Arguments:
+        return Arguments(given, layouts=layouts)
+
+    def bind(
+        self, args: Sequence[Any], keywords: Mapping[str, Any] | None = None, layouts: bool = True
+    ) -> Call:
         if not self._defaults.holds():
             self.signature = inspect.signature(self.function, follow_wrapped=False)
             self._defaults = Watch(self._defaults.read, self._defaults.read())
-        return super().bind(args, keywords)
+        return super().bind(args, keywords, layouts)
 
     def lift(self, types: Mapping[str, ArgumentType], outline: Outline) -> Lifted:
         return lift(self.function, types, outline.sizes, self.strict_fp, outline.supplier)

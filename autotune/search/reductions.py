@@ -8,15 +8,12 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 
-import numpy as np
-
 from autotune.frontends.core.signature import extent_name
 from autotune.ir.errors import UsageError
 from autotune.ir.work import operations
 from autotune.kernels.source import Call
 from autotune.search.excerpts import excerpt
 from autotune.targets.frames import shape_of
-from autotune.targets.gpu.arrays import on_host
 
 # Sizes up to this one stay, as those of a filter or of a colour should.
 _SMALLEST = 16
@@ -73,7 +70,7 @@ def _with_sizes(call: Call, sizes: Mapping[str, int]) -> Call | None:
     """The call on a corner of each array. None if its program does not hold for these sizes."""
     before, arguments = call.arguments, copy.copy(call.arguments)
     arguments.sizes, arguments.arrays = before.sizes | dict(sizes), dict(before.arrays)
-    smaller = Call(call.lifted, arguments)
+    arguments.layouts, smaller = dict(before.layouts), Call(call.lifted, arguments)
     if not smaller.meets((*call.lifted.guards, *call.lifted.program.assumptions)):
         return None
     for container in call.lifted.program.arguments:
@@ -82,6 +79,7 @@ def _with_sizes(call: Call, sizes: Mapping[str, int]) -> Call | None:
             return None
         if old != new:
             # A C function may see its array in another shape than the caller does.
-            whole = np.ravel(on_host(before.arrays[container.name]))[: math.prod(old)].reshape(old)
+            whole = before.on_host(container.name).ravel()[: math.prod(old)].reshape(old)
             arguments.arrays[container.name] = whole[tuple(map(slice, new))].copy()
+            arguments.layouts.pop(container.name, None)
     return smaller

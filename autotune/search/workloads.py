@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import numpy as np
-
 from autotune.ir.errors import AutotuneError, BuildError, IllegalScheduleError
 from autotune.ir.expr import MATH_FUNCTIONS, Op
 from autotune.ir.footprints import reads_old_content
@@ -21,7 +19,6 @@ from autotune.search.jobs import Job
 from autotune.search.template_checks import load_template, with_expectations
 from autotune.search_spaces.space import Space
 from autotune.targets.executable import Binary
-from autotune.targets.gpu.arrays import on_host
 from autotune.targets.machine import Target
 
 
@@ -47,10 +44,7 @@ def make_workload(call: Call, baseline: Binary) -> Workload:
     written = written_names(program.body) | baseline.artifact.written
     call.arguments.check_access(written)
     require_memory(sum(array.nbytes for array in call.arguments.arrays.values()))
-    arrays = {
-        name: np.asarray(on_host(array), array.dtype.name, "C")
-        for name, array in call.arguments.arrays.items()
-    }
+    arrays = {name: call.arguments.on_host(name) for name in call.arguments.arrays}
     outputs = tuple(name for name in program.containers if name in program.visible & written)
     if program.template:
         plain = Workload(

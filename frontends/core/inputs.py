@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any, Protocol
 
@@ -24,6 +25,7 @@ from autotune.frontends.core.signature import (
     SameAs,
     ScalarType,
     SequenceType,
+    StridedType,
     TableType,
     TupleType,
     Watch,
@@ -31,6 +33,7 @@ from autotune.frontends.core.signature import (
     is_generator,
     is_global_generator,
     item_name,
+    pitch_name,
 )
 from autotune.frontends.core.values import (
     OUTSIDE,
@@ -53,7 +56,7 @@ from autotune.frontends.core.values import (
 from autotune.ir.dtypes import ARGUMENT_DTYPES, COMPLEX_PARTS
 from autotune.ir.errors import UnsupportedError, UsageError
 from autotune.ir.expr import Const, Expr, Sym, cast, const, op
-from autotune.ir.linear import SIZE_LIMIT
+from autotune.ir.linear import SIZE_LIMIT, linear
 from autotune.ir.nodes import Container, Storage
 
 
@@ -76,6 +79,8 @@ class Inputs:
         self.members: dict[Member, ArgumentType] = {}
         self.watches: list[Watch] = []
         self._values: dict[str, Value] = {}
+        # The arguments that are only a part of their containers.
+        self._parts: list[Array] = []
         self.new_items = {m: self._new_items(m) for m in builder.lessons.appended_to.values()}
 
     def _new_items(self, member: Member) -> StoredList:
@@ -107,6 +112,8 @@ class Inputs:
                 return self._values[parameter]
             case ArrayType():
                 return self._array(self.builder.claim(name), given)
+            case StridedType():
+                return self._strided(self.builder.claim(name), given)
             case ScalarType(dtype, weak, True):
                 self.symbols.append(self.builder.claim(name))
                 return Scalar(cast(Sym(name), dtype), frozenset([NumberType(dtype, weak)]))
@@ -200,7 +207,7 @@ class Inputs:
         """The name of the argument that the value is, if it is one."""
         if isinstance(value, Record | ListValue | StoredList) and value.identity:
             return "" if getattr(value, "depth", 0) else value.identity.source
-        is_whole = isinstance(value, Table | RandomStream)
+        is_whole = isinstance(value, Table | RandomStream) or value in self._parts
         return next((name for name, v in self._values.items() if is_whole and v == value), "")
 
     def _array(self, name: str, given: ArrayType) -> Array:
@@ -218,6 +225,21 @@ class Inputs:
         if given.contiguous:
             self.builder.contiguous.add(name)
         return Array.whole(container, bool(part))
+
+    def _strided(self, name: str, given: StridedType) -> Array:
+        builder, own = self.builder, self._array(name, given.array)
+        extents, free = list[Expr](), axis_symbols(own.rank)
+        for position, (axis, has_gap) in enumerate(zip(given.axes, given.gaps, strict=True)):
+            extents.append(length := Const(1) if axis is None else own.shape[axis])
+            if has_gap:
+                self.symbols.append(pitch := pitch_name(name, position))
+                builder.ranges[pitch], extents[-1] = (0, SIZE_LIMIT), Sym(pitch)
+                builder.assumptions.assume(linear(Sym(pitch)) - linear(length))
+        whole = replace(self.arguments[-1], shape=tuple(extents))
+        self.arguments[-1] = builder.containers[name] = whole
+        cell = whole.at(*(Const(0) if axis is None else free[axis] for axis in given.axes))
+        self._parts.append(replace(own, parts=(cell,)))
+        return self._parts[-1]
 
     def watched(self, name: str, read: Callable[[], Any]) -> Value:
         """Read an outside value. If a later call finds it changed, the function is lifted anew."""

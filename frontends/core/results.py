@@ -92,10 +92,10 @@ class _Results:
                 return self._array(as_array(self.builder, value))._replace(
                     weak=value.weak, scalar=True
                 )
-            case Array():
-                return self._trimmed(as_array(self.builder, value))
             case _ if source := self.inputs.source_of(value):
                 return Given(source)
+            case Array():
+                return self._trimmed(as_array(self.builder, value))
             case StoredList():
                 return self._listed(value, {})
             case Table(names, columns, _, dtype) if value.is_whole:

@@ -22,6 +22,17 @@ class ArrayType(NamedTuple):
     contiguous: bool = True
 
 
+class StridedType(NamedTuple):
+    """An array that is part of a contiguous one, which has these of its `axes`, in this order.
+
+    None is an axis of which it takes the first element. Along those with `gaps` the whole is longer.
+    """
+
+    array: ArrayType
+    axes: tuple[int | None, ...]
+    gaps: tuple[bool, ...]
+
+
 class ScalarType(NamedTuple):
     """`weak` marks a Python number. A `symbolic` integer is small enough to be used as a size."""
 
@@ -97,7 +108,7 @@ class Bound(NamedTuple):
 
 ArgumentType: TypeAlias = (
     "ArrayType | ScalarType | SameAs | Fixed | TupleType | SequenceType | ListType | ObjectType"
-    " | TableType | GeneratorType | Bound"
+    " | TableType | GeneratorType | Bound | StridedType"
 )
 
 
@@ -250,6 +261,10 @@ class Lifted:
 
 def extent_name(array: str, axis: int) -> str:
     return f"{array}.shape[{axis}]"
+
+
+def pitch_name(array: str, position: int) -> str:
+    return f"{array}.pitch[{position}]"
 
 
 def item_name(parameter: str, position: int) -> str:

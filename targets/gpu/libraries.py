@@ -13,13 +13,13 @@ from typing import Any
 
 import numpy as np
 
-from autotune.ir.dtypes import ARGUMENT_DTYPES, numpy_dtype
 from autotune.ir.errors import DeviceError, SetupError, UsageError
 from autotune.targets.cupy_device import cupy_module, why_unusable
 from autotune.targets.emulator.arrays import EmulatedArray, emulated_library
 from autotune.targets.gpu.arrays import DeviceArray, Library, Place
 from autotune.targets.gpu.device import Device, driver_table, native_library
 from autotune.targets.machine import Target, find_target
+from autotune.targets.tensors import LIKENESS, is_tensor, torch_dtype, usable_dtype
 
 # DLPack's codes for CUDA, ROCm and CUDA's managed memory.
 _GPU_MEMORY = (2, 10, 13)
@@ -115,11 +115,7 @@ class TorchLibrary(CupyLibrary):
     """Memory and streams are PyTorch's. The device and BLAS are still reached through CuPy."""
 
     address = reserved_address = "data_ptr()"
-    # Checked in this order, since asking a sparse or nested tensor for its strides raises.
-    likeness = (
-        *("layout", "is_nested", "requires_grad", "is_conj()", "is_neg()"),
-        *("dtype", "shape", "stride()", "device"),
-    )
+    likeness = LIKENESS
 
     def __init__(self) -> None:
         super().__init__()
@@ -130,8 +126,6 @@ class TorchLibrary(CupyLibrary):
                 "and so share no streams: import PyTorch first, in a build for ROCm 7"
             )
         self.torch: Any = sys.modules["torch"]
-        self.names = {getattr(self.torch, name, None): name for name in ARGUMENT_DTYPES}
-        self.dtypes = cache(lambda dtype: getattr(self.torch, dtype.name))
 
     def stream(self, ordinal: int) -> int:
         # Triton and Inductor use this private call too. The public `current_stream` takes
@@ -140,27 +134,15 @@ class TorchLibrary(CupyLibrary):
 
     def empty(self, shape: tuple[int, ...], dtype: np.dtype[Any], ordinal: int) -> Any:
         try:
-            return self.torch.empty(shape, dtype=self.dtypes(dtype), device=f"cuda:{ordinal}")
+            return self.torch.empty(shape, dtype=torch_dtype(dtype), device=f"cuda:{ordinal}")
         except RuntimeError as error:
             raise _refusal(error) from error
 
     def reserve(self, nbytes: int, ordinal: int) -> Any:
         return self.empty((nbytes,), _BYTE, ordinal)
 
-    def _obstacle(self, tensor: Any) -> str:
-        if tensor.requires_grad:
-            return "it requires a gradient, which a kernel would lose: pass its .detach()"
-        if tensor.layout is not self.torch.strided or tensor.is_nested:
-            return "it is sparse or nested: pass a dense one"
-        if tensor.is_conj() or tensor.is_neg():
-            return "its memory does not hold its values yet: pass its .resolve_conj().resolve_neg()"
-        return ""
-
     def view(self, array: Any) -> DeviceArray:
-        if (obstacle := self._obstacle(array)) or array.dtype not in self.names:
-            reason = obstacle or f"it is {array.dtype}: use one of {', '.join(ARGUMENT_DTYPES)}"
-            raise UsageError(f"cannot use this tensor, since {reason}")
-        dtype = numpy_dtype(self.names[array.dtype])
+        dtype = usable_dtype(array)
         strides = tuple(stride * dtype.itemsize for stride in array.stride())
         place = Place(self, array.get_device())
         return DeviceArray(array.data_ptr(), tuple(array.shape), strides, dtype, place, array)
@@ -196,8 +178,8 @@ _cupy_library, _torch_library = cache(CupyLibrary), cache(TorchLibrary)
 _foreign_library = cache(ForeignLibrary)
 
 
-def _importer(array: Any) -> Callable[[Any], Any] | None:
-    """The function that converts a CuPy array to the library that `array` belongs to, if any."""
+def importer_of(array: Any) -> Callable[[Any], Any] | None:
+    """The function that converts a CuPy or NumPy array to the library that `array` belongs to, if any."""
     parts = type(array).__module__.split(".")
     candidates = [sys.modules.get(".".join(parts[:n])) for n in range(1, len(parts) + 1)]
     if hasattr(array, "__array_namespace__"):
@@ -216,17 +198,17 @@ def library_of(value: Any) -> Library | None:
         return None
     # Import neither CuPy nor PyTorch: if `value` is one of their arrays, the library is
     # loaded already.
-    cupy, torch = sys.modules.get("cupy"), sys.modules.get("torch")
+    cupy = sys.modules.get("cupy")
     if cupy and isinstance(value, cupy.ndarray):
         return _cupy_library()
-    if torch and isinstance(value, torch.Tensor):
+    if is_tensor(value):
         return _torch_library() if value.is_cuda else None
     on_device = (
         value.__dlpack_device__()[0] in _GPU_MEMORY
         if hasattr(value, "__dlpack_device__")
         else hasattr(value, "__cuda_array_interface__")
     )
-    return _foreign_library(_importer(value)) if on_device else None
+    return _foreign_library(importer_of(value)) if on_device else None
 
 
 def default_place(target: Target, ordinal: int | None = None) -> Place:

@@ -73,7 +73,9 @@ def bundle(
         raise UsageError(f"there is no database at {locate_database(db)}")
     writer = _Writer()
     for function, args in pairs:
-        made, call, machine = aim(function, args, target, emulate=emulate, objective=objective)
+        made, call, machine = aim(
+            function, args, target, emulate=emulate, objective=objective, layouts=False
+        )
         record = stored_record(call, machine, db or made.db)
         machines = _machines(machine, [arch] if isinstance(arch, str) else arch)
         writer.add(made.definition, call, machines, record, machine)
@@ -139,7 +141,7 @@ def _other_shapes(source: Source, args: Sequence[Any]) -> Iterator[Call]:
     trials += [changed({1: 5})] + [changed({}, axis) for axis in axes]
     for trial in trials:
         with suppress(UsageError):
-            yield source.bind(tuple(trial))
+            yield source.bind(tuple(trial), layouts=False)
 
 
 class _Writer:

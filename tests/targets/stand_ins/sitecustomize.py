@@ -168,6 +168,7 @@ module(
 
 class Tensor:
     is_cuda, is_nested, requires_grad, layout = True, False, False, "strided"
+    __torch_dispatch__ = None
 
     def __init__(self, inner):
         self.inner, self.shape, self.dtype = inner, inner.shape, f"torch.{inner.dtype}"
@@ -209,6 +210,8 @@ module(
     strided="strided",
     float64="torch.float64",
     empty=empty,
+    is_grad_enabled=lambda: True,
+    autograd=SimpleNamespace(graph=SimpleNamespace(increment_version=lambda tensor: None)),
     as_tensor=lambda array, device: Tensor(asarray(array)),
     _C=SimpleNamespace(_cuda_getCurrentRawStream=lambda ordinal: current.torch_stream),
     cuda=SimpleNamespace(
