@@ -91,7 +91,8 @@ class Loop:
     A loop that `is_outlined` becomes a function, and its `streamed` stores go past the cache.
     `wraps` pairs each subscript that wraps round with the iterations for which it goes on rising by one.
     Its `invariants` are computed once, before the first iteration. Where `safe_if` holds then, none
-    of its `safe_checks` can fail or wrap round, and a copy of the loop without them runs.
+    of its `safe_checks` can fail or wrap round, and a copy of the loop without them runs. If it
+    `overlaps`, its last vector is a whole one that repeats some iterations.
     """
 
     name: str
@@ -111,6 +112,7 @@ class Loop:
     invariants: tuple[Expr, ...] = ()
     safe_if: Expr | None = None
     safe_checks: tuple[Check, ...] = ()
+    overlaps: bool = False
 
 
 @node

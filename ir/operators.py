@@ -12,6 +12,7 @@ import operator as python
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from autotune.ir import inline_math
 from autotune.ir.dtypes import ELEMENT_TYPES, FLOATS, Number, convert, integer_range
 from autotune.ir.immutable import node
 
@@ -214,6 +215,7 @@ OPERATORS = {
     "small_pow": Operator(2, {"f": _SMALL_POW}),
     # Lowering puts these in place of their namesakes on the CPU.
     "vector_exp": Operator(1, {"f": _VECTOR_EXP}, vector_form="exp"),
+    **{f"float32_{name}": Operator(1, {"f": text}) for name, text in inline_math.FUNCTIONS.items()},
     "vector_hypot": Operator(2, {"f": _VECTOR_HYPOT}),
     "vector_fmin": Operator(2, {"f": "{ return (b < a) | (a != a) ? b : a; }"}),
     "vector_fmax": Operator(2, {"f": "{ return (a < b) | (a != a) ? b : a; }"}),

@@ -27,6 +27,11 @@ def is_module(value: object) -> bool:
     return isinstance(value, getattr(sys.modules.get("torch.nn"), "Module", ()))
 
 
+def is_module_class(value: object) -> bool:
+    base = getattr(sys.modules.get("torch.nn"), "Module", ())
+    return isinstance(value, type) and issubclass(value, base)
+
+
 def dtype_name(dtype: object) -> str:
     return str(dtype).removeprefix("torch.")
 

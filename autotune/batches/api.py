@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from autotune.batches.dispatch import BatchProgress, Dispatcher, JobResult
 from autotune.batches.job_files import read_jobs
@@ -18,6 +19,16 @@ from autotune.results.location import Location
 from autotune.search.api import open_devices, require_wait
 from autotune.search.jobs import Job, require_seconds
 from autotune.search.optuna_trials import quiet_optuna
+from autotune.targets.tensors import is_module
+
+if TYPE_CHECKING:
+    from autotune.torch.plans import Plan
+
+
+def _plan(job: Job, db: Location) -> Plan:
+    from autotune.torch.plans import Plan  # only those who have a module have PyTorch
+
+    return Plan(job, db)
 
 
 def batch(
@@ -48,12 +59,18 @@ def batch(
     database = Database(db)
     database.create()
     deadline, report = began + (timeout or overall or math.inf), progress or (lambda _: None)
+    plans = {id(job): _plan(job, db) for job in listed if is_module(job.kernel)}
+    listed = [
+        each for job in listed for each in (plans[id(job)].jobs() if id(job) in plans else [job])
+    ]
     emulated = max((job.devices for job in listed if isinstance(job.devices, int)), default=1)
     with open_devices(ray, LocalDevices(math.inf, emulated)) as devices, quiet_optuna():
         results = Dispatcher(listed, devices, database, deadline, wait).run(report)
         done = [result for result in results if result.status == "done"] * portability
         crossing = [replace(r.job, device=r.device, portability=True) for r in done]
         again = Dispatcher(crossing, devices, database, deadline, wait).run(report) if done else []
+    for plan in plans.values():
+        plan.finish((result.job, result.best) for result in results)
     for result, crossed in zip(done, again, strict=True):
         if crossed.status == "done":
             result.best, result.progress = crossed.best, crossed.progress

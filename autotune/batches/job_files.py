@@ -133,11 +133,15 @@ class _Reader:
                 for n, v in size.items()
             }
             file.check(size)
-            label = " ".join([file.kernel.definition.name, *(f"{n}={v}" for n, v in size.items())])
+            label = " ".join([file.name, *(f"{n}={v}" for n, v in size.items())])
             label += f" [{table['experiment']}]" if table.get("experiment") else ""
             settings = {key: table[key] for key in _SETTINGS if key in table}
             yield Job(
-                file.kernel, partial(file.arguments, size), name=label, target=target, **settings
+                file.kernel if file.model is None else file.model,
+                partial(file.arguments, size),
+                name=label,
+                target=target,
+                **settings,
             )
 
     def kernel_file(self, table: Mapping[str, Any]) -> KernelFile:

@@ -42,7 +42,7 @@ def batch(
     """Tune many kernels, on this machine or a Ray cluster. Running again resumes."""
     from autotune.batches import api  # the other commands start faster without Optuna
 
-    with resumable(), _display() as progress:
+    with resumable(), display_jobs() as progress:
         results = api.batch(
             jobs,
             db=db,
@@ -105,7 +105,7 @@ def _table(state: BatchProgress) -> Table:
 
 
 @contextmanager
-def _display() -> Iterator[Callable[[BatchProgress], None]]:
+def display_jobs() -> Iterator[Callable[[BatchProgress], None]]:
     """A live table on a terminal; elsewhere a line whenever a job starts or ends."""
     console = Console(stderr=True)
     if console.is_terminal:

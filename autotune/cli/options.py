@@ -9,7 +9,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from autotune.kernels.kernel import Kernel
-from autotune.kernels.loading import load_kernel
+from autotune.kernels.loading import KernelFile, load_kernel
 
 Arch = Annotated[
     str | None,
@@ -64,6 +64,12 @@ class KernelOptions:
     allow_tf32: Annotated[
         bool, Option("--allow-tf32", help="Let tensor cores round a float32 product's operands.")
     ] = False
+
+    def file(self) -> KernelFile:
+        spec, _, inputs, defines, folders, allow_tf32 = (
+            getattr(self, name) for name in _FOR_LOADING
+        )
+        return KernelFile(spec, inputs, defines or (), folders or (), allow_tf32)
 
     def load(self) -> tuple[Kernel, tuple[Any, ...]]:
         """Load the kernel and make its arguments."""

@@ -2,13 +2,14 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, TextColumn, TimeElapsedColumn
 from rich.progress import Progress as ProgressBar
 
+from autotune.cli.batch import display_jobs
 from autotune.cli.options import Db, Json, Ray, RunOptions, Seed, Wait, expand_options
 from autotune.cli.output import (
     print_json,
@@ -17,6 +18,7 @@ from autotune.cli.output import (
     resumable,
     suggest_device_objective,
 )
+from autotune.kernels.loading import parsed_sizes
 from autotune.results.records import duration
 
 if TYPE_CHECKING:
@@ -59,31 +61,23 @@ def tune(
     from autotune.search import api  # The other commands start faster without Optuna.
     from autotune.search.jobs import Job
 
-    function, arguments = options.load()
-    name = function.definition.name
+    settings = options.keywords | {
+        "trials": trials, "timeout": timeout, "sampler": sampler, "seed": seed, "blas": blas,
+        "db": db, "ray": ray, "wait": wait, "energy": energy, "experiment": experiment or "",
+        "devices": int(devices) if devices.isdecimal() else devices.lower(),
+    }
+    file = options.file()
+    name, arguments = file.name, file.arguments(parsed_sizes(options.size or ()))
+    if file.model is not None:
+        return _tune_model(file.model, arguments, settings, json)
+    function = file.kernel
     with (
         resumable(),
         _display(
             name, Job(function, arguments, trials=trials, timeout=timeout).trial_budget
         ) as progress,
     ):
-        result = api.tune(
-            function,
-            arguments,
-            trials=trials,
-            timeout=timeout,
-            sampler=sampler,
-            seed=seed,
-            db=db,
-            ray=ray,
-            blas=blas,
-            experiment=experiment,
-            progress=progress,
-            devices=int(devices) if devices.isdecimal() else devices.lower(),
-            energy=energy,
-            wait=wait,
-            **options.keywords,
-        )
+        result = api.tune(function, arguments, progress=progress, **settings)
     if result.best.origin == "unmeasured":
         raise typer.Exit(1)  # a warning has given the cause
     if not options.objective:
@@ -106,6 +100,18 @@ def tune(
             print(
                 f"  trial {trial['number']}: {duration(trial['seconds'])}, {trial['joules']:.4g} J"
             )
+
+
+def _tune_model(model: Any, inputs: tuple[Any, ...], settings: dict[str, Any], json: bool) -> None:
+    from autotune.torch import tune  # only those who have a module have PyTorch
+
+    with resumable(), display_jobs() as progress:
+        table = tune(model, inputs, progress=progress, **settings)
+    if json:
+        print_json(table.astype(object).where(table.notna(), None).to_dict("records"))
+        return
+    times = dict.fromkeys(("eager", "default", "tuned"), duration)
+    print(table.to_string(index=False, na_rep="", formatters={"share": "{:.0%}".format, **times}))
 
 
 @contextmanager

@@ -17,6 +17,7 @@ from typing import TYPE_CHECKING, Any, cast
 
 from autotune.ir.errors import AutotuneError, UsageError, unknown
 from autotune.kernels.kernel import Kernel, load_c
+from autotune.targets.tensors import is_module, is_module_class
 
 if TYPE_CHECKING:
     from autotune.kernels.c_source import CSource
@@ -36,8 +37,38 @@ class KernelFile:
     include_dirs: Sequence[str] = ()
     allow_tf32: bool = False
 
+    @property
+    def name(self) -> str:
+        return self.kernel.definition.name if self.model is None else type(self.model).__name__
+
+    @cached_property
+    def model(self) -> Any:
+        """The PyTorch module that is named, or the file's only one if it has no kernel. Else None."""
+        path, name = _split(self.spec)
+        if path.suffix.lower() != ".py" or "\0" in self.spec:
+            return None
+        members = vars(module := _module(path))
+        if not name and not any(isinstance(x, Kernel) for x in members.values()):
+            made = [n for n, x in members.items() if is_module(x)]
+            made = made or [
+                n
+                for n, x in members.items()
+                if is_module_class(x) and x.__module__ == module.__name__
+            ]
+            if len(made) > 1:
+                raise UsageError(f"name the model as {self.spec}:NAME, one of {', '.join(made)}")
+            name = next(iter(made), None)
+        if is_module_class(found := members.get(name or "")):
+            with _users_code(f"making `{name}()`", str(module.__file__)):
+                return members[name or ""]()
+        return found if is_module(found) else None
+
     @cached_property
     def kernel(self) -> Kernel:
+        if self.model is not None:
+            raise UsageError(
+                f"`{self.name}` is a PyTorch module, which only `tune` and `batch` take"
+            )
         found = self._as_written()
         if not self.allow_tf32:
             return found
@@ -88,7 +119,7 @@ class KernelFile:
 
     def check(self, sizes: Mapping[str, float]) -> None:
         """Raise if the sizes are not the ones that `arguments` needs."""
-        definition = self.kernel.definition
+        definition = self.kernel.definition if self.model is None else None
         if self._maker is None:
             from autotune.kernels.c_inputs import scalar_arguments
 
@@ -133,7 +164,7 @@ def load_kernel(
     allow_tf32: bool = False,
 ) -> tuple[Kernel, tuple[Any, ...]]:
     file = KernelFile(spec, inputs, defines or (), include_dirs or (), allow_tf32)
-    return file.kernel, file.arguments(_parsed(sizes or ()))
+    return file.kernel, file.arguments(parsed_sizes(sizes or ()))
 
 
 def _split(spec: str) -> tuple[Path, str | None]:
@@ -207,7 +238,7 @@ def _only_kernel(module: ModuleType, spec: str) -> str:
     return candidates[0]
 
 
-def _parsed(sizes: Sequence[str]) -> dict[str, float]:
+def parsed_sizes(sizes: Sequence[str]) -> dict[str, float]:
     given: dict[str, float] = {}
     for size in sizes:
         name, _, text = (part.strip() for part in size.partition("="))

@@ -43,6 +43,8 @@ def _first_library(values: Sequence[Any]) -> Library | None:
 class Job:
     """One kernel at one size. `args` may be a function that makes them when their turn comes.
 
+    In a batch the kernel may be a PyTorch module, whose regions then share the job's budget.
+
     `device` is part of a model's name, or "each". With `emulate`, GPU code runs on the CPU.
     The `objective` is "device" to time it with its arrays resident, or "host" with their transfers.
     Each `experiment` has its own trials and budget. It may use so many `devices` of one model, or
@@ -130,7 +132,7 @@ class Job:
 
     @property
     def label(self) -> str:
-        return self.name or str(getattr(self.kernel, "__name__", "kernel"))
+        return self.name or str(getattr(self.kernel, "__name__", type(self.kernel).__name__))
 
     @property
     def trial_budget(self) -> int | None:

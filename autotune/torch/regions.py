@@ -16,10 +16,11 @@ from autotune.ir.errors import BuildError, DatabaseError, UnsupportedError, Usag
 from autotune.kernels.api import build, lookup
 from autotune.kernels.graph_source import GraphSource
 from autotune.kernels.kernel import Kernel
-from autotune.results.location import Location, locate_database
+from autotune.results.location import Location
 from autotune.targets.machine import target_name
-from autotune.torch.graphs import kind_of
+from autotune.torch.graphs import kind_of, operator_name
 from autotune.torch.partition import Part, partitioned
+from autotune.torch.threads import with_torch_threads
 
 Run = Callable[..., tuple[Any, ...]]
 LIBRARY_IS_FASTER = "the vendor's library is faster"
@@ -76,8 +77,7 @@ class Region:
 
     @property
     def kernel(self) -> Kernel:
-        db = self.options.db
-        return _kernel(self.part.graph, self.target, db or locate_database(db), self._allow_tf32)
+        return _kernel(self.part.graph, self.target, self.options.db, self._allow_tf32)
 
     def __call__(self, *args: Any) -> tuple[Any, ...]:
         if self._generation != Kernel.generation:
@@ -96,10 +96,14 @@ class Region:
         return results
 
     @property
+    def operators(self) -> list[str]:
+        working = (x for x in self.part.module.graph.nodes if kind_of(x) not in (None, Kind.VIEW))
+        return list(map(operator_name, working))
+
+    @property
     def fallbacks(self) -> list[str]:
         """Those of `FALLBACKS` that differ for this region."""
-        working = [x for x in self.part.module.graph.nodes if kind_of(x) not in (None, Kind.VIEW)]
-        return ["none", *["library"] * bool(self._library_call and len(working) > 1), "all"]
+        return ["none", *["library"] * bool(self._library_call and len(self.operators) > 1), "all"]
 
     def fallback_for(self, args: tuple[Any, ...]) -> str:
         """What tuning has found. Until then, a GPU's products and convolutions go to its libraries."""
@@ -133,7 +137,7 @@ class Region:
         turns = self._turns
 
         def run(*args: Any) -> tuple[Any, ...]:
-            results = code(*detached(args))
+            results = with_torch_threads(code, *detached(args))
             return tuple(
                 [x.permute(turn) if turn else x for x, turn in zip(results, turns, strict=True)]
             )

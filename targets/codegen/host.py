@@ -294,6 +294,11 @@ class HostWriter(StatementWriter):
                 write_invariants(self, loop)
             case _ if loop.wraps:
                 write_stretches(self, loop)
+            case _ if loop.overlaps:
+                spare = evaluate(simplify(op("sub", loop.stop, loop.start)), {}) % loop.width
+                end, last = (simplify(op("sub", loop.stop, n)) for n in (spare, loop.width))
+                self.loop(replace(loop, stop=end, overlaps=False))
+                self.loop(replace(loop, start=last, overlaps=False))
             case _:
                 if pragma := _PRAGMAS.get(loop.mode):
                     self.line(f"#pragma {pragma.format(loop.width)}")

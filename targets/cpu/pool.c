@@ -148,6 +148,23 @@ static void count_excess(int shares) {
   autotune_excess_seconds += longest - open_shares[0].seconds;
 }
 
+// OpenMP's call that runs a function on each thread of its team. While a thread has set one, that
+// team does the shares of its loops. In a forked child the team is gone.
+typedef void team_starter(void (*)(void *), void *, unsigned, unsigned);
+static _Thread_local team_starter *start_team;
+static int has_forked;
+
+void autotune_borrow_threads(team_starter *starter) { start_team = has_forked ? 0 : starter; }
+
+static void serve_in_team(void *tickets) {
+  const int first = role == CALLER ? 0 : atomic_fetch_add((atomic_int *)tickets, 1);
+  const int usual_role = role, usual_rounding = fegetround();
+  role = role == CALLER ? CALLER : WORKER;
+  for (int turn = 0; turn < pool.shares; turn++) try_share((first + turn) % pool.shares, pool.round);
+  role = usual_role;
+  if (pool.rounding != usual_rounding) fesetround(usual_rounding);
+}
+
 // While another call has the threads, this one does the same shares alone, with the same result.
 static int share_out(autotune_work *work, void *context, int shares) {
   int fault = 0;
@@ -158,7 +175,7 @@ static int share_out(autotune_work *work, void *context, int shares) {
     }
     return fault;
   }
-  if (pool.workers < shares - 1) start_workers(shares - 1);
+  if (!start_team && pool.workers < shares - 1) start_workers(shares - 1);
   const unsigned long long round = pool.round + 1;
   role = CALLER;
   pool.work = work, pool.context = context, pool.shares = shares, pool.rounding = fegetround();
@@ -167,7 +184,8 @@ static int share_out(autotune_work *work, void *context, int shares) {
   for (int share = 0; share < shares; share++)
     atomic_store_explicit(&open_shares[share].round, round, memory_order_release);
   pool.round = round;
-  if (pool.sleepers) wake(&pool.begun);
+  if (start_team) start_team(serve_in_team, &(atomic_int){1}, 0, 0);
+  else if (pool.sleepers) wake(&pool.begun);
   const double began = now();
   for (int share = 0; share < shares && pool.unfinished; share++)
     if (!autotune_is_accounting || share == 0 || share > pool.workers) try_share(share, round);

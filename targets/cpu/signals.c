@@ -75,6 +75,7 @@ void autotune_raise(void) {
 
 static void after_fork(void) {
   reset_pool();
+  has_forked = 1, start_team = 0;
   if (is_listening) stop_listening();
   main_thread = pthread_self();
   error[0] = 0;

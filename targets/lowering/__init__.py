@@ -18,6 +18,7 @@ from autotune.targets.lowering.vectors import (
     choose_vector_code,
     multiply_powers,
     outline_rows,
+    overlap_last_vectors,
     use_vector_math,
 )
 from autotune.targets.lowering.wide_accesses import separate_whole_runs, widen_accesses
@@ -42,6 +43,7 @@ PASSES: tuple[Callable[[Program, Target], Program], ...] = (
     stream_stores,
     poll_long_loops,
     outline_rows,
+    overlap_last_vectors,
     hoist_checks,
     mark_wraps,
     keep_sums_scalar,

@@ -5,20 +5,24 @@ from __future__ import annotations
 from dataclasses import replace
 
 from autotune.ir.dtypes import FLOATS, HALVES, itemsize
-from autotune.ir.expr import Const, Expr, Load, Op, can_fail, is_small_power, rewrite, symbols
+from autotune.ir.expr import Const, Expr, Load, Op, can_fail, is_small_power, op, rewrite, symbols
+from autotune.ir.immutable import changed
 from autotune.ir.kernels import launch_of
 from autotune.ir.linear import coefficient
 from autotune.ir.nodes import Assign, Launch, Loop, Mode, Program, Statement
 from autotune.ir.operators import OPERATORS
+from autotune.ir.simplify import evaluate, simplify
 from autotune.ir.tree import (
     Path,
     checks_in,
     extent,
     find_all,
+    local_names,
     loops_of,
     map_own_expressions,
     map_with_paths,
     ranges_at,
+    read_names,
     size_ranges,
     written_names,
 )
@@ -48,10 +52,10 @@ def use_vector_math(program: Program, target: Target) -> Program:
     """On the host, use the forms of math functions that vectorise well, except under `strict_fp`."""
 
     def rule(expr: Expr) -> Expr:
-        is_wide_float = expr.dtype in FLOATS and expr.dtype not in HALVES
-        if isinstance(expr, Op) and f"vector_{expr.op}" in OPERATORS and is_wide_float:
-            return replace(expr, op=f"vector_{expr.op}")
-        return expr
+        if not isinstance(expr, Op) or expr.dtype not in FLOATS or expr.dtype in HALVES:
+            return expr
+        forms = (f"{prefix}_{expr.op}" for prefix in (expr.dtype, "vector"))
+        return changed(expr, op=next((form for form in forms if form in OPERATORS), expr.op))
 
     def change(statement: Statement, path: Path) -> Statement:
         if isinstance(statement, Launch) or launch_of(path):
@@ -92,6 +96,24 @@ def outline_rows(program: Program, target: Target) -> Program:
         is_row = extent(loop, ranges_at(path, ranges)) >= _LEAST_ROW and not loop.poll_interval
         is_deep = len(around) >= _LEAST_DEPTH and not any(s.partial_results for s in around)
         return replace(loop, is_outlined=is_row and is_deep)
+
+    return map_with_paths(program, change)
+
+
+def overlap_last_vectors(program: Program, target: Target) -> Program:
+    """End a short row with one whole vector, where storing some elements twice changes nothing."""
+
+    def change(loop: Statement, path: Path) -> Statement:
+        if not isinstance(loop, Loop) or loop.mode is not Mode.VECTOR or launch_of(path):
+            return loop
+        count = simplify(op("sub", loop.stop, loop.start))
+        is_short = isinstance(count, Const) and loop.width < count.value < _LEAST_ROW
+        lasting = written_names(loop.body) - local_names([loop])
+        is_repeatable = lasting.isdisjoint(read_names(loop.body)) and not any(
+            store.combine and store.target.array in lasting for store in find_all(loop.body, Assign)
+        )
+        is_ragged = is_short and evaluate(count, {}) % loop.width > 0
+        return replace(loop, overlaps=is_ragged and is_repeatable)
 
     return map_with_paths(program, change)
 

@@ -2,9 +2,10 @@
 
 import numpy as np
 import pytest
+from scipy.special import erf
 
 import autotune
-from tests.support import assert_agrees_on, random
+from tests.support import agrees, assert_agrees_on, random
 
 EXPONENTS = (0, 1, 3, 6, 16, -1, -2, -3, -9, -16, 1.5, 2.5, -0.5, -1.5, -8.5, -15.5)
 
@@ -77,3 +78,40 @@ def test_remainders_and_extremes_are_exact(dtype):
         of_two(expected, a, b)
     np.testing.assert_array_equal(found, expected)
     assert_same_signs(found[:3], expected[:3])
+
+
+def common_functions(out, x):
+    out[0], out[1], out[2] = np.exp(x), np.expm1(x), np.tanh(x)
+    out[3], out[4], out[5] = np.log(x), np.log1p(x), erf(x)
+
+
+def test_float32s_inline_functions_are_within_three_units_of_the_last_place():
+    every_kind = np.arange(0, 2**32, 4099, np.uint32).view(np.float32)
+    dense = np.linspace(-105, 90, 500_001, dtype=np.float32)
+    x = np.concatenate([awkward("float32"), every_kind, dense, dense / 50, np.float32([-1])])
+    found, expected = np.empty((6, len(x)), np.float32), np.empty((6, len(x)))
+    built = autotune.build(common_functions, (found, x), target="cpu")
+    assert "expf" not in built.source
+    built(found, x)
+    with np.errstate(all="ignore"):
+        common_functions(expected, x.astype(np.float64))
+        rounded = expected.astype(np.float32)
+        usual = np.isfinite(rounded)
+        errors = np.where(usual, np.abs(found - expected) / np.spacing(np.abs(rounded)), 0)
+    assert errors.max() < 3, errors.max(axis=1)
+    np.testing.assert_array_equal(found[~usual], rounded[~usual])
+    assert_same_signs(found, rounded)
+
+
+@pytest.mark.parametrize("width", [7, 8, 9, 30, 33])
+def test_a_rows_last_vector_may_overlap_only_if_that_changes_nothing(width):
+    def kernel(out, total, x):
+        for i in range(len(x)):
+            for j in range(x.shape[1]):
+                out[i, j] = 2 * x[i, j]
+        for j in range(x.shape[1]):
+            total[j] += x[0, j]
+        for j in range(x.shape[1]):
+            x[1, j] = 3 - x[1, j]
+
+    agrees(kernel, *(random(*s, dtype="float32") for s in ((5, width), (width,), (5, width))))
