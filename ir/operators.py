@@ -106,6 +106,12 @@ _VECTOR_EXP = """{
   x.bits &= keep;
   return x.value;
 }"""
+# A NaN comes back as set bits, since gcc cannot vectorise a chain of tests for it.
+_VECTOR_EXTREME = """{
+  union { $T value; $U bits; } chosen = {TEST ? a : b};
+  chosen.bits |= -($U)(a != a) >> 1;
+  return chosen.value;
+}"""
 # This has no call and no branch. Scaling by a power of two keeps the squares in range.
 _VECTOR_HYPOT = """{
   double x = fabs(a), y = fabs(b), most = x < y ? y : x;
@@ -217,6 +223,8 @@ OPERATORS = {
     "vector_exp": Operator(1, {"f": _VECTOR_EXP}, vector_form="exp"),
     **{f"float32_{name}": Operator(1, {"f": text}) for name, text in inline_math.FUNCTIONS.items()},
     "vector_hypot": Operator(2, {"f": _VECTOR_HYPOT}),
+    "vector_minimum": Operator(2, {"f": _VECTOR_EXTREME.replace("TEST", "a < b")}),
+    "vector_maximum": Operator(2, {"f": _VECTOR_EXTREME.replace("TEST", "b < a")}),
     "vector_fmin": Operator(2, {"f": "{ return (b < a) | (a != a) ? b : a; }"}),
     "vector_fmax": Operator(2, {"f": "{ return (a < b) | (a != a) ? b : a; }"}),
     "vector_fmod": Operator(2, {"f": f"{{\n  {_FUSED_REST}\n  return r;\n}}"}),

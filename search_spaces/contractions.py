@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 
 from autotune.ir.expr import Load, can_fail, loads, symbols
@@ -34,6 +34,12 @@ class Contraction:
         return (*self.batch, self.rows, self.columns, self.depth, *self.other_sums)
 
 
+def is_shifted(name: str, sums: Collection[str], update: Assign) -> bool:
+    """Whether one subscript has both that loop and a loop of the sum, as a convolution's does."""
+    used = (symbols(subscript) for load in loads(update.value) for subscript in load.args)
+    return any(name in names and not names.isdisjoint(sums) for names in used)
+
+
 def find_contraction(band: Sequence[Loop], trips: Callable[[str], int]) -> Contraction | None:
     body = band[-1].body
     if len(body) == 1 and isinstance(body[0], If) and is_index_guard(body[0]):
@@ -57,6 +63,8 @@ def find_contraction(band: Sequence[Loop], trips: Callable[[str], int]) -> Contr
     candidates = [n for n in kept[::-1] if reused_across(n, columns) and reused_across(columns, n)]
     if not candidates:
         return None
-    rows = max(candidates, key=trips)
+    # Along a sliding window, neighbouring rows share what they read.
+    sliding = [n for n in candidates[:1] if is_shifted(n, sums, update) and trips(n) >= 4]
+    rows = max(sliding or candidates, key=trips)
     batch = tuple(name for name in kept if name not in (rows, columns))
     return Contraction(update, batch, rows, columns, sums[0], tuple(sums[1:]))

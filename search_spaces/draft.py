@@ -213,6 +213,10 @@ class Draft:
         """That loop, and the serial loops that are perfectly nested in it."""
         return longest_band(self.loop(name))
 
+    def outermost_of(self, names: Iterable[str]) -> str:
+        """The one of these nested loops that holds the others."""
+        return min(names, key=lambda name: len(locate(self.program, name)[1]))
+
     def verdict(self, name: str) -> Verdict:
         """Whether the loop is a map, a reduction or sequential."""
         return _verdict(self.program, name)

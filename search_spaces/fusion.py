@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 
 from autotune.ir.dependences import Kind
@@ -34,11 +34,14 @@ class FusionPolicy:
     Loops are fused if that saves a pass over memory, and the fused loop's kind is among `welcome`.
     Handing on a temporary is reason enough once `enough_iterations` remain to run in parallel.
     A temporary becomes private to an iteration if it then has at most `most_private` elements.
+    With `least_items`, nests that hand a temporary on share their loop over a batch's items, so that
+    each item's stays in the cache.
     """
 
     welcome: Collection[Kind]
     enough_iterations: float = math.inf
     most_private: float = math.inf
+    least_items: float = math.inf
 
 
 def fuse_neighbours(draft: Draft, loops: Iterable[str], policy: FusionPolicy) -> list[str]:
@@ -85,7 +88,16 @@ def _fuses(draft: Draft, first: str, second: str, policy: FusionPolicy) -> bool:
     ):
         return False
     # Fusion would break up the perfect nest that a contraction's tiles need.
-    if any(find_contraction(draft.band(s.name), draft.trips) for s in find_all(loops, Loop)):
+    found = (find_contraction(draft.band(s.name), draft.trips) for s in find_all(loops, Loop))
+    tiled = {
+        name
+        for nest in found
+        if nest
+        for name in (nest.rows, nest.columns, nest.depth, *nest.other_sums)
+    }
+    handed_on = (written_names(loops[:1]) & used[1]) - draft.program.visible
+    are_items = _are_items(draft, loops, policy)
+    if tiled and (not are_items or tiled & {first, second}):
         return False
     fused = draft.preview(LoopFusion(first, second))
     if fused is None:
@@ -93,7 +105,8 @@ def _fuses(draft: Draft, first: str, second: str, policy: FusionPolicy) -> bool:
     saves_a_pass = any(ranks[name] == max(ranks.values()) for name in used[0] & used[1])
     kinds = {draft.verdict(name).kind for name in (first, second)}
     harmless = fused.verdict(first).kind in kinds & set(policy.welcome)
-    handed_on = (written_names(loops[:1]) & used[1]) - draft.program.visible
+    if are_items and (tiled or handed_on):
+        saves_a_pass, harmless = True, fused.verdict(first).kind is Kind.MAP
     saves_a_temporary = (
         bool(handed_on)
         and math.isfinite(policy.enough_iterations)
@@ -105,6 +118,18 @@ def _fuses(draft: Draft, first: str, second: str, policy: FusionPolicy) -> bool:
         return False
     draft.add(LoopFusion(first, second))
     return True
+
+
+def _are_items(draft: Draft, loops: Sequence[Loop], policy: FusionPolicy) -> bool:
+    """Whether two nests run over the same items, and there are enough of those to keep all cores busy."""
+    first, second = loops
+    outer = loops_of(locate(draft.program, first.name)[1])
+    maps = [loop for loop in (*outer, first) if draft.verdict(loop.name).kind is Kind.MAP]
+    return (
+        (first.start, first.stop) == (second.start, second.stop)
+        and all(find_all(loop.body, Loop) for loop in loops)
+        and any(draft.trips(loop.name) >= policy.least_items for loop in maps)
+    )
 
 
 def _iterations(draft: Draft, name: str) -> int:

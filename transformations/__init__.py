@@ -7,6 +7,7 @@ from autotune.transformations.accumulation import LocalAccumulation
 from autotune.transformations.affine_tiling import AffineTiling
 from autotune.transformations.base import Transformation
 from autotune.transformations.distribution import LoopDistribution
+from autotune.transformations.fill_fusion import FillFusion
 from autotune.transformations.fusion import LoopFusion
 from autotune.transformations.gpu.alignment import LoopAlignment
 from autotune.transformations.gpu.block_grouping import BlockGrouping
@@ -63,6 +64,7 @@ __all__ = [
     "CarryForwarding",
     "CompilerOptions",
     "DoubleBuffering",
+    "FillFusion",
     "GpuOffload",
     "GraphReplay",
     "IdleBlockSkipping",

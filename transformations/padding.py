@@ -7,6 +7,7 @@ from autotune.ir.dependences import accesses
 from autotune.ir.expr import Const, Load, can_fail, loads, operands_of, symbols
 from autotune.ir.isl_context import IslSet
 from autotune.ir.kernels import is_index_guard
+from autotune.ir.linear import interval
 from autotune.ir.nodes import Assign, If, Launch, Loop, Program, Statement
 from autotune.ir.polyhedra import Formula, without_parameters
 from autotune.ir.tree import (
@@ -52,7 +53,7 @@ class TilePadding(Transformation):
             require(
                 store.combine
                 and not can_fail(store.value)
-                and all(x.array in depth_of for x in touched),
+                and all(x.array in depth_of and _fits(program, x, path + after) for x in touched),
                 f"{problem}: it touches more than packed operands and a local accumulator",
             )
             depth = depth_of[store.target.array] + 1
@@ -72,6 +73,14 @@ class TilePadding(Transformation):
             return [statement]
         tests = operands_of("and", statement.condition)
         return guarded([t for t in tests if self.loop not in symbols(t)], statement.body)
+
+
+def _fits(program: Program, load: Load, path: Path) -> bool:
+    """A buffer has room for whole tiles, which an array that was made private may lack."""
+    ranges = ranges_at(path, exact_ranges(program))
+    pairs = zip(load.args, program.containers[load.array].shape, strict=True)
+    spans = ((interval(subscript, ranges), interval(extent, ranges)) for subscript, extent in pairs)
+    return all(low >= 0 and high < least for (low, high), (least, _) in spans)
 
 
 def _reached(path: Path, load: Load) -> tuple[IslSet, bool]:

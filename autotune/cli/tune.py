@@ -62,8 +62,16 @@ def tune(
     from autotune.search.jobs import Job
 
     settings = options.keywords | {
-        "trials": trials, "timeout": timeout, "sampler": sampler, "seed": seed, "blas": blas,
-        "db": db, "ray": ray, "wait": wait, "energy": energy, "experiment": experiment or "",
+        "trials": trials,
+        "timeout": timeout,
+        "sampler": sampler,
+        "seed": seed,
+        "blas": blas,
+        "db": db,
+        "ray": ray,
+        "wait": wait,
+        "energy": energy,
+        "experiment": experiment or "",
         "devices": int(devices) if devices.isdecimal() else devices.lower(),
     }
     file = options.file()

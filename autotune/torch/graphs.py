@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch.fx import Node
 
-from autotune.frontends.aten.graph import Graph, Literal, Operation, Output, Ref
+from autotune.frontends.aten.graph import Graph, Literal, Operation, Output, Ref, short_name
 from autotune.frontends.aten.lift import lift
 from autotune.frontends.aten.operators import OPERATORS
 from autotune.frontends.aten.table import Kind
@@ -117,7 +117,7 @@ def graph_of(inputs: Sequence[Node], nodes: Sequence[Node], outputs: Sequence[No
 def _name(nodes: Sequence[Node], result: Any) -> str:
     """Such as `addmm_relu_128x768`."""
     working = (node for node in nodes if kind_of(node) not in (None, Kind.VIEW))
-    names = [*dict.fromkeys(operator_name(node).partition(".")[0].strip("_") for node in working)]
+    names = [*dict.fromkeys(short_name(operator_name(node)) for node in working)]
     shape = "x".join(str(n) if isinstance(n, int) else "N" for n in getattr(result, "shape", ()))
     return "_".join(filter(None, [*names[:_NAMED_OPERATORS], shape])) or "view"
 

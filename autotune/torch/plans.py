@@ -21,9 +21,8 @@ from autotune.results.location import Location
 from autotune.results.records import Record
 from autotune.results.studies import Study
 from autotune.search.jobs import Job
-from autotune.targets.machine import target_name
 from autotune.torch.profiles import Step, by_turns, steps_of
-from autotune.torch.regions import LIBRARY_IS_FASTER, Region
+from autotune.torch.regions import LIBRARY_IS_FASTER, Options, Region
 
 DEFAULT_SECONDS = 60.0
 # A search needs about this long to try anything but the default.
@@ -51,7 +50,7 @@ class Plan:
         self.steps = steps_of(job.kernel, inputs, training, dynamic=dynamic)
         for step in self.steps:
             if step.region:
-                step.region = Region(step.region.part, replace(step.region.options, db=db))
+                step.region = Region(step.region.part, Options(db=db, target=job.target))
         self._turns = _TIMING_SHARE * min(self.budget, DEFAULT_SECONDS) / max(len(self.steps), 1)
         # Each region that may be tuned, its inputs, and the seconds that it takes of one run.
         self._candidates = [found for step in self.steps for found in self._timed_untuned(step)]
@@ -61,8 +60,7 @@ class Plan:
 
     def _runs_here(self, region: Region) -> bool:
         """Whether the job is for the device that the region's tensors are on."""
-        wanted = target_name(self.job.target or "auto")
-        return not self.job.emulate and (wanted == "auto" or (wanted != "cpu") == region.is_on_gpu)
+        return not self.job.emulate and (region.target != "cpu") == region.is_on_gpu
 
     def _timed_untuned(self, step: Step) -> Iterator[tuple[Region, tuple[Any, ...], float]]:
         ways, region = {"eager": step.eager}, step.region

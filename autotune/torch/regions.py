@@ -52,7 +52,7 @@ class Options:
 @lru_cache(maxsize=1024)
 def _kernel(graph: Graph, target: str, db: Location, allow_tf32: bool) -> Kernel:
     """Equal regions, such as those of repeated layers, share one."""
-    return Kernel(GraphSource(graph), target, db, allow_tf32=allow_tf32)
+    return Kernel(GraphSource(graph, for_gpu=target != "cpu"), target, db, allow_tf32=allow_tf32)
 
 
 class Region:
@@ -60,7 +60,8 @@ class Region:
         self.part, self.options = part, options
         self.__name__ = self.__qualname__ = f"region_{part.graph.name}"
         self.is_on_gpu = part.device.type != "cpu"
-        self.target = options.target or ("auto" if self.is_on_gpu else "cpu")
+        wanted = target_name(options.target or "auto")
+        self.target = "cpu" if wanted == "auto" and not self.is_on_gpu else wanted
         self._allow_tf32 = self.is_on_gpu and torch.get_float32_matmul_precision() != "highest"
         self._library_call = next(
             (node for node in part.module.graph.nodes if kind_of(node) is Kind.CONTRACTION), None

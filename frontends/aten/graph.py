@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -55,6 +56,15 @@ class Graph:
     @property
     def parameters(self) -> list[str]:
         return [f"x{n}" for n in range(len(self.inputs))]
+
+
+def short_name(operator: str) -> str:
+    """Such as `batch_norm` for `_native_batch_norm_legit.no_stats`."""
+    return re.sub(
+        r"^_*(native_|scaled_dot_product_flash_)?|(\.|_legit|_with_indices$|_for_cpu).*",
+        "",
+        operator,
+    )
 
 
 def refs_in(argument: Any) -> Iterator[Ref]:

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from autotune.frontends.aten.graph import Graph, Literal, Ref, refs_in
+from autotune.frontends.aten.graph import Graph, Literal, Ref, refs_in, short_name
 from autotune.frontends.aten.nests import Nests, typed
 from autotune.frontends.aten.operators import OPERATORS
 from autotune.frontends.aten.table import Kind
@@ -23,10 +23,12 @@ from autotune.ir.simplify import simplify, substitute
 from autotune.ir.tree import map_shapes
 
 
-def lift(graph: Graph, types: Mapping[str, ArgumentType], sizes: Mapping[str, int]) -> Lifted:
+def lift(
+    graph: Graph, types: Mapping[str, ArgumentType], sizes: Mapping[str, int], for_gpu: bool = False
+) -> Lifted:
     """The program returns a tuple of new arrays."""
     builder = Builder(Site("graph", 0, graph.name), sizes, strict_fp=False)
-    inputs, nests, fixed = Inputs(builder), Nests(builder), dict[str, Expr]()
+    inputs, nests, fixed = Inputs(builder), Nests(builder, for_gpu), dict[str, Expr]()
     values: list[Any] = [
         _input(inputs.argument(name, types[name]), shape, fixed)
         for name, shape in zip(graph.parameters, graph.inputs, strict=True)
@@ -35,7 +37,7 @@ def lift(graph: Graph, types: Mapping[str, ArgumentType], sizes: Mapping[str, in
     outputs: dict[Ref, Array] = {}
     for line, operation in enumerate(graph.operations, start=1):
         nests.operation, builder.site = operation, Site("graph", line, operation.operator)
-        builder.name_hint = operation.operator.partition(".")[0].strip("_")
+        builder.name_hint = short_name(operation.operator)
         found = OPERATORS[operation.operator].define(nests, *_resolved(operation.arguments, values))
         results = found if isinstance(found, tuple) else (found,)
         for result, dtype in zip(results, operation.dtypes, strict=True):

@@ -78,8 +78,9 @@ class Nests:
 
     operation: Operation
 
-    def __init__(self, builder: Builder) -> None:
-        self.builder = builder
+    def __init__(self, builder: Builder, for_gpu: bool) -> None:
+        """Unless it is `for_gpu`, some definitions lay their temporaries out for a CPU's vectors."""
+        self.builder, self.for_gpu = builder, for_gpu
         self._formulas: dict[str, Expr] = {}
         self._copies: dict[Array, Array] = {}
 

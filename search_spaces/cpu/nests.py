@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from itertools import islice, permutations, product
+from itertools import islice, permutations, product, zip_longest
 
 from autotune.ir.dependences import Kind, accesses
 from autotune.ir.expr import Sym, symbols
@@ -13,6 +13,7 @@ from autotune.ir.nodes import Body, Loop
 from autotune.ir.tree import find_all, locate, loops_of, walk
 from autotune.ir.work import has_long_steps
 from autotune.search_spaces.contractions import find_contraction
+from autotune.search_spaces.cpu.direct_tiles import direct_tiles, suits_direct_tiles
 from autotune.search_spaces.cpu.leaves import leaf, leaves_of, side_by_side, vectors
 from autotune.search_spaces.cpu.register_tiles import register_tiles
 from autotune.search_spaces.cpu.scratch_arrays import privatise_scratch_arrays
@@ -26,45 +27,67 @@ from autotune.transformations import (
     LoopTiling,
     Multithreading,
 )
+from autotune.transformations.fill_fusion import filling_of
 from autotune.transformations.made import Role
 from autotune.transformations.normal_form.loops import by_stride, stride_cost
 
 _LEAST_SKEWED_WORK = 5000
-_FUSION = FusionPolicy((Kind.MAP, Kind.REDUCE))
 _TILE_SIZES = (4, 8, 16, 32, 64, 128, 256, 512, 1024)
 
 
+def _fusion(cpu: CpuLimits) -> FusionPolicy:
+    return FusionPolicy((Kind.MAP, Kind.REDUCE), least_items=2 * cpu.cores)
+
+
 def cpu_program(draft: Draft, cpu: CpuLimits) -> None:
-    fuse_neighbours(draft, outermost_loops(draft.program.body), _FUSION)
+    fuse_neighbours(draft, outermost_loops(draft.program.body), _fusion(cpu))
     privatise_scratch_arrays(draft)
     _in_sections(draft, lambda: draft.program.body, cpu)
 
 
+def _in_turn(draft: Draft, names: Sequence[str]) -> Iterator[str]:
+    """The nests as they are to be scheduled. One that fills an array waits for the sum that may absorb it."""
+    waiting: list[str] = []
+    for name, following in zip_longest(names, names[1:]):
+        nest = following and find_contraction(draft.band(following), draft.trips)
+        fill = nest and filling_of(draft.loop(name))
+        if nest and fill and fill[0].target.array == nest.update.target.array:
+            waiting.append(name)
+            continue
+        yield name
+        remaining = _names_in(draft.program.body) if waiting else ()
+        yield from (earlier for earlier in waiting if earlier in remaining)
+        waiting.clear()
+
+
 def _in_sections(draft: Draft, body: Callable[[], Body], cpu: CpuLimits) -> None:
-    """Schedule each statement of a body that changes meanwhile, and note which knobs are its own."""
-    statements = body()
-    for position, statement in enumerate(statements):
-        names, known = outermost_loops((statement,)), set(draft.offered)
-        later, sections = len(statements) - position - 1, len(draft.sections)
-        start = len(body()) - later - 1
-        for name in names:
-            cpu_nest(draft, name, cpu)
+    """Schedule each nest of a body that changes meanwhile, and note which knobs are its own."""
+    for name in _in_turn(draft, outermost_loops(body())):
+        known, sections, before = set(draft.offered), len(draft.sections), _names_in(body())
+        # The statement count distinguishes this nest from a fused version of it in another candidate.
+        label = f"{draft.roles.of(name)}/{len(list(walk([draft.loop(name)])))}"
+        others = before - _names_in((draft.loop(name),))
+        cpu_nest(draft, name, cpu)
         # The nests of a time loop have made sections of their own.
-        if names and len(draft.sections) == sections:
-            made = body()[start : len(body()) - later]
-            # The statement count distinguishes this nest from a fused version of it in
-            # another candidate.
-            label = f"{draft.roles.of(names[0])}/{len(list(walk([statement])))}"
-            loops = frozenset(loop.name for loop in find_all(made, Loop))
+        if len(draft.sections) == sections:
             keys = frozenset(knob.key for knob in draft.offered.values() if knob.name not in known)
-            draft.sections.append(Section(label, keys, loops))
+            draft.sections.append(Section(label, keys, _names_in(body()) - others))
+
+
+def _names_in(body: Body) -> frozenset[str]:
+    return frozenset(loop.name for loop in find_all(body, Loop))
 
 
 def cpu_nest(draft: Draft, name: str, cpu: CpuLimits, may_thread: bool = True) -> None:
     band = draft.band(name)
     may_skew = may_thread and draft.roles.is_original(name)
     if nest := find_contraction(band, draft.trips):
-        rule = partial(register_tiles, nest=nest, cpu=cpu, may_thread=may_thread)
+        is_direct = draft.wants("direct tiles", suits_direct_tiles(draft, nest), of=name)
+        is_direct = is_direct and draft.allows(
+            partial(direct_tiles, nest=nest, cpu=cpu, may_thread=may_thread)
+        )
+        tiles = direct_tiles if is_direct else register_tiles
+        rule = partial(tiles, nest=nest, cpu=cpu, may_thread=may_thread)
         roomy = min(map(draft.trips, (nest.rows, nest.columns))) >= 4 and draft.work(name) > 20_000
         is_offered = not draft.explores or draft.allows(rule)
         wanted = is_offered and draft.wants("register tiles", roomy, cautious=roomy, of=name)
@@ -86,13 +109,13 @@ def cpu_nest(draft: Draft, name: str, cpu: CpuLimits, may_thread: bool = True) -
         if (jammed := leaf(draft, order, cpu)) and threaded == order[-2]:
             threaded = jammed.outer(threaded)
     else:
-        inner = fuse_neighbours(draft, outermost_loops(draft.loop(order[-1]).body), _FUSION)
+        inner = fuse_neighbours(draft, outermost_loops(draft.loop(order[-1]).body), _fusion(cpu))
         if groups := side_by_side(draft, order[-1], cpu):
             threaded = groups if threaded == order[-1] else threaded
         elif may_thread and not threaded and _is_time_loop(draft, order[-1]):
             _in_sections(draft, lambda: draft.loop(order[-1]).body, cpu)
         else:
-            for nested in inner:
+            for nested in _in_turn(draft, inner):
                 cpu_nest(draft, nested, cpu, may_thread and not threaded)
     if threaded:
         chunks = (0, 1, 4, 16, 64)

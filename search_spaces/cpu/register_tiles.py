@@ -10,6 +10,7 @@ from autotune.search_spaces.contractions import Contraction
 from autotune.search_spaces.cpu.threads import is_worth_threads
 from autotune.search_spaces.draft import Draft, up_to
 from autotune.transformations import (
+    FillFusion,
     LocalAccumulation,
     LoopInterchange,
     LoopTiling,
@@ -23,6 +24,13 @@ from autotune.transformations.made import Role
 
 _FEW_ROWS = 16
 _PANEL_BYTES = 2 << 20
+
+
+def fuse_fill(draft: Draft, top: str, nest: Contraction, of: str) -> None:
+    """Offer to save the pass over memory that sets the results before the sums."""
+    step = FillFusion(top, nest.update.target.array)
+    if draft.preview(step) and draft.wants("fuse fill", True, of=of):
+        draft.add(step)
 
 
 def register_tiles(draft: Draft, nest: Contraction, cpu: CpuLimits, may_thread: bool) -> None:
@@ -80,11 +88,13 @@ def register_tiles(draft: Draft, nest: Contraction, cpu: CpuLimits, may_thread: 
         LocalAccumulation((*nest.other_sums, terms)[0]),
     )
     packed = None if streams else draft.try_add(Packing(blocks.outer(k), tile_rows))
-    draft.attempt(Packing(blocks.outer(i), tile_columns))
+    if draft.wants("pack rows", True, of=i):
+        draft.attempt(Packing(blocks.outer(i), tile_columns))
     draft.attempt(TilePadding(tile_columns))
     draft.attempt(TilePadding(tile_rows))
     if (unroll := draft.choose("unroll", (1, 2, 4), 1, of=k)) > 1:
         draft.add(LoopUnrolling(terms, unroll))
+    fuse_fill(draft, (*nest.batch, blocks.outer(j))[0], nest, of=i)
     if threaded:
         many = [name for name in nest.batch[:1] if draft.trips(name) >= 2 * cpu.cores]
         choices = [(name,) for name in (*nest.batch[:1], blocks.outer(i), blocks.outer(j))]

@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from autotune.ir.dtypes import C_TYPES
-from autotune.ir.expr import ONE, Expr, Load, Sym, fold, op
+from autotune.ir.expr import ONE, Expr, Load, Op, Sym, fold, op
 from autotune.ir.nodes import (
     Assign,
     Body,
@@ -40,6 +40,7 @@ from autotune.targets.codegen.vectors import vector_store
 from autotune.targets.codegen.wraps import write_invariants, write_stretches
 from autotune.targets.cpu.runtime import header
 from autotune.targets.entry import ENTRY_POINT, OUT_OF_MEMORY, STOPPED, TIMESTAMPS
+from autotune.targets.lowering.vectors import vector_form
 
 _PRAGMAS = {Mode.UNROLLED: "GCC unroll {}", Mode.VECTOR: "omp simd simdlen({})"}
 # Plain malloc, because glibc does not reuse the memory that aligned_alloc gave until much later.
@@ -262,6 +263,9 @@ class HostWriter(StatementWriter):
     def assign(self, store: Assign) -> None:
         if store.combine and (copy := self.partials.get(store.target.array)):
             store = replace(store, target=replace(store.target, array=copy))
+        if store.combine in ("minimum", "maximum"):
+            update = Op(store.combine, (store.target, store.value), store.value.dtype)
+            store = replace(store, value=vector_form(update), combine=None)
         super().assign(replace(store, target=self.staged.get(store.target, store.target)))
 
     def loop(self, loop: Loop) -> None:

@@ -84,6 +84,10 @@ static void after_fork(void) {
 void autotune_start(const struct python *functions, pthread_t thread, int threads) {
   if (autotune_runtime.threads) return;
   python = *functions, main_thread = thread;
+  // Until it has seen a block this large freed, glibc gives the memory of temporaries back after each
+  // call, and the next one pays for faulting it in again.
+  void *volatile block = malloc(30 << 20);
+  free(block);
   reset_pool();
   pthread_atfork(0, 0, after_fork);
   autotune_runtime = (struct autotune_runtime){

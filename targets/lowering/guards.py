@@ -20,7 +20,7 @@ from autotune.ir.expr import (
     symbols,
 )
 from autotune.ir.kernels import launch_of, mapped, registers, synchronises
-from autotune.ir.linear import Interval, Ranges, coefficient, inequalities, linear
+from autotune.ir.linear import SIZE_LIMIT, Interval, Ranges, coefficient, inequalities, linear
 from autotune.ir.nodes import Assign, Body, If, Launch, Loop, Mode, Program, Statement
 from autotune.ir.simplify import non_negative, simplify
 from autotune.ir.tree import (
@@ -34,6 +34,7 @@ from autotune.ir.tree import (
     ranges_at,
     simplified,
     size_ranges,
+    substitute_in,
     touched_names,
     walk_paths,
 )
@@ -144,12 +145,27 @@ def _with_full_tiles(
             inward = partial(_with_full_tiles, ranges=inside, settled=settled, on_gpu=there)
             result.append(map_bodies(statement, inward))
             continue
-        versions = (map_statements((statement,), partial(fix, spans)) for fix in (_full, _ragged))
+        whole, rest = (
+            map_statements((statement,), partial(fix, spans)) for fix in (_full, _ragged)
+        )
+        if not on_gpu and (last := _only_ragged_iteration(tests, ranges)):
+            rest = simplified(substitute_in((statement,), last), ranges)
         full, ragged = (
-            _with_full_tiles(v, ranges, settled | spans.keys(), on_gpu) for v in versions
+            _with_full_tiles(v, ranges, settled | spans.keys(), on_gpu) for v in (whole, rest)
         )
         result.append(If(all_of(dict.fromkeys(tests)), full, ragged))
     return tuple(result)
+
+
+def _only_ragged_iteration(tests: list[Expr], ranges: Ranges) -> dict[str, Expr]:
+    """If only the last iteration of one loop can fail the tests, its index. That tile's bounds are constants too."""
+    names = symbols(all_of(tests))
+    if len(names) != 1 or not names <= ranges.keys():
+        return {}
+    (name,) = names
+    low, high = ranges[name]
+    is_only = simplify(all_of(tests), {name: (low, high - 1)}) == TRUE
+    return {name: Const(high)} if is_only and high < SIZE_LIMIT else {}
 
 
 def _may_duplicate(loop: Loop) -> bool:

@@ -6,7 +6,7 @@ from dataclasses import replace
 from itertools import pairwise, product
 
 from autotune.ir.dtypes import itemsize
-from autotune.ir.expr import TRUE, Const, Expr, Load
+from autotune.ir.expr import TRUE, Const, Expr, Load, Op, op
 from autotune.ir.linear import is_affine
 from autotune.ir.nodes import Assign, Body, If, Loop, Mode, Prefetch, Program, Statement
 from autotune.ir.simplify import simplify, substitute
@@ -23,9 +23,15 @@ def prefetch_tiles(program: Program, target: Target) -> Program:
         result: Body = ()
         for statement, following in pairwise(body):
             condition: Expr = TRUE
-            if isinstance(following, If) and following.body and is_affine(following.condition):
-                # This is the version for whole tiles.
-                condition, following = following.condition, following.body[0]
+            while isinstance(following, If) and following.body and is_affine(following.condition):
+                # Go on with the version for whole tiles. A first update has the same cells as a later one.
+                if not (
+                    following.orelse
+                    and isinstance(following.condition, Op)
+                    and following.condition.op == "eq"
+                ):
+                    condition = op("and", condition, following.condition)
+                following = following.body[0]
             cells = _wanted_after(statement, following)
             result += (*guarded([condition], tuple(map(Prefetch, cells))), statement)
         return result + body[-1:]
@@ -45,7 +51,7 @@ def _wanted_after(first: Statement, rows: Statement) -> list[Load]:
             Const(bottom),
             [Loop(column, Const(left), Const(right), [Assign() as store], _, Mode.VECTOR)],
         ) if (
-            store.combine
+            store.target.args
             and all(map(is_affine, store.target.args))
             and store.target.array not in touched_names((first,))
         ):

@@ -48,19 +48,20 @@ def multiply_powers(program: Program, target: Target) -> Program:
     return program if program.strict_fp else map_with_paths(program, change)
 
 
+def vector_form(expr: Expr) -> Expr:
+    if not isinstance(expr, Op) or expr.dtype not in FLOATS or expr.dtype in HALVES:
+        return expr
+    forms = (f"{prefix}_{expr.op}" for prefix in (expr.dtype, "vector"))
+    return changed(expr, op=next((form for form in forms if form in OPERATORS), expr.op))
+
+
 def use_vector_math(program: Program, target: Target) -> Program:
     """On the host, use the forms of math functions that vectorise well, except under `strict_fp`."""
-
-    def rule(expr: Expr) -> Expr:
-        if not isinstance(expr, Op) or expr.dtype not in FLOATS or expr.dtype in HALVES:
-            return expr
-        forms = (f"{prefix}_{expr.op}" for prefix in (expr.dtype, "vector"))
-        return changed(expr, op=next((form for form in forms if form in OPERATORS), expr.op))
 
     def change(statement: Statement, path: Path) -> Statement:
         if isinstance(statement, Launch) or launch_of(path):
             return statement
-        return map_own_expressions(statement, lambda expr: rewrite(expr, rule))
+        return map_own_expressions(statement, lambda expr: rewrite(expr, vector_form))
 
     return program if program.strict_fp else map_with_paths(program, change)
 

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from autotune.frontends.aten.nests import Nests, Size, axes, indexed, typed
 from autotune.frontends.aten.operators.pointwise import sqrt
 from autotune.frontends.aten.operators.reductions import count_of, moments
-from autotune.frontends.aten.operators.views import without_axes
+from autotune.frontends.aten.parts import without_axes
 from autotune.frontends.aten.table import defines
 from autotune.frontends.core.arrays.views import with_unit_axes
 from autotune.frontends.core.values import Array

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from autotune.frontends.aten.nests import Nests, Size, axes, element, formula, indexed, typed
 from autotune.frontends.aten.operators import reductions
-from autotune.frontends.aten.operators.views import padded, window, without_axes
+from autotune.frontends.aten.parts import placed, window, without_axes
 from autotune.frontends.aten.table import defines
 from autotune.frontends.aten.terms import Term, call, where
 from autotune.frontends.core.arrays.memory import loop_nest
@@ -57,7 +57,8 @@ def _padded(nests: Nests, x: Array, along: Sequence[Windows], value: Number) -> 
     ):
         return nests.reusable(x)
     whole = nests.new([*x.shape[: -len(along)], *lengths], x.dtype, "padded")
-    padded(nests, x, whole, [w.padding for w in along], value)
+    nests.fill(whole, value)
+    placed(nests, x, whole, [w.padding for w in along])
     return whole
 
 

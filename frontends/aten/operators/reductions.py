@@ -11,7 +11,7 @@ import numpy as np
 
 from autotune.frontends.aten.nests import Nests, axes, formula, indexed, typed
 from autotune.frontends.aten.operators.pointwise import exp, sqrt
-from autotune.frontends.aten.operators.views import without_axes
+from autotune.frontends.aten.parts import without_axes
 from autotune.frontends.aten.table import defines
 from autotune.frontends.aten.terms import Term, call, is_nan, where
 from autotune.frontends.core.arrays.memory import as_array

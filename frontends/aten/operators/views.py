@@ -8,6 +8,7 @@ from itertools import accumulate, pairwise
 from operator import mul
 
 from autotune.frontends.aten.nests import Nests, Size, Tensor, axes, extent, formula, indexed, typed
+from autotune.frontends.aten.parts import placed, window, without_axes
 from autotune.frontends.aten.table import Kind, defines
 from autotune.frontends.aten.terms import Term, call
 from autotune.frontends.core.arrays.shapes import broadcast, larger, smaller
@@ -15,13 +16,6 @@ from autotune.frontends.core.arrays.views import permuted, reshaped, with_unit_a
 from autotune.frontends.core.values import Array
 from autotune.ir.dtypes import FLOATS, INDEX
 from autotune.ir.expr import ONE, ZERO, Expr, op
-
-
-def window(x: Array, axis: int, start: Size | Expr, length: Size | Expr, step: int = 1) -> Array:
-    """So many elements along one axis."""
-    shape, places = list(x.shape), axes(x.rank)
-    shape[axis], places[axis] = extent(length), places[axis] * step + Term(extent(start))
-    return indexed(x, shape, places)
 
 
 @defines("alias detach", Kind.VIEW)
@@ -37,12 +31,6 @@ def _permute(nests: Nests, x: Array, order: Sequence[int]) -> Array:
 @defines("unsqueeze", Kind.VIEW)
 def _unsqueeze(nests: Nests, x: Array, axis: int) -> Array:
     return with_unit_axes(x, [axis % (x.rank + 1)])
-
-
-def without_axes(x: Array, dropped: Sequence[int]) -> Array:
-    kept = [n for n in range(x.rank) if n not in dropped]
-    places = dict(zip(kept, axes(len(kept)), strict=True))
-    return indexed(x, [x.shape[n] for n in kept], [places.get(n, 0) for n in range(x.rank)])
 
 
 @defines("squeeze.dim squeeze.dims", Kind.VIEW)
@@ -160,20 +148,6 @@ def _concatenate(nests: Nests, parts: Sequence[Array], axis: int) -> Array:
     return whole
 
 
-def padded(nests: Nests, x: Array, whole: Array, before: Sequence[Size], value: Tensor) -> None:
-    """Fill `whole` with `x`, and a value round it. A negative margin `before` an axis cuts that."""
-    inner = whole
-    for axis, margin in enumerate(before, start=x.rank - len(before)):
-        start = larger(nests.builder, extent(margin), ZERO)
-        end = smaller(nests.builder, nests.size(Term(x.shape[axis]) + margin), whole.shape[axis])
-        length = larger(nests.builder, nests.size(op("sub", end, start)), ZERO)
-        inner = window(inner, axis, start, length)
-        x = window(x, axis, nests.size(Term(start) - margin), length)
-    if inner.shape != whole.shape:
-        nests.fill(whole, value)
-    nests.fill(inner, x)
-
-
 def _margins(x: Array, pad: Sequence[Size]) -> tuple[list[Size], list[Term]]:
     """What comes before each axis, and the shape with both margins."""
     both = [*pad, *[0] * (2 * x.rank - len(pad))]
@@ -184,7 +158,8 @@ def _margins(x: Array, pad: Sequence[Size]) -> tuple[list[Size], list[Term]]:
 @defines("constant_pad_nd")
 def _pad(nests: Nests, x: Array, pad: Sequence[Size], value: Tensor) -> Array:
     before, shape = _margins(x, pad)
-    padded(nests, x, whole := nests.new(shape, x.dtype), before, value)
+    nests.fill(whole := nests.new(shape, x.dtype), value)
+    placed(nests, x, whole, before)
     return whole
 
 
