@@ -180,6 +180,9 @@ def compile_c(
 ) -> CachedFile:
     compiler = c_compiler(options.compiler)
     flags = c_flags(compiler, cpu, strict_fp, "autotune_share_out" in source, options)
+    if "vector_size" in source and platform.machine() == "x86_64" and not compiler.is_clang:
+        # With its costs for Zen, gcc loads a register tile's operand again for each row.
+        flags.append("-mtune=skylake")
     flags = ["-fPIC", "-shared", "-pthread", "-DAUTOTUNE_RUNTIME", *flags, *more_flags]
 
     def make() -> bytes:

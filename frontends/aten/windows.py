@@ -27,6 +27,7 @@ from autotune.frontends.aten.nests import (
 from autotune.frontends.aten.parts import placed
 from autotune.frontends.aten.terms import Term
 from autotune.frontends.core.arrays.memory import loop_nest
+from autotune.frontends.core.arrays.views import permuted
 from autotune.frontends.core.values import Array
 from autotune.ir.expr import ZERO, Const
 
@@ -176,6 +177,16 @@ class Windows:
             map(self.nests.size, shape), reduce(add, terms, element(self.bias, at[rank]))
         )
 
+    def _in_order_of_use(self) -> Array:
+        """A transposed convolution's weights lie by channel. Where phases differ, the channels run innermost."""
+        if self.nests.for_gpu or all(axis.gap > 0 for axis in self.along):
+            return self.weight
+        order = [*range(self.weight.rank)]
+        if any(axis.kernel % axis.phases for axis in self.along):
+            order.append(order.pop(2))
+        copy = self.nests.copy(permuted(self.weight, order))
+        return permuted(copy, [order.index(axis) for axis in range(copy.rank)])
+
     def _along_rows(self, pitch: int) -> Array:
         """With a `pitch`, the last two axes run as one, which also computes the gaps between rows."""
         nests, rank = self.nests, len(self.along)
@@ -186,9 +197,11 @@ class Windows:
         total, result = self._planes(shape, pitch, rounded, "sums")
         nests.fill(total, indexed(self.bias, total.shape, [axes(total.rank)[rank + 1]]))
 
+        weights = self._in_order_of_use()
+
         def term(at: Sequence[Term], channel: Term, taps: Sequence[Size]) -> tuple[Term, Term]:
             group, own, *places = at[rank + 1 :]
-            weight = element(self.weight, group, own, channel, *self._within_kernel(at[1:], taps))
+            weight = element(weights, group, own, channel, *self._within_kernel(at[1:], taps))
             read = element(
                 source, at[0], group * self.channels + channel, *self._read(places, taps, pitch)
             )

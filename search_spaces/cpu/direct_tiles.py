@@ -84,13 +84,13 @@ def _tile_shape(draft: Draft, nest: Contraction, cpu: CpuLimits, lanes: int) -> 
         return up_to(range(2, min((cpu.vector_registers - 2) // vectors, 15)), row_count)
 
     def cycles(vectors: int, height: int) -> float:
-        """For one term of all tiles. Two units multiply, nearly two load, and a sum takes four cycles."""
+        """For one term of all tiles. Two units multiply, nearly two load, and a sum takes five cycles."""
         across, down = (
             [(whole // size, size), (1, whole % size)]
             for whole, size in ((needed, vectors), (row_count, height))
         )
         tiles = ((a * b, v, h) for a, v in across for b, h in down if v * h)
-        return sum(count * max(v * h / 2, (1.5 * v + h) / 1.7, 4.25) for count, v, h in tiles)
+        return sum(count * max(v * h / 2, (1.5 * v + h) / 1.7, 5) for count, v, h in tiles)
 
     widths = up_to((1, 2, 3, 4), needed)
     best = min(widths, key=lambda v: min(cycles(v, h) for h in heights(v)))

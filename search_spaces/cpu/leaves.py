@@ -125,7 +125,7 @@ def side_by_side(draft: Draft, name: str, cpu: CpuLimits) -> str | None:
     loop = draft.loop(name)
     ranges = exact_ranges(draft.program)
     arrays = (interval(c.elements, ranges)[1] for c in declared_by(loop) if c.shape)
-    if sum(arrays) > _MOST_OWN_ELEMENTS or draft.trips(name) < 8:
+    if (own_elements := sum(arrays)) > _MOST_OWN_ELEMENTS or draft.trips(name) < 8:
         return None
     inner = leaves_of(loop)
     along = sum(stride_cost(s.name, s.body) for s in inner)
@@ -134,7 +134,8 @@ def side_by_side(draft: Draft, name: str, cpu: CpuLimits) -> str | None:
     # Each jammed iteration adds a memory stream, which pays only if they also update the
     # same elements.
     shares = any(a.writes and name not in symbols(a.load) for s in inner for a in accesses(s.body))
-    reuses = shares and any(_is_reused(s, name) for s in inner)
+    # Arrays of their own are interleaved, which would keep the inner loops from their vectors.
+    reuses = shares and not own_elements and any(_is_reused(s, name) for s in inner)
     default = (
         "vectors"
         if across < along or (waits and across < 2 * along)

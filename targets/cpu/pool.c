@@ -184,7 +184,8 @@ static int share_out(autotune_work *work, void *context, int shares) {
   for (int share = 0; share < shares; share++)
     atomic_store_explicit(&open_shares[share].round, round, memory_order_release);
   pool.round = round;
-  if (start_team) start_team(serve_in_team, &(atomic_int){1}, 0, 0);
+  atomic_int tickets = 1;
+  if (start_team) start_team(serve_in_team, &tickets, 0, 0);
   else if (pool.sleepers) wake(&pool.begun);
   const double began = now();
   for (int share = 0; share < shares && pool.unfinished; share++)

@@ -9,12 +9,12 @@ from functools import partial
 
 import numpy as np
 
-from autotune.frontends.aten.nests import Nests, axes, formula, indexed, typed
+from autotune.frontends.aten.nests import Nests, axes, element, formula, indexed, typed
 from autotune.frontends.aten.operators.pointwise import exp, sqrt
 from autotune.frontends.aten.parts import without_axes
 from autotune.frontends.aten.table import defines
 from autotune.frontends.aten.terms import Term, call, is_nan, where
-from autotune.frontends.core.arrays.memory import as_array
+from autotune.frontends.core.arrays.memory import as_array, loop_nest
 from autotune.frontends.core.arrays.shapes import element_count
 from autotune.frontends.core.table import FUNCTIONS
 from autotune.frontends.core.values import Array, Scalar
@@ -185,16 +185,26 @@ for _name, _combine in (("max", "maximum"), ("min", "minimum")):
     defines(f"arg{_name}")(lambda *arguments, combine=_combine: _extreme(combine, *arguments)[1])
 
 
-def _scan(function: object, nests: Nests, x: Array, axis: int, dtype: object) -> Array:
+def _scan(combine: str, nests: Nests, x: Array, axis: int, dtype: object) -> Array:
     terms = typed(typed(x, nests.operation.dtypes[0]), nests.dtype)
     if not x.rank:
         return terms
-    terms = nests.stored(typed(terms, _accumulator(nests, terms, [axis])))
-    return as_array(nests.builder, FUNCTIONS[function](nests.builder, terms, Scalar.of(axis)))
+    terms = typed(terms, _accumulator(nests, terms, [axis]))
+    if nests.for_gpu or axis % x.rank < x.rank - 1:
+        scan = FUNCTIONS[np.cumsum if combine == "add" else np.cumprod]
+        return as_array(nests.builder, scan(nests.builder, nests.stored(terms), Scalar.of(axis)))
+    # Along a row, the running result stays in a register.
+    terms, result = nests.reusable(terms), nests.new(x.shape, nests.dtype)
+    with loop_nest(nests.builder, result.base, x.shape[:-1]) as row:
+        nests.fill(running := nests.new([], terms.dtype, "running"), int(combine == "mul"))
+        with loop_nest(nests.builder, result.base, x.shape[-1:]) as along:
+            nests.store(element(running), element(terms, *row, *along), combine)
+            nests.store(element(result, *row, *along), element(running).to(result.dtype))
+    return result
 
 
-defines("cumsum")(partial(_scan, np.cumsum))
-defines("cumprod")(partial(_scan, np.cumprod))
+defines("cumsum")(partial(_scan, "add"))
+defines("cumprod")(partial(_scan, "mul"))
 
 
 def exponentials(nests: Nests, x: Array, axis: int, is_safe: bool = False) -> tuple[Array, ...]:
