@@ -35,6 +35,14 @@ def row_sums(y, A):
         y[i] = total
 
 
+def first_columns(y, A):
+    for i in range(A.shape[0]):
+        y[i] = 1
+    for i in range(A.shape[0]):
+        for j in range(3):
+            y[i] += A[i, j]
+
+
 def normalise(B, A):
     for i in range(A.shape[0]):
         total = 0.0

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -25,12 +26,24 @@ def is_foreign(value: Any) -> bool:
     return hasattr(value, "__dlpack_device__") and value.__dlpack_device__()[0] in _HOST_MEMORY
 
 
+def _tensor_view(tensor: Any) -> Any:
+    """Its own `numpy()` lacks bfloat16, and would keep its storage from ever being resized."""
+    dtype = usable_dtype(tensor)
+    interface = {
+        "version": 3,
+        # An empty tensor may have no address, which NumPy does not take.
+        "data": (tensor.data_ptr() or dtype.itemsize, False),
+        "shape": tuple(tensor.shape),
+        "strides": tuple(stride * dtype.itemsize for stride in tensor.stride()),
+        "typestr": f"|V{dtype.itemsize}",
+    }
+    return np.asarray(SimpleNamespace(__array_interface__=interface, owner=tensor)).view(dtype)
+
+
 def host_view(value: Any) -> Any:
     """It is read-only if the library's arrays are immutable."""
     if is_tensor(value):
-        dtype = usable_dtype(value)
-        bits = value.view(sys.modules["torch"].int16) if dtype.name == "bfloat16" else value
-        return bits.detach().numpy().view(dtype)
+        return _tensor_view(value)
     try:
         # NumPy's own way knows bfloat16, and immutable arrays of libraries that predate DLPack 1.
         return (
@@ -44,7 +57,7 @@ def empty_tensor(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Any:
     return sys.modules["torch"].empty(shape, dtype=torch_dtype(dtype), device="cpu")
 
 
-def _as_tensor(array: Any) -> Any:
+def as_tensor(array: Any) -> Any:
     bits = array.view(np.int16) if array.dtype.name == "bfloat16" else array
     return sys.modules["torch"].from_numpy(bits).view(torch_dtype(array.dtype))
 
@@ -53,5 +66,5 @@ def exporter_for(model: Any) -> Callable[[Any], Any]:
     """What turns a NumPy array or number into an array of the model's library, if that has a way."""
     if hasattr(model, "__array_namespace__"):
         return model.__array_namespace__().asarray  # type: ignore[no-any-return]
-    importer = _as_tensor if is_tensor(model) else importer_of(model)
+    importer = as_tensor if is_tensor(model) else importer_of(model)
     return lambda value: importer(np.asarray(value)) if importer else value

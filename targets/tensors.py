@@ -56,6 +56,8 @@ def _obstacle(tensor: Any) -> str:
         return "its memory does not hold its values yet: pass its .resolve_conj().resolve_neg()"
     if not tensor.is_cuda and not tensor.is_cpu:
         return f"it is on the device {tensor.device}: move it to the CPU or a GPU"
+    if tensor.numel() and not tensor.data_ptr():
+        return "it has no memory"
     if dtype_name(tensor.dtype) not in ARGUMENT_DTYPES:
         return f"it is {tensor.dtype}: use one of {', '.join(ARGUMENT_DTYPES)}"
     return ""

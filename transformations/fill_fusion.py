@@ -29,7 +29,7 @@ from autotune.transformations.base import ArrayName, LoopName, Transformation, r
 class FillFusion(Transformation):
     """Drop the nest that fills `array` before `loop`. Each element's first update starts from that value.
 
-    Example on `row_sums`: LocalAccumulation("j"), FillFusion("i.2", "out")
+    Example on `first_columns`: LocalAccumulation("j"), FillFusion("i#2", "y")
     """
 
     loop: LoopName

@@ -61,7 +61,7 @@ def tune(
     from autotune.search import api  # The other commands start faster without Optuna.
     from autotune.search.jobs import Job
 
-    settings = options.keywords | {
+    settings: dict[str, Any] = options.keywords | {
         "trials": trials,
         "timeout": timeout,
         "sampler": sampler,

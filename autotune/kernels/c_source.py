@@ -72,7 +72,7 @@ class CSource(Source):
             self.globals.setdefault(name, value)
         super().__init__(unit.name, str(file), signature_of(list(self.function.names)), strict_fp)
 
-    def arguments(self, given: Mapping[str, Any], layouts: bool) -> Arguments:
+    def arguments(self, given: Mapping[str, Any], layouts: bool = False) -> Arguments:
         return CArguments(self.function, given, self.globals)
 
     def __getstate__(self) -> dict[str, Any]:

@@ -20,7 +20,6 @@ from autotune.frontends.core.signature import (
     Given,
     Lifted,
     Returned,
-    ReturnShape,
     SameAs,
     TupleType,
 )
@@ -52,7 +51,7 @@ def _outline(args: Sequence[Any]) -> tuple[object, ...]:
 def _likeness(value: Any, array: Any) -> list[tuple[str, object]]:
     """What must match besides an argument's type, as pairs of attribute source text and value."""
     if array is not None and not isinstance(value, float | np.generic | int):
-        members = LIKENESS if is_tensor(value) else _NUMPY_LIKENESS
+        members: Sequence[str] = LIKENESS if is_tensor(value) else _NUMPY_LIKENESS
         members = array.place.library.likeness if isinstance(array, DeviceArray) else members
         return [(f".{member}", eval(f"a.{member}", {"a": value})) for member in members]
     return [("", value)] if isinstance(value, _EXACT) else []
@@ -74,7 +73,7 @@ def _is_used_in_place(arguments: Arguments, name: str, artifact: Artifact) -> bo
     return bool(is_known and fits and array.dtype.isnative and array.size)
 
 
-def _is_flat(shape: ReturnShape) -> bool:
+def _is_flat(shape: object) -> bool:
     if type(shape) is tuple:
         return all(map(_is_flat, shape))
     return isinstance(shape, Returned | Fixed | Given)

@@ -26,7 +26,7 @@ def tune(
     db: Location = None,
     ray: str | None = None,
     training: bool | None = None,
-    dynamic: bool | None = None,
+    dynamic: bool | None = False,
     wait: float | None = None,
     progress: Callable[[BatchProgress], object] | None = None,
     **settings: Any,

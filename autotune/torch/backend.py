@@ -23,7 +23,7 @@ Runner = Callable[[fx.GraphModule, list[Any]], Any]
 # Core operators that PyTorch can put in terms of ones that we define.
 _ALSO_DECOMPOSED = (
     *(f"{kind}_pad{rank}d" for kind in ("reflection", "replication") for rank in (1, 2, 3)),
-    *("upsample_bilinear2d", "upsample_nearest2d", "grid_sampler_2d", "var_mean"),
+    *("upsample_bilinear2d", "upsample_nearest2d", "var_mean"),
 )
 # Not a context variable, since a GPU's backward pass runs in a thread of PyTorch's.
 _runners: list[Runner] = []

@@ -96,7 +96,7 @@ def _operation(node: Node, refs: dict[Node, Ref]) -> Operation:
 
 
 def graph_of(inputs: Sequence[Node], nodes: Sequence[Node], outputs: Sequence[Node]) -> Graph:
-    refs, first_results = {node: Ref(n) for n, node in enumerate(inputs)}, {}
+    refs, first_results = {node: Ref(n) for n, node in enumerate(inputs)}, dict[Node, int]()
     count, operations = len(inputs), []
     for node in nodes:
         if is_item(node):
@@ -110,7 +110,10 @@ def graph_of(inputs: Sequence[Node], nodes: Sequence[Node], outputs: Sequence[No
         _name(nodes, value_of(outputs[0] if outputs else nodes[-1])),
         tuple(tuple(n if isinstance(n, int) else None for n in shape) for shape in shapes),
         tuple(operations),
-        tuple(Output(refs[node], memory_order(value_of(node)) or ()) for node in outputs),
+        tuple(
+            Output(refs[node], memory_order(x := value_of(node)) or tuple(range(x.ndim)))
+            for node in outputs
+        ),
     )
 
 
@@ -131,7 +134,7 @@ def _unusable(value: Any) -> str:
         return f"it works on {value.dtype} on the {value.device.type}"
     if not all(map(hint, value.shape)):
         return "a tensor is empty, or the data decide its size"
-    return "a negation is pending" * value.is_neg()
+    return "a negation is pending" if value.is_neg() else ""
 
 
 def obstacle(node: Node) -> str:
@@ -147,7 +150,11 @@ def obstacle(node: Node) -> str:
     tensors = [x for x in operands if isinstance(x, torch.Tensor) and (x.ndim or not x.is_cpu)]
     if len({x.device for x in (*tensors, *results)}) > 1:
         return "it moves data between devices"
-    if kind_of(node) is not Kind.VIEW and None in map(memory_order, results):
+    # What is only copied into a part of another tensor may lie in memory as it likes.
+    is_copied_in = all(
+        "_scatter" in operator_name(user) and user.args[0] is not node for user in node.users
+    )
+    if kind_of(node) is not Kind.VIEW and not is_copied_in and None in map(memory_order, results):
         return "its result is not dense"
     types = tuple(
         ArrayType(dtype_name(x.dtype), x.ndim)

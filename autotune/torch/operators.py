@@ -94,7 +94,7 @@ def _symbolic(expr: Expr, sizes: Mapping[str, Any]) -> Any:
     return evaluate(expr, {name: int(sizes[name]) for name in symbols(expr)})
 
 
-def _leaves(shape: ReturnShape, value: Any = None) -> list[tuple[ReturnShape, Any]]:
+def _leaves(shape: Any, value: Any = None) -> list[tuple[ReturnShape, Any]]:
     """What a call returns, out of its tuples and lists."""
     items = (
         shape.items if isinstance(shape, Made) and issubclass(shape.kind, list | tuple) else shape
@@ -104,7 +104,7 @@ def _leaves(shape: ReturnShape, value: Any = None) -> list[tuple[ReturnShape, An
     return [leaf for n, item in enumerate(items) for leaf in _leaves(item, value and value[n])]
 
 
-def _rebuilt(shape: ReturnShape, leaf: Callable[[ReturnShape], Any]) -> Any:
+def _rebuilt(shape: Any, leaf: Callable[[ReturnShape], Any]) -> Any:
     if isinstance(shape, Made):
         items = [_rebuilt(item, leaf) for item in shape.items]
         return items if shape.kind is list else tuple.__new__(shape.kind, items)
@@ -145,9 +145,10 @@ class _Operator:
 
     def _call(self, given: Mapping[str, Any]) -> Call:
         plain = {name: _stand_in(name, value) for name, value in given.items()}
-        return self._apply(
+        call: Call = self._apply(
             lambda *args, **keywords: self.kernel.definition.bind(args, keywords), plain
-        )  # type: ignore[no-any-return]
+        )
+        return call
 
     def form(self, given: Mapping[str, Any]) -> _Form:
         if not any(isinstance(value, torch.Tensor) for value in given.values()):

@@ -36,7 +36,7 @@ class Plan:
     """`job` has a module or function as its kernel. Making the plan runs it, within the job's timeout."""
 
     def __init__(
-        self, job: Job, db: Location, training: bool | None = None, dynamic: bool | None = None
+        self, job: Job, db: Location, training: bool | None = None, dynamic: bool | None = False
     ) -> None:
         self.job, self.db, began = job, db, time.monotonic()
         inputs = job.args() if callable(job.args) else job.args
@@ -53,7 +53,7 @@ class Plan:
                 step.region = Region(step.region.part, Options(db=db, target=job.target))
         self._turns = _TIMING_SHARE * min(self.budget, DEFAULT_SECONDS) / max(len(self.steps), 1)
         # Each region that may be tuned, its inputs, and the seconds that it takes of one run.
-        self._candidates = [found for step in self.steps for found in self._timed_untuned(step)]
+        self.candidates = [found for step in self.steps for found in self._timed_untuned(step)]
         self.search_seconds = (
             self.budget - (time.monotonic() - began) - len(self.steps) * self._turns
         )
@@ -81,7 +81,7 @@ class Plan:
     def jobs(self) -> list[Job]:
         """They share the time that is left as they share the model's, but for those whose share is too short."""
         left = self.search_seconds
-        chosen = sorted(self._candidates, key=lambda candidate: -candidate[2])
+        chosen = sorted(self.candidates, key=lambda candidate: -candidate[2])
 
         def seconds(weight: float) -> float:
             return left * weight / sum(candidate[2] for candidate in chosen)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import statistics
+import sys
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -93,7 +94,15 @@ def steps_of(
         return [x for x in tree_leaves(results) if getattr(x, "requires_grad", False)]
 
     given = list(model.parameters() if isinstance(model, torch.nn.Module) else ())
-    with _unchanged(model), run_by(lambda module, args: _Recorder(module, steps).run(*args)):
+    # Past its limit, PyTorch would run one more size of the model without us.
+    unlimited = torch._dynamo.config.patch(
+        recompile_limit=sys.maxsize, accumulated_recompile_limit=sys.maxsize
+    )
+    with (
+        _unchanged(model),
+        unlimited,
+        run_by(lambda module, args: _Recorder(module, steps).run(*args)),
+    ):
         with torch.no_grad():
             run()
         with torch.enable_grad():

@@ -12,11 +12,19 @@ import torch
 
 from autotune.frontends.aten.graph import Graph
 from autotune.frontends.aten.table import Kind
-from autotune.ir.errors import BuildError, DatabaseError, UnsupportedError, UsageError, unknown
+from autotune.ir.errors import (
+    BuildError,
+    DatabaseError,
+    IllegalScheduleError,
+    UnsupportedError,
+    UsageError,
+    unknown,
+)
 from autotune.kernels.api import build, lookup
 from autotune.kernels.graph_source import GraphSource
 from autotune.kernels.kernel import Kernel
 from autotune.results.location import Location
+from autotune.targets.host_arrays import as_tensor
 from autotune.targets.machine import target_name
 from autotune.torch.graphs import kind_of, operator_name
 from autotune.torch.partition import Part, partitioned
@@ -50,7 +58,7 @@ class Options:
 
 
 @lru_cache(maxsize=1024)
-def _kernel(graph: Graph, target: str, db: Location, allow_tf32: bool) -> Kernel:
+def _kernel(graph: Graph, target: str, db: Any, allow_tf32: bool) -> Kernel:
     """Equal regions, such as those of repeated layers, share one."""
     return Kernel(GraphSource(graph, for_gpu=target != "cpu"), target, db, allow_tf32=allow_tf32)
 
@@ -88,7 +96,7 @@ class Region:
             return run(*args)
         try:
             results = (run := self.way(self.fallback_for(args), args))(*args)
-        except (BuildError, UnsupportedError) as error:
+        except (BuildError, IllegalScheduleError, UnsupportedError) as error:
             if not self.options.fallback:
                 raise
             warnings.warn(f"`{self.part.graph.name}` stays with PyTorch: {error}", stacklevel=2)
@@ -129,7 +137,12 @@ class Region:
         if self.options.emulate:
             found = lookup(self.kernel, detached(args), emulate=True)
             return self.running(
-                build(self.kernel, detached(args), schedule=found and found.schedule, emulate=True)
+                build(
+                    self.kernel,
+                    detached(args),
+                    schedule=found.schedule if found else None,
+                    emulate=True,
+                )
             )
         return self.running(self.kernel)
 
@@ -139,6 +152,8 @@ class Region:
 
         def run(*args: Any) -> tuple[Any, ...]:
             results = with_torch_threads(code, *detached(args))
+            # A kernel that is given no tensor returns NumPy's arrays.
+            results = results if isinstance(results[0], torch.Tensor) else map(as_tensor, results)
             return tuple(
                 [x.permute(turn) if turn else x for x, turn in zip(results, turns, strict=True)]
             )

@@ -49,7 +49,7 @@ class Axis(NamedTuple):
     and their results interleave.
     """
 
-    count: Term
+    results: Term
     first: int
     stride: int
     gap: int
@@ -67,7 +67,7 @@ class Axis(NamedTuple):
     @property
     def length(self) -> Term:
         """That of the padded input."""
-        return (self.count - 1) * self.stride + abs(self.gap) * (self.taps - 1) + 1
+        return (self.results - 1) * self.stride + abs(self.gap) * (self.taps - 1) + 1
 
 
 class Windows:
@@ -79,7 +79,7 @@ class Windows:
         self.nests, self.x, self.weight, self.bias, self.along = nests, x, weight, bias, along
         self.groups, self.filters, self.channels = map(nests.fixed, weight.shape[:3])
         self.items_and_phases: list[Size] = [Term(x.shape[0]), *(axis.phases for axis in along)]
-        self.counts = [axis.count for axis in along]
+        self.counts = [axis.results for axis in along]
 
     def sums(self) -> Array:
         """Its axes are item, each phase, filter and each position."""
@@ -91,7 +91,7 @@ class Windows:
         if nests.for_gpu:
             return self._along_rows(0)
         # What is computed for each result that is wanted.
-        width, pitch = nests.typical(last.count), nests.size(last.length)
+        width, pitch = nests.typical(last.results), nests.size(last.length)
         separate = _ROW_END_COST * math.ceil(width / _LANES) * _LANES / width
         can_join = (
             len(along) > 1 and along[-2].stride == last.stride == 1 and isinstance(pitch, Const)
@@ -239,9 +239,8 @@ class Windows:
             ), weight * read
 
         self._add_terms(total, [self.groups, blocks, *self.counts, _FILTER_BLOCK], term)
-        result = nests.new(
-            [*self.items_and_phases, self.groups * self.filters, *self.counts], nests.dtype
-        )
+        shape = [*self.items_and_phases, self.groups * self.filters, *self.counts]
+        result = nests.new(shape, nests.dtype)
         at[rank + 1] = at[rank + 1] * _FILTER_BLOCK + at[-1]
         nests.fill(indexed(result, total.shape, at[:-1]), total)
         return result

@@ -14,6 +14,7 @@ from typing import Any
 
 import numpy as np
 
+from autotune.ir.dtypes import numpy_dtype
 from autotune.ir.errors import IllegalScheduleError, StorageError, UsageError
 from autotune.ir.limits import CpuLimits
 from autotune.kernels.api import Function, aim
@@ -43,6 +44,7 @@ from autotune.targets.executable import compile_artifact
 from autotune.targets.gpu.device import support_code
 from autotune.targets.machine import Target, find_target, host
 from autotune.targets.processor import instruction_sets
+from autotune.targets.tensors import dtype_name, is_tensor
 from autotune.transformations import Schedule
 
 _USUAL_ARCHITECTURES = {"cuda": ("sm_80", "sm_90"), "hip": ("gfx90a",)}
@@ -131,7 +133,9 @@ def _other_shapes(source: Source, args: Sequence[Any]) -> Iterator[Call]:
         for n, value in enumerate(args):
             if n in shapes:
                 shape = [1 if (n, a) == alone else sizes.get(e, e) for a, e in enumerate(shapes[n])]
-                yield np.empty(shape, value.dtype)
+                yield np.empty(
+                    shape, numpy_dtype(dtype_name(value.dtype)) if is_tensor(value) else value.dtype
+                )
             else:
                 is_size = isinstance(value, int | np.integer) and not isinstance(value, bool)
                 yield type(value)(sizes.get(int(value), value)) if is_size else value

@@ -79,17 +79,17 @@ def _interleaved(
     pairs = list(zip(along, steps, strict=True))
     reaches = [max(s.stride, s.dilation * (a.phases - 1) + 1) for a, s in pairs]
     lengths = [
-        (a.count - 1) * s.stride + reach for (a, s), reach in zip(pairs, reaches, strict=True)
+        (a.results - 1) * s.stride + reach for (a, s), reach in zip(pairs, reaches, strict=True)
     ]
     whole = nests.new([*outer, *lengths], sums.dtype)
     if any(s.stride > 1 and s.dilation > 1 for s in steps):
         nests.fill(whole, with_unit_axes(bias, range(1, rank + 1)))
-    shape = [*outer, *(e for a in along for e in (a.count.expr, Const(a.phases)))]
+    shape = [*outer, *(e for a in along for e in (a.results.expr, Const(a.phases)))]
     with loop_nest(nests.builder, whole.base, shape[:-1]) as at:
         item, channel, *rest = map(Term, at)
         # The phases of the last axis share an iteration, so that their stores make whole vectors.
         for last in range(along[-1].phases):
-            places, phases = rest[::2], [*rest[1::2], last]
+            places, phases = rest[::2], list[Size]([*rest[1::2], last])
             spread = (
                 q * s.stride + p * s.dilation for q, p, s in zip(places, phases, steps, strict=True)
             )

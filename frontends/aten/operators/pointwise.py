@@ -52,7 +52,7 @@ def _is_infinite(x: Term) -> Term:
 _SAME_NAME = (
     "abs neg sqrt exp exp2 expm1 log log2 log10 log1p erf erfc lgamma atan2 maximum minimum"
 )
-for _name in f"{_SAME_NAME} fmax fmin sin cos tan asin acos atan".split():
+for _name in f"{_SAME_NAME} sin cos tan asin acos atan".split():
     _pointwise(_name, partial(call, _name))
 for _name in ("sin", "cos", "tan", "asin", "acos", "atan"):
     _pointwise(f"{_name}h", partial(call, f"{_name}h"))
@@ -68,6 +68,8 @@ for _name in ("eq", "ne"):
 _predicate("logical_not", operator.invert, BOOL)
 _predicate("isnan", is_nan)
 _predicate("isinf", _is_infinite)
+_pointwise("fmax", lambda a, b: call("fmax" if a.dtype in FLOATS else "max", a, b))
+_pointwise("fmin", lambda a, b: call("fmin" if a.dtype in FLOATS else "min", a, b))
 _pointwise("bitwise_not", operator.invert)
 _pointwise("mul.Tensor mul.Scalar", lambda a, b: a & b if a.dtype == BOOL else a * b)
 _pointwise("reciprocal", lambda x: 1 / x)

@@ -26,7 +26,7 @@ class Windows(NamedTuple):
     """Those along one axis of an input of some `length`."""
 
     length: Term
-    count: Term
+    results: Term
     size: int
     stride: int
     padding: int
@@ -51,7 +51,7 @@ def _windows(nests: Nests, x: Array, rounds_up: bool, *settings: Sequence[int]) 
 
 
 def _padded(nests: Nests, x: Array, along: Sequence[Windows], value: Number) -> Array:
-    lengths = [w.place(w.count - 1, w.size - 1) + 1 for w in along]
+    lengths = [w.place(w.results - 1, w.size - 1) + 1 for w in along]
     if all(
         not w.padding and nests.holds(n <= w.length) for w, n in zip(along, lengths, strict=True)
     ):
@@ -66,12 +66,12 @@ def _pooled(nests: Nests, combine: str, x: Array, along: Sequence[Windows]) -> A
     for axis, w in enumerate(along, start=x.rank - len(along)):
         x = nests.stored(x) if axis > x.rank - len(along) else x
         if w.size <= _MOST_UNROLLED:
-            taps = [window(x, axis, tap * w.dilation, w.count, w.stride) for tap in range(w.size)]
+            taps = [window(x, axis, tap * w.dilation, w.results, w.stride) for tap in range(w.size)]
             x = nests.map(lambda *terms: reduce(partial(call, combine), terms), *taps)
         else:
             places = axes(x.rank + 1)
             places[axis : axis + 2] = [w.place(*places[axis : axis + 2])]
-            taps = [indexed(x, [*x.shape[:axis], w.count, w.size, *x.shape[axis + 1 :]], places)]
+            taps = [indexed(x, [*x.shape[:axis], w.results, w.size, *x.shape[axis + 1 :]], places)]
             x = without_axes(reductions.reduce(nests, combine, taps[0], [axis + 1]), [axis + 1])
     return x
 
@@ -118,11 +118,11 @@ def _divisor(
     for w, number in zip(along, axes(len(along)), strict=True):
         start, margin = number * w.stride - w.padding, w.padding * counts_padding
         is_whole = margin == w.padding and nests.holds(
-            w.place(w.count - 1, w.size) <= w.length + 2 * margin
+            w.place(w.results - 1, w.size) <= w.length + 2 * margin
         )
         inside = call("min", start + w.size, w.length + margin) - call("max", start, -margin)
         total *= 1 if given else w.size if is_whole else inside
-    counts = formula([w.count for w in along], Term(nests.size(total)).to(nests.dtype))
+    counts = formula([w.results for w in along], Term(nests.size(total)).to(nests.dtype))
     return nests.copy(counts) if nests.size(total).args else counts
 
 

@@ -179,6 +179,9 @@ class Tensor:
 
     is_neg = is_conj
 
+    def numel(self):
+        return self.inner.size
+
     def data_ptr(self):
         return self.inner.data.ptr
 
