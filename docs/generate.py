@@ -13,6 +13,8 @@ from pathlib import Path
 
 import autotune
 import autotune.transformations as steps
+from autotune.frontends.aten.operators import OPERATORS as ATEN
+from autotune.frontends.aten.table import Kind
 from autotune.ir import expr, nodes
 from autotune.ir.dtypes import ELEMENT_TYPES
 from autotune.ir.operators import CHECKS, OPERATORS
@@ -74,6 +76,16 @@ def public_api():
     return "\n\n".join(
         [*entries, _entry(autotune.testing.device_array, ""), _entry(loop.Progress, "")]
     )
+
+
+def aten_operators():
+    titles = {Kind.VIEW: "Views", Kind.FORMULA: "Fused into the nest that reads them"}
+    titles |= {Kind.NEST: "With nests of their own", Kind.CONTRACTION: "That begin a region"}
+    rows = []
+    for kind, title in titles.items():
+        names = {name.partition(".")[0] for name, row in ATEN.items() if row.kind is kind}
+        rows.append((title, ", ".join(f"`{name}`" for name in sorted(names))))
+    return _table(("Operators", "Names in ATen"), rows)
 
 
 def extension_api():

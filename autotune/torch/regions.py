@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, fields
 from functools import cached_property, lru_cache
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -23,7 +24,7 @@ from autotune.ir.errors import (
 from autotune.kernels.api import build, lookup
 from autotune.kernels.graph_source import GraphSource
 from autotune.kernels.kernel import Kernel
-from autotune.results.location import Location
+from autotune.results.location import Location, locate_database
 from autotune.targets.host_arrays import as_tensor
 from autotune.targets.machine import target_name
 from autotune.torch.graphs import kind_of, operator_name
@@ -58,7 +59,7 @@ class Options:
 
 
 @lru_cache(maxsize=1024)
-def _kernel(graph: Graph, target: str, db: Any, allow_tf32: bool) -> Kernel:
+def _kernel(graph: Graph, target: str, db: Path | str | None, allow_tf32: bool) -> Kernel:
     """Equal regions, such as those of repeated layers, share one."""
     return Kernel(GraphSource(graph, for_gpu=target != "cpu"), target, db, allow_tf32=allow_tf32)
 
@@ -86,7 +87,8 @@ class Region:
 
     @property
     def kernel(self) -> Kernel:
-        return _kernel(self.part.graph, self.target, self.options.db, self._allow_tf32)
+        db = self.options.db and locate_database(self.options.db)
+        return _kernel(self.part.graph, self.target, db or None, self._allow_tf32)
 
     def __call__(self, *args: Any) -> tuple[Any, ...]:
         if self._generation != Kernel.generation:

@@ -29,7 +29,7 @@ from autotune.frontends.aten.terms import Term
 from autotune.frontends.core.arrays.memory import loop_nest
 from autotune.frontends.core.arrays.views import permuted
 from autotune.frontends.core.values import Array
-from autotune.ir.expr import ZERO, Const
+from autotune.ir.expr import ZERO, Const, Expr
 
 # Where each channel has a filter of its own, so many taps are written out in one formula.
 _MOST_UNROLLED = 32
@@ -217,7 +217,7 @@ class Windows:
     def _across_filters(self) -> Array:
         nests, rank, blocks = self.nests, len(self.along), self.filters // _FILTER_BLOCK
         group, block, *rest, lane = axes(rank + 4)
-        shape = [self.groups, blocks, *self.weight.shape[2:], _FILTER_BLOCK]
+        shape: list[Size | Expr] = [self.groups, blocks, *self.weight.shape[2:], _FILTER_BLOCK]
         weights = nests.copy(
             indexed(self.weight, shape, [group, block * _FILTER_BLOCK + lane, *rest])
         )

@@ -152,7 +152,7 @@ def direct_tiles(draft: Draft, nest: Contraction, cpu: CpuLimits, may_thread: bo
         LocalAccumulation(sums[0]),
     )
     # Left to itself, the compiler unrolls a window's few taps and then runs out of registers.
-    draft.attempt(LoopUnrolling(sums[-1], draft.choose("direct unroll", (1, 2, 4), 1, of=sums[-1])))
+    draft.attempt(LoopUnrolling(sums[-1], draft.choose("unroll", (1, 2, 4), 1, of=sums[-1])))
     if packs:
         draft.add(Packing(panel, rows))
         if is_ragged:

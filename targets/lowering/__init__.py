@@ -43,9 +43,9 @@ PASSES: tuple[Callable[[Program, Target], Program], ...] = (
     stream_stores,
     poll_long_loops,
     outline_rows,
-    overlap_last_vectors,
     hoist_checks,
     mark_wraps,
+    overlap_last_vectors,
     keep_sums_scalar,
 )
 

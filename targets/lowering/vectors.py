@@ -107,6 +107,8 @@ def overlap_last_vectors(program: Program, target: Target) -> Program:
     def change(loop: Statement, path: Path) -> Statement:
         if not isinstance(loop, Loop) or loop.mode is not Mode.VECTOR or launch_of(path):
             return loop
+        if loop.wraps or loop.streamed or loop.poll_interval:  # these are printed in stretches
+            return loop
         count = simplify(op("sub", loop.stop, loop.start))
         is_short = isinstance(count, Const) and loop.width < count.value < _LEAST_ROW
         lasting = written_names(loop.body) - local_names([loop])

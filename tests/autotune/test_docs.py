@@ -1,6 +1,7 @@
 """The docs cannot rot: their examples run, and their generated parts are up to date."""
 
 import doctest
+import os
 import re
 import shlex
 import shutil
@@ -29,6 +30,8 @@ def blocks(page, language):
     "code", [pytest.param(code, id=page.name) for page in PAGES for code in blocks(page, "python")]
 )
 def test_examples_run(code, tmp_path):
+    if "import torch" in code and not os.environ.get("CI"):
+        pytest.importorskip("torch")
     if "@defines" in code:  # it would change the table of functions for later tests
         (tmp_path / "example.py").write_text(code)
         subprocess.run([sys.executable, tmp_path / "example.py"], check=True)
