@@ -41,6 +41,16 @@ def torch_dtype(dtype: np.dtype[Any]) -> Any:
     return getattr(sys.modules["torch"], dtype.name)
 
 
+def tangents_may_exist() -> bool:
+    """Whether forward-mode differentiation is under way."""
+    return bool(sys.modules["torch"].autograd.forward_ad._current_level >= 0)
+
+
+def has_tangent(tensor: Any) -> bool:
+    unpack = sys.modules["torch"].autograd.forward_ad.unpack_dual
+    return tangents_may_exist() and unpack(tensor).tangent is not None
+
+
 def _obstacle(tensor: Any) -> str:
     torch = sys.modules["torch"]
     if tensor.requires_grad and torch.is_grad_enabled():
@@ -48,6 +58,8 @@ def _obstacle(tensor: Any) -> str:
             "it requires a gradient, which a kernel would lose: pass its .detach(), or give "
             "`autotune.torch.op` a kernel for the backward pass"
         )
+    if has_tangent(tensor):
+        return "it has a forward-mode gradient, which a kernel would lose: pass its .detach()"
     if type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
         return f"it is a {type(tensor).__name__}: call the kernel through `autotune.torch.op`"
     if tensor.layout is not torch.strided or tensor.is_nested:

@@ -19,6 +19,7 @@ from autotune.frontends.core.signature import (
     WithStores,
     returned_items,
 )
+from autotune.ir.dtypes import numpy_dtype
 from autotune.ir.nodes import Storage
 from autotune.kernels.source import Call
 from autotune.targets.artifact import Artifact
@@ -50,7 +51,7 @@ class Result(NamedTuple):
 def results_of(artifact: Artifact, call: Call) -> Iterator[Result]:
     paired = {item.name for item in returned_items(call.lifted.returns) if item.is_complex}
     for container in artifact.results:
-        shape, dtype = shape_of(container, call.arguments.sizes), np.dtype(container.dtype)
+        shape, dtype = shape_of(container, call.arguments.sizes), numpy_dtype(container.dtype)
         if container.name in paired:
             shape, dtype = shape[:-1], np.result_type(dtype, 1j)
         yield Result(container.name, shape, dtype, container.storage is Storage.DEVICE)

@@ -34,7 +34,7 @@ from autotune.targets.executable import Executable
 from autotune.targets.frames import FrameWriter, containers_of, shape_of
 from autotune.targets.gpu.arrays import DeviceArray, Place
 from autotune.targets.host_arrays import empty_tensor, is_foreign
-from autotune.targets.tensors import LIKENESS, is_tensor, note_written
+from autotune.targets.tensors import LIKENESS, is_tensor, note_written, tangents_may_exist
 
 MISSED = object()
 _MOST_REMEMBERED = 1024
@@ -120,6 +120,8 @@ class _Writer(FrameWriter):
             for member, found in _likeness(value, self.call.arguments.arrays.get(name)):
                 # Test identity first: comparing dtypes is slow, and most are the same object.
                 self.miss_if(f"(x := a{n}{member}) is not {(same := c(found))} and x != {same}")
+        if any(map(is_tensor, args)):
+            self.miss_if(f"{c(tangents_may_exist)}()")
         for watch in self.call.lifted.watches:
             self.checks.append(f"try: x = {c(watch.read)}()")
             self.checks.append("except (LookupError, AttributeError, ValueError): return MISSED")

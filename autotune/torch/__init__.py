@@ -10,6 +10,6 @@ if not find_spec("torch"):
     raise SetupError("`autotune.torch` needs PyTorch: install autotune with its `torch` extra")
 
 from autotune.torch.api import tune
-from autotune.torch.operators import op
+from autotune.torch.gradients import op
 
 __all__ = ["op", "tune"]

@@ -5,13 +5,14 @@ from __future__ import annotations
 import math
 import warnings
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import fields
 from typing import Any
 
 import pandas as pd
 
 from autotune.batches.api import batch
 from autotune.batches.dispatch import BatchProgress
-from autotune.ir.errors import SetupError, UsageError
+from autotune.ir.errors import SetupError, UsageError, unknown
 from autotune.results.location import Location
 from autotune.search.jobs import Job
 from autotune.torch.plans import Plan
@@ -39,7 +40,9 @@ def tune(
 
     The table has a row for each region, and for each operator that stays with PyTorch.
     """
-    if not callable(model):
+    for name in settings.keys() - (known := [field.name for field in fields(Job)][2:]):
+        raise UsageError(unknown("keyword", name, known))
+    if not callable(model) or isinstance(model, type):
         raise UsageError(f"`model` must be a module or a function, not {type(model).__name__}")
     job = Job(model, inputs, timeout=timeout, trials=trials, **settings)  # type: ignore[arg-type]
     plan = Plan(job, db, training, dynamic)

@@ -37,7 +37,11 @@ def operator_name(node: Node) -> str:
 
 
 def kind_of(node: Node) -> Kind | None:
-    is_aten = getattr(node.target, "namespace", "") == "aten"
+    # Tracing turns a Python float that varies into a tensor with the latter.
+    is_aten = (
+        getattr(node.target, "namespace", "") == "aten"
+        or node.target is torch.ops.prims.convert_element_type.default
+    )
     return OPERATORS[name].kind if is_aten and (name := operator_name(node)) in OPERATORS else None
 
 

@@ -1,10 +1,10 @@
-"""A kernel as a PyTorch operator, which `torch.compile` and autograd can see through."""
+"""A kernel as a PyTorch operator, whose shapes `torch.compile` can work out."""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial, wraps
+from functools import partial
 from itertools import count
 from typing import Any, NamedTuple
 
@@ -111,7 +111,7 @@ def _rebuilt(shape: Any, leaf: Callable[[ReturnShape], Any]) -> Any:
     return tuple([_rebuilt(item, leaf) for item in shape]) if type(shape) is tuple else leaf(shape)
 
 
-class _Form(NamedTuple):
+class Form(NamedTuple):
     """The operator for one kind of call. It returns the `new` ones among the kernel's results."""
 
     operator: Any
@@ -119,15 +119,20 @@ class _Form(NamedTuple):
     new: tuple[ReturnShape, ...]
     written: frozenset[str]
 
+    @property
+    def repeats_arrays(self) -> bool:
+        """Whether the kernel returns an argument, or one result twice."""
+        return sum(not isinstance(leaf, Fixed) for leaf, _ in _leaves(self.returns)) > len(self.new)
 
-class _Operator:
+
+class Operator:
     """A schema says which arguments are tensors and which change, so each kind of call has its own."""
 
     def __init__(self, kernel: Function) -> None:
         self.kernel = kernel if isinstance(kernel, Kernel) else Kernel(kernel)
         self.name, self.signature = self.kernel.definition.name, self.kernel.definition.signature
-        self._forms: dict[object, _Form] = {}
-        self._by_shapes: dict[object, _Form] = {}
+        self._forms: dict[object, Form] = {}
+        self._by_shapes: dict[object, Form] = {}
 
     def bound(self, args: Sequence[Any], keywords: Mapping[str, Any]) -> dict[str, Any]:
         try:
@@ -150,7 +155,7 @@ class _Operator:
         )
         return call
 
-    def form(self, given: Mapping[str, Any]) -> _Form:
+    def form(self, given: Mapping[str, Any]) -> Form:
         if not any(isinstance(value, torch.Tensor) for value in given.values()):
             raise UsageError(f"the operator `{self.name}` needs a tensor among its arguments")
         shapes = repr(
@@ -181,7 +186,7 @@ class _Operator:
         constants: Mapping[str, Any],
         written: frozenset[str],
         call: Call,
-    ) -> _Form:
+    ) -> Form:
         returns, results = call.lifted.returns, call.lifted.program.results
         leaves = [leaf for leaf, _ in _leaves(returns)]
         if not all(isinstance(leaf, Returned | Trimmed | Fixed | Given) for leaf in leaves):
@@ -211,7 +216,7 @@ class _Operator:
             schema=f"({', '.join(parameters)}) -> {outputs}",
         )
         operator.register_fake(partial(with_names, self._without_data))
-        return _Form(operator, returns, new, written)
+        return Form(operator, returns, new, written)
 
     def _run(
         self, returns: ReturnShape, new: Sequence[ReturnShape], given: Mapping[str, Any]
@@ -253,11 +258,11 @@ class _Operator:
 
         return list(map(empty, new))
 
-    def new_results(self, form: _Form, given: Mapping[str, Any]) -> tuple[Any, ...]:
+    def new_results(self, form: Form, given: Mapping[str, Any]) -> tuple[Any, ...]:
         found = form.operator(*filter(_schema_type, given.values()))
         return (found,) if len(form.new) == 1 else tuple(found or ())
 
-    def returned(self, form: _Form, given: Mapping[str, Any], new: Sequence[Any]) -> Any:
+    def returned(self, form: Form, given: Mapping[str, Any], new: Sequence[Any]) -> Any:
         def leaf(shape: Any) -> Any:
             if shape in form.new:
                 return new[form.new.index(shape)]
@@ -272,86 +277,3 @@ class _Operator:
 def _device(given: Mapping[str, Any]) -> Any:
     devices = [value.device for value in given.values() if isinstance(value, torch.Tensor)]
     return next((device for device in devices if device.type != "cpu"), devices[0])
-
-
-def _is_differentiable(value: object) -> bool:
-    return isinstance(value, torch.Tensor) and (value.is_floating_point() or value.is_complex())
-
-
-def _gradients(backward: _Operator, given: Mapping[str, Any], incoming: Sequence[Any]) -> list[Any]:
-    """One for each argument of the forward kernel."""
-    parameters = backward.signature.parameters
-    free = [n for n, p in parameters.items() if n not in given and p.default is p.empty]
-    if len(free) == len(incoming):
-        known = {n: given[n] for n in parameters if n in given} | dict(
-            zip(free, incoming, strict=True)
-        )
-        found = backward(backward.bound((), {}) if not known else _with_defaults(backward, known))
-    else:
-        found = backward(backward.bound((*incoming, *given.values()), {}))
-    listed = list(found) if isinstance(found, tuple | list) else [found]
-    names = [name for name, value in given.items() if _is_differentiable(value)]
-    if len(listed) not in (len(names), len(given)):
-        raise UsageError(f"`{backward.name}` must return a gradient for each of {', '.join(names)}")
-    by_name = dict(zip(names if len(listed) == len(names) else given, listed, strict=True))
-    for name in names:
-        if by_name[name] is None and given[name].requires_grad:
-            raise UsageError(f"`{backward.name}` returns no gradient for `{name}`, which needs one")
-    return [by_name[name] if name in names else None for name in given]
-
-
-def _with_defaults(operator: _Operator, known: Mapping[str, Any]) -> dict[str, Any]:
-    return {n: known.get(n, p.default) for n, p in operator.signature.parameters.items()}
-
-
-class _Differentiated(torch.autograd.Function):  # type: ignore[misc]
-    @staticmethod
-    def forward(ctx: Any, forward: _Operator, backward: _Operator, *values: Any) -> tuple[Any, ...]:
-        given = dict(zip(forward.signature.parameters, values, strict=True))
-        results = forward.new_results(forward.form(given), given)
-        ctx.kernel, ctx.moving = backward, list(map(_is_differentiable, results))
-        ctx.given = {n: ... if isinstance(x, torch.Tensor) else x for n, x in given.items()}
-        ctx.save_for_backward(*(x for x in values if isinstance(x, torch.Tensor)))
-        return results
-
-    @staticmethod
-    @torch.autograd.function.once_differentiable  # type: ignore[untyped-decorator]
-    def backward(ctx: Any, *gradients: Any) -> tuple[Any, ...]:
-        saved = iter(ctx.saved_tensors)
-        given = {name: next(saved) if value is ... else value for name, value in ctx.given.items()}
-        incoming = [
-            gradient for gradient, moves in zip(gradients, ctx.moving, strict=True) if moves
-        ]
-        return None, None, *_gradients(ctx.kernel, given, incoming)
-
-
-def op(kernel: Function, backward: Function | None = None) -> Callable[..., Any]:
-    """A kernel as a PyTorch operator, which works under `torch.compile` and in CUDA graphs.
-
-    `backward` is a kernel that returns the gradient of each floating-point tensor argument. Its
-    parameters that are named like the kernel's get those arguments, and the others the results' gradients.
-    """
-    forward, reverse = _Operator(kernel), backward and _Operator(backward)
-
-    @wraps(forward.kernel, updated=())
-    def operator(*args: Any, **keywords: Any) -> Any:
-        given = forward.bound(args, keywords)
-        needy = [
-            name for name, x in given.items() if isinstance(x, torch.Tensor) and x.requires_grad
-        ]
-        if not needy or not torch.is_grad_enabled():
-            return forward(given)
-        problem = f"`{needy[0]}` requires a gradient, and the operator `{forward.name}`"
-        if not reverse:
-            raise UsageError(
-                f"{problem} has no backward pass: give `backward=`, or pass its .detach()"
-            )
-        if written := (form := forward.form(given)).written:
-            raise UsageError(
-                f"{problem} changes `{min(written)}` in place: return a new array instead"
-            )
-        return forward.returned(
-            form, given, _Differentiated.apply(forward, reverse, *given.values())
-        )
-
-    return torch.compiler.allow_in_graph(operator)  # type: ignore[no-any-return]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import time
+import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -48,6 +49,12 @@ class Plan:
             training = torch.is_grad_enabled() and getattr(job.kernel, "training", False)
         self.budget = job.timeout or (math.inf if job.trials is not None else DEFAULT_SECONDS)
         self.steps = steps_of(job.kernel, inputs, training, dynamic=dynamic)
+        if not self.steps:
+            warnings.warn(
+                f"`torch.compile` found no operator in `{job.label}`, so nothing is tuned",
+                RuntimeWarning,
+                stacklevel=3,
+            )
         for step in self.steps:
             if step.region:
                 step.region = Region(step.region.part, Options(db=db, target=job.target))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import statistics
 import sys
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
@@ -64,17 +64,19 @@ class _Recorder(fx.Interpreter):  # type: ignore[misc]
 
 
 @contextmanager
-def _unchanged(model: Any) -> Iterator[None]:
-    """Running a model moves its running statistics and the random numbers."""
-    buffers = {
-        x: x.clone() for x in (model.buffers() if isinstance(model, torch.nn.Module) else ())
-    }
+def _unchanged(tensors: Iterable[Any]) -> Iterator[None]:
+    """Running a model moves its running statistics and the random numbers, and may change its inputs."""
+    known = (
+        x for x in tensors if isinstance(x, torch.Tensor) and not torch.nn.parameter.is_lazy(x)
+    )
+    copies = [(x, x.detach().clone()) for x in known if x.layout is torch.strided]
     try:
         with torch.random.fork_rng():
             yield
     finally:
-        for buffer, before in buffers.items():
-            buffer.data.copy_(before)
+        for tensor, before in copies:
+            if not torch.equal(tensor, before):
+                tensor.data.copy_(before)
 
 
 def steps_of(
@@ -85,23 +87,30 @@ def steps_of(
     model = getattr(model, "_orig_mod", model)
     compiled = torch.compile(model, backend="autotune", **compiling)
 
+    owner = getattr(model, "__self__", model)
+    module = owner if isinstance(owner, torch.nn.Module) else torch.nn.Module()
+    given = list(module.parameters())
+
+    def apart(x: Any) -> Any:
+        """From the caller's graph. It is no leaf, so that the model may change it in place."""
+        if not x.requires_grad:
+            return x
+        given.append(x.detach().requires_grad_())
+        return given[-1].clone()
+
     def run() -> list[Any]:
-        own = tree_map_only(
-            torch.Tensor, lambda x: x.detach().clone().requires_grad_(x.requires_grad), inputs
-        )
-        given.extend(tree_leaves(own))
+        own = tree_map_only(torch.Tensor, apart, inputs)
         results = compiled(**own) if isinstance(own, Mapping) else compiled(*own)
         return [x for x in tree_leaves(results) if getattr(x, "requires_grad", False)]
 
-    given = list(model.parameters() if isinstance(model, torch.nn.Module) else ())
     # Past its limit, PyTorch would run one more size of the model without us.
     unlimited = torch._dynamo.config.patch(
         recompile_limit=sys.maxsize, accumulated_recompile_limit=sys.maxsize
     )
     with (
-        _unchanged(model),
+        _unchanged([*module.buffers(), *tree_leaves(inputs)]),
         unlimited,
-        run_by(lambda module, args: _Recorder(module, steps).run(*args)),
+        run_by(lambda graph, args: _Recorder(graph, steps).run(*args)),
     ):
         with torch.no_grad():
             run()

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import TypeAlias
 
 from autotune.ir.dtypes import BOOL, Number
+from autotune.ir.errors import UnsupportedError
 from autotune.ir.expr import Expr, cast, const, op
 
 Operand: TypeAlias = "Term | Number"
@@ -37,6 +38,12 @@ class Term:
 
     def like(self, value: Number) -> Term:
         return Term(const(value, self.dtype))
+
+    def __float__(self) -> float:
+        """A definition has met a number of the call where it needs a constant."""
+        raise UnsupportedError("one of its settings varies from call to call")
+
+    __bool__ = __float__  # type: ignore[assignment]
 
     def __neg__(self) -> Term:
         return call("neg", self)

@@ -9,8 +9,7 @@ import pytest
 import torch
 from torch import nn
 
-import autotune
-from autotune.kernels.api import prepare
+from autotune.torch.profiles import steps_of
 from tests.pytorch.support import assert_close, assert_like_eager, compiled, regions_of
 
 
@@ -20,10 +19,8 @@ def encoder(layers):
 
 
 def test_the_entry_point_needs_no_import_of_ours():
-    script = (
-        "import torch; print(torch.compile(lambda x: x + 1, backend='autotune')(torch.ones(1)))"
-    )
-    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "tensor([2.])\n"
+    script = "import torch; print(torch.compile(lambda x: (x + 1).bfloat16(), backend='autotune')(torch.ones(1)).item())"
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "2.0\n"
 
 
 def test_calling_a_kernel_imports_no_pytorch():
@@ -82,12 +79,8 @@ def test_sizes_that_vary_share_a_program_and_then_a_binary():
         with torch.compiler.set_stance("fail_on_recompile"):
             for length in range(18, 26):
                 assert_close(fast(x := torch.randn(2 + length % 3, length, 12)), model(x))
-    for step in autotune.torch.profiles.steps_of(model, (x,), False, dynamic=True):
-        kernel, args = step.region.kernel, step.args
-        assert len(prepare(kernel, args)[1].program.symbols) <= 4
-        assert "takes its sizes at run time" in kernel.explain(
-            *args
-        ) or "made for" in kernel.explain(*args)
+    for step in steps_of(model, (torch.randn(3, 26, 12),), training=False, dynamic=True):
+        assert "takes its sizes at run time" in step.region.kernel.explain(*step.args)
 
 
 def test_images_and_sequences_of_any_size():
@@ -161,3 +154,15 @@ def test_a_model_on_a_card(fallback):
         pytest.skip("this PyTorch is for the CPU")
     model = nn.Sequential(nn.Linear(12, 20), nn.GELU(), nn.LayerNorm(20), nn.Linear(20, 3)).cuda()
     assert_like_eager(model, torch.randn(9, 12, device="cuda"), fallback=fallback)
+
+
+def test_numbers_that_change_from_call_to_call():
+    x = torch.randn(4, 3)
+    for function, values, fallback in (
+        (lambda x, p: nn.functional.normalize(x, p=p), (2, 1, 3), True),
+        (lambda x, k: x.var(correction=k), (0, 1, 2), False),
+        (lambda x, factor: x * factor, (2.0, 3.0, 4.5), False),
+    ):
+        fast = compiled(function, fallback=fallback)
+        for value in values:
+            assert_close(fast(x, value), function(x, value))

@@ -133,3 +133,33 @@ def test_it_is_replayed_by_a_cuda_graph():
     x.uniform_()
     graph.replay()
     assert_close(result, blur(x))
+
+
+def squared(x):
+    return x * x
+
+
+def squared_gradient(gradient, x):
+    gradient *= 2 * x
+    return gradient
+
+
+def test_a_backward_kernel_may_change_its_gradient_in_place():
+    x = torch.rand(3, requires_grad=True)
+    ((autotune.torch.op(squared, squared_gradient)(x) + x) * torch.ones(3)).sum().backward()
+    assert_close(x.grad, 2 * x.detach() + 1)
+
+
+def test_other_kinds_of_gradient_are_refused():
+    operator, kernel = autotune.torch.op(squared, squared_gradient), autotune.kernel(squared)
+    x, forward_ad = torch.rand(3, requires_grad=True), torch.autograd.forward_ad
+    with pytest.raises(UsageError, match="create_graph"):
+        torch.autograd.grad(operator(x).sum(), x, create_graph=True)
+    with pytest.raises(UsageError, match="returns an argument"):
+        autotune.torch.op(lambda x: (2 * x, x), by_position)(x)
+    with pytest.raises(UsageError, match="forward-mode"):
+        torch.func.jvp(operator, (x.detach(),), (torch.ones(3),))
+    kernel(x.detach())
+    for function in (operator, kernel):
+        with forward_ad.dual_level(), pytest.raises(UsageError, match="forward-mode"):
+            function(forward_ad.make_dual(x.detach(), torch.ones(3)))

@@ -134,3 +134,16 @@ def test_wrong_calls():
         autotune.torch.tune(nn.ReLU(), torch.ones(3))
     with pytest.raises(UsageError, match=r"autotune\.torch\.tune"):
         autotune.tune(nn.ReLU(), (torch.ones(3),))
+    with pytest.raises(UsageError, match="did you mean `trials`"):
+        autotune.torch.tune(nn.ReLU(), (torch.ones(3),), trails=1)
+    with pytest.warns(RuntimeWarning, match="nothing is tuned"):
+        assert autotune.torch.tune(lambda x: x, (torch.ones(3),)).empty
+
+
+def test_inputs_keep_their_values_and_their_layout():
+    x = torch.randn(4, 8)
+    before, model = x.clone(), nn.Sequential(nn.ReLU(inplace=True), nn.LazyBatchNorm1d())
+    assert len(autotune.torch.tune(model, (x[:, ::2],), trials=0))
+    assert len(autotune.torch.tune(model, (x[:, ::2].detach().requires_grad_() * 1,), trials=0))
+    assert torch.equal(x, before)
+    assert regions_of(torch.exp, x[:, ::2])[0].args[0].stride() == (8, 2)

@@ -167,7 +167,7 @@ def _where(nests: Nests, condition: Array, a: Tensor, b: Tensor) -> Array:
     return nests.map(where, typed(condition, BOOL), typed(a, dtype), typed(b, dtype))
 
 
-@defines("clone lift_fresh_copy _to_copy", Kind.FORMULA)
+@defines("clone lift_fresh_copy _to_copy convert_element_type", Kind.FORMULA)
 def _copy(nests: Nests, x: Array, *options: object) -> Array:
     return x
 

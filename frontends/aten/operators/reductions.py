@@ -129,10 +129,10 @@ def _variance_and_mean(
 ) -> tuple[Array, Array]:
     reduced = axes_of(x, which)
     mean, squares = moments(nests, nests.reusable(typed(x, nests.dtype)), reduced)
-    freedom = count_of(nests, x, reduced).to(nests.dtype) - (
-        1 if correction is None else correction
+    counts = count_of(nests, x, reduced), 1 if correction is None else correction
+    variance = nests.map(
+        lambda a, n, k: a / call("max", n - k, 0), squares, *counts, dtype=nests.dtype
     )
-    variance = nests.map(operator.truediv, squares, call("max", freedom, 0), dtype=nests.dtype)
     return _kept(variance, reduced, keepdim), _kept(mean, reduced, keepdim)
 
 

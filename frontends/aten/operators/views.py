@@ -82,7 +82,7 @@ def _bound(nests: Nests, index: Size, length: Expr) -> Expr:
 def sliced(
     nests: Nests, x: Array, axis: int, start: Size | None, end: Size | None, step: Size
 ) -> Array:
-    first = _bound(nests, start or 0, x.shape[axis])
+    first = _bound(nests, 0 if start is None else start, x.shape[axis])
     last = x.shape[axis] if end is None else _bound(nests, end, x.shape[axis])
     length = (Term(last) - Term(first) + (stride := nests.fixed(step)) - 1) // stride
     return window(x, axis, first, larger(nests.builder, nests.size(length), ZERO), stride)

@@ -214,7 +214,10 @@ module(
     float64="torch.float64",
     empty=empty,
     is_grad_enabled=lambda: True,
-    autograd=SimpleNamespace(graph=SimpleNamespace(increment_version=lambda tensor: None)),
+    autograd=SimpleNamespace(
+        forward_ad=SimpleNamespace(_current_level=-1, unpack_dual=None),
+        graph=SimpleNamespace(increment_version=lambda tensor: None),
+    ),
     as_tensor=lambda array, device: Tensor(asarray(array)),
     _C=SimpleNamespace(_cuda_getCurrentRawStream=lambda ordinal: current.torch_stream),
     cuda=SimpleNamespace(
