@@ -26,12 +26,15 @@ from autotune.targets.processor import processor_identity
 
 _DEADLINE_SECONDS, _LOG_CHARACTERS = 120, 2000
 _COMMANDS = {"gcc": ("gcc",), "clang": ("clang", *(f"clang-{n}" for n in range(22, 13, -1)))}
-# gcc 12 reorders overlapping stores when it vectorises straight-line code, and moves a store before a
-# read of its element when it splits a loop. Schedules do both jobs themselves, with a proof.
+# Random programs show that gcc 12 gets each of these wrong.
 _UNSOUND_GCC_PASSES = (
+    # It reorders overlapping stores of straight-line code.
     "-fno-tree-slp-vectorize",
+    # It moves a store before a read of its element when it splits a loop.
     "-fno-tree-loop-distribution",
     "-fno-tree-loop-distribute-patterns",
+    # It gives two buffers that are alive at once the same place on the stack.
+    "-fstack-reuse=none",
 )
 _USUAL = HostOptions()
 _wanted_by = ContextVar("wanted_by", default=math.inf)
