@@ -154,7 +154,8 @@ def c_flags(
     flags = ["-O3", "-std=gnu11", "-fno-math-errno", "-fno-trapping-math"]
     flags += [f"-ffp-contract={'off' if strict_fp else 'fast'}", "-fopenmp-simd"]
     if not compiler.is_clang:
-        flags += _UNSOUND_GCC_PASSES
+        # Without peeling, gcc never relies on the alignment of an array that is only read.
+        flags += [*_UNSOUND_GCC_PASSES, "--param=vect-max-peeling-for-alignment=0"]
     if threads and not compiler.is_clang:
         # This GCC pass reloads and rewrites elements between a loop's stores, which races
         # with other threads.

@@ -260,6 +260,37 @@ class Arguments:
                     "pass a copy" + ", or the very same array for both" * self.twins
                 )
 
+    def alignment(self, name: str, is_written: bool) -> int:
+        """What an array's address must be a multiple of.
+
+        Weights that are mapped from a file may lie anywhere, and our CPU code can read them there.
+        """
+        if isinstance(array := self.arrays[name], DeviceArray):
+            return WIDEST_BYTES
+        is_free = self._takes_layouts and not is_written and is_foreign(self.originals.get(name))
+        return 1 if is_free else int(array.itemsize)
+
+    def _usable(self, name: str, is_written: bool, is_transferred: bool) -> Any:
+        """The array if compiled code can use it where it lies, and else a copy."""
+        array, layout, unit = (
+            self.arrays[name],
+            self.layouts.get(name),
+            self.alignment(name, is_written),
+        )
+        on_device = isinstance(array, DeviceArray)
+        is_aligned = array.address % unit == 0 if on_device else array.flags.aligned or unit == 1
+        if layout:
+            # A transfer moves whole rows, gaps included.
+            is_usable = is_aligned and not (is_transferred and any(layout.gaps))
+            return array if is_usable else with_room(array, layout)
+        if is_aligned and array.flags.c_contiguous and array.dtype.isnative:
+            return array
+        return (
+            self.place.packed(array)
+            if self.place and on_device
+            else np.array(array, array.dtype.name, order="C")
+        )
+
     @contextmanager
     def contiguous(
         self, written: Collection[str], transferred: Collection[str] = ()
@@ -271,10 +302,8 @@ class Arguments:
                 other.wait()
         try:
             staged = {
-                name: _roomy(array, layout, name in transferred)
-                if (layout := self.layouts.get(name))
-                else _contiguous(array, place)
-                for name, array in self.arrays.items()
+                name: self._usable(name, name in written, name in transferred)
+                for name in self.arrays
             }
             yield staged
             for name, array in self.arrays.items():
@@ -309,23 +338,6 @@ def _as_real(array: Any) -> Any:
     if isinstance(array, DeviceArray):
         return array.as_real()
     return array[..., None].view(array.real.dtype)
-
-
-def _contiguous(array: Any, place: Place | None) -> Any:
-    if place and isinstance(array, DeviceArray):
-        usable = array.flags.c_contiguous and array.address % WIDEST_BYTES == 0
-        return array if usable else place.packed(array)
-    if array.flags.c_contiguous and array.flags.aligned and array.dtype.isnative:
-        return array
-    return np.array(array, array.dtype.name, order="C")
-
-
-def _roomy(array: Any, layout: Layout, is_transferred: bool) -> Any:
-    """A transfer moves whole rows, gaps included."""
-    on_device = isinstance(array, DeviceArray)
-    is_aligned = array.address % WIDEST_BYTES == 0 if on_device else array.flags.aligned
-    is_usable = is_aligned and not (is_transferred and any(layout.gaps))
-    return array if is_usable else with_room(array, layout)
 
 
 def _overlap(first: Any, second: Any) -> bool:

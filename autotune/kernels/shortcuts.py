@@ -24,7 +24,6 @@ from autotune.frontends.core.signature import (
     TupleType,
 )
 from autotune.ir.dtypes import HALVES
-from autotune.ir.limits import WIDEST_BYTES
 from autotune.ir.nodes import Container
 from autotune.kernels.arguments import Arguments
 from autotune.kernels.running import results_of, returned
@@ -153,7 +152,7 @@ class _Writer(FrameWriter):
             found = f"{given}.data_ptr()" if is_torch else self.address_of(given, on, is_written)
             self.checks.append(f"{address} = {found}")
             self.written_tensors += [given] * (is_torch and is_written)
-            self.miss_if(f"not {address} or {address} % {WIDEST_BYTES if on else array.itemsize}")
+            self.miss_if(f"not {address} or {address} % {arguments.alignment(name, is_written)}")
             reach = sum((n - 1) * step for n, step in zip(array.shape, array.strides, strict=True))
             self.spans.append((address, reach + array.itemsize, is_written))
             return address

@@ -71,8 +71,11 @@ def suits_direct_tiles(draft: Draft, nest: Contraction) -> bool:
     is_plain = not any(isinstance(f, Op) and nest.rows in symbols(f) for f in factors)
     bounds = (draft.loop(name) for name in (nest.rows, nest.columns))
     is_box = all(symbols(s.start).union(symbols(s.stop)).isdisjoint(nest.order) for s in bounds)
-    columns = draft.trips(nest.columns)
-    return is_plain and is_box and (turns or (columns <= _FEW_COLUMNS and columns % 8 == 0))
+    rows, columns = draft.trips(nest.rows), draft.trips(nest.columns)
+    is_narrow = columns <= _FEW_COLUMNS and columns % 8 == 0
+    # So few rows stay in L2 as they lie, while the panels of columns pass by.
+    is_flat = 16 < rows <= _FEW_COLUMNS < columns and _is_contiguous(nest, nest.depth, nest.rows)
+    return is_plain and is_box and (turns or is_narrow or is_flat)
 
 
 def _tile_shape(draft: Draft, nest: Contraction, cpu: CpuLimits, lanes: int) -> tuple[int, int]:

@@ -159,3 +159,14 @@ def test_a_bundle_serves_strided_tensors(tmp_path, monkeypatch):
     autotune.bundle(tmp_path / "bundle", [(scaled, (x.T, 2.0))])
     monkeypatch.setenv("CC", "no-such-compiler")
     assert_close(autotune.kernel(scaled, bundle=tmp_path / "bundle")(x[:, 1:], 2.0), 3 * x[:, 1:])
+
+
+def test_weights_that_are_mapped_from_a_file_are_read_at_any_address():
+    x = torch.frombuffer(bytearray(4 * 600 + 1), dtype=torch.float32, offset=1).view(20, 30)
+    expected, read, write = torch.rand(20, 30), autotune.kernel(scaled), autotune.kernel(add_row)
+    x.copy_(expected)
+    with prepare(scaled, (x, 2))[1].arguments.contiguous(()) as arrays:
+        assert arrays["x"].ctypes.data == x.data_ptr()
+    for _ in range(2):
+        assert_close(read(x, 2), 3 * expected)
+        assert_close(write(x, torch.ones(30)), expected.add_(1))
