@@ -29,27 +29,25 @@ class Attention(nn.Module):
         return functional.scaled_dot_product_attention(query, key, value, is_causal=self.is_causal)
 
 
-def layers(*listed):
-    return nn.Sequential(*listed)
-
-
 # Each makes a model, and gives the shapes of its inputs.
 MODELS = {
     "perceptron": lambda: (
-        layers(nn.Linear(768, 3072), nn.GELU(), nn.Linear(3072, 768), nn.LayerNorm(768)),
+        nn.Sequential(nn.Linear(768, 3072), nn.GELU(), nn.Linear(3072, 768), nn.LayerNorm(768)),
         [(128, 768)],
     ),
-    "wide_linear": lambda: (layers(nn.Linear(1024, 1024), nn.ReLU()), [(1024, 1024)]),
+    "wide_linear": lambda: (nn.Sequential(nn.Linear(1024, 1024), nn.ReLU()), [(1024, 1024)]),
     "convolution": lambda: (
-        layers(nn.Conv2d(32, 64, 3, padding=1), nn.BatchNorm2d(64), nn.ReLU(), nn.MaxPool2d(2)),
+        nn.Sequential(
+            nn.Conv2d(32, 64, 3, padding=1), nn.BatchNorm2d(64), nn.ReLU(), nn.MaxPool2d(2)
+        ),
         [(8, 32, 56, 56)],
     ),
     "separable": lambda: (
-        layers(nn.Conv2d(96, 96, 3, padding=1, groups=96), nn.SiLU(), nn.Conv2d(96, 32, 1)),
+        nn.Sequential(nn.Conv2d(96, 96, 3, padding=1, groups=96), nn.SiLU(), nn.Conv2d(96, 32, 1)),
         [(8, 96, 56, 56)],
     ),
     "upsampling": lambda: (
-        layers(nn.ConvTranspose2d(64, 32, 4, 2, 1), nn.GroupNorm(8, 32), nn.Mish()),
+        nn.Sequential(nn.ConvTranspose2d(64, 32, 4, 2, 1), nn.GroupNorm(8, 32), nn.Mish()),
         [(8, 64, 32, 32)],
     ),
     "softmax": lambda: (nn.Softmax(1), [(1024, 4096)]),

@@ -39,7 +39,7 @@ class Plan:
     def __init__(
         self, job: Job, db: Location, training: bool | None = None, dynamic: bool | None = False
     ) -> None:
-        self.job, self.db, began = job, db, time.monotonic()
+        self.job, began = job, time.monotonic()
         inputs = job.args() if callable(job.args) else job.args
         if not isinstance(inputs, tuple | list | Mapping):
             raise UsageError(
@@ -48,6 +48,8 @@ class Plan:
         if training is None:
             training = torch.is_grad_enabled() and getattr(job.kernel, "training", False)
         self.budget = job.timeout or (math.inf if job.trials is not None else DEFAULT_SECONDS)
+        self.database = Database(db)
+        self.database.create()
         self.steps = steps_of(job.kernel, inputs, training, dynamic=dynamic)
         if not self.steps:
             warnings.warn(
@@ -145,7 +147,7 @@ class Plan:
         for fallback in region.fallbacks:
             best = fallback if seconds[fallback] < WINNING_RATIO * seconds[best] else best
         _, call, machine = aim(region.kernel, step.args, None)
-        study = Study(Database(self.db), call.key(machine), call.program.name, list(call.sizes))
+        study = Study(self.database, call.key(machine), call.program.name, list(call.sizes))
         if not study.has_best():
             study.set_best(
                 record.schedule if record else built.schedule, {}, seconds["none"], seconds["none"]

@@ -1,6 +1,7 @@
 """`autotune.torch.tune`, and modules in job files and on the command line."""
 
 import copy
+import inspect
 import json
 import sys
 
@@ -147,3 +148,13 @@ def test_inputs_keep_their_values_and_their_layout():
     assert len(autotune.torch.tune(model, (x[:, ::2].detach().requires_grad_() * 1,), trials=0))
     assert torch.equal(x, before)
     assert regions_of(torch.exp, x[:, ::2])[0].args[0].stride() == (8, 2)
+
+
+def test_the_public_names():
+    promised = {
+        "tune": "model inputs timeout trials db ray training dynamic",
+        "op": "kernel backward",
+    }
+    for name, parameters in promised.items():
+        found = list(inspect.signature(getattr(autotune.torch, name)).parameters)
+        assert found[: len(parameters.split())] == parameters.split()
