@@ -51,7 +51,7 @@ def test_refusals(tmp_path, change, reason):
     refused(function, args, STEP, reason=reason)
 
 
-@pytest.mark.parametrize("shape", [(5, 37, 9, 24), (4, 20, 130, 70), (1, 33, 40, 200)])
+@pytest.mark.parametrize("shape", [(5, 37, 41, 24), (4, 20, 130, 70), (1, 33, 40, 200)])
 def test_direct_tiles_with_ragged_edges(shape):
     def product(A, B):
         return A @ B.mT
