@@ -89,7 +89,7 @@ class _Cutter:
         self._members: dict[Node, None] = {}
 
     def add(self, node: Node) -> None:
-        if _is_view(node):
+        if _is_view(node) or node in self._copies:
             return
         if is_item(node) and node.all_input_nodes[0] in self._members:
             self._members[node] = None
@@ -135,12 +135,12 @@ class _Cutter:
 
         def visit(node: Node) -> None:
             is_inlined = _is_view(node) and not _is_contiguous(node) and _can_inline(node)
-            if node in nodes or not (is_inlined or self._is_own(node)):
-                inputs.update({} if node in nodes else {node: None})
-                return
-            for source in node.all_input_nodes:
-                visit(source)
-            nodes[node] = None
+            if not is_inlined and not self._is_own(node):
+                inputs[node] = None
+            elif node not in nodes:
+                for source in node.all_input_nodes:
+                    visit(source)
+                nodes[node] = None
 
         for member in self._members:
             visit(member)
@@ -186,6 +186,5 @@ def partitioned(
     """The module with a call of `wrap(part)` for each region. What is `kept` has a reason to stay."""
     cutter = _Cutter(wrap, kept or {})
     for node in module.graph.nodes:
-        if node not in cutter._copies:
-            cutter.add(node)
+        cutter.add(node)
     return fx.GraphModule(module, cutter.graph)

@@ -87,8 +87,8 @@ class Region:
 
     @property
     def kernel(self) -> Kernel:
-        db = self.options.db and locate_database(self.options.db)
-        return _kernel(self.part.graph, self.target, db or None, self._allow_tf32)
+        db = locate_database(self.options.db) if self.options.db else None
+        return _kernel(self.part.graph, self.target, db, self._allow_tf32)
 
     def __call__(self, *args: Any) -> tuple[Any, ...]:
         if self._generation != Kernel.generation:

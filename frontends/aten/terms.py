@@ -43,7 +43,7 @@ class Term:
         """A definition has met a number of the call where it needs a constant."""
         raise UnsupportedError("one of its settings varies from call to call")
 
-    __bool__ = __float__  # type: ignore[assignment]
+    __bool__ = __float__
 
     def __neg__(self) -> Term:
         return call("neg", self)

@@ -179,7 +179,7 @@ def _arange(nests: Nests, start: Size | float, end: Size | float, step: float, *
     if any(isinstance(x, float) or getattr(x, "dtype", INDEX) != INDEX for x in (start, end, step)):
         if any(isinstance(x, Term) for x in (start, end, step)) or nests.dtype not in FLOATS:
             raise nests.refuse("with such floats")
-        count = math.ceil((end - start) / step)  # type: ignore[arg-type]
+        count = math.ceil((end - start) / step)
         return formula([count], axes(1)[0].to("float64") * step + start)
     stride = nests.fixed(step)  # type: ignore[arg-type]
     span = (Term(ZERO) + end - start) * (1 if stride > 0 else -1)
