@@ -42,6 +42,10 @@ def connected(address: str) -> Iterator[Any]:
         stack.enter_context(mock.patch.dict(os.environ, _ALWAYS))
         import ray
 
+        # Ray has read that variable already if the user's code imported it first.
+        stack.enter_context(
+            mock.patch("ray._private.ray_constants.RAY_ENABLE_UV_RUN_RUNTIME_ENV", False)
+        )
         if not ray.is_initialized():
             options = _private(stack) if address == "local" else _reachable(address)
             stack.callback(ray.shutdown)

@@ -103,8 +103,9 @@ def test_an_address_with_no_cluster_fails_at_once():
 
 
 def test_the_private_names_that_we_patch_are_still_what_ray_uses():
-    from ray._private import node, ray_constants, services
+    from ray._private import node, ray_constants, services, worker
 
     assert "self.start_api_server(" in inspect.getsource(node.Node.start_head_processes)
     assert isinstance(ray_constants.ENABLE_RAY_CLUSTER, bool)
+    assert "ray_constants.RAY_ENABLE_UV_RUN_RUNTIME_ENV" in inspect.getsource(worker)
     assert "ray_constants.ENABLE_RAY_CLUSTER" in inspect.getsource(services)

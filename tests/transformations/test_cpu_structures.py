@@ -96,8 +96,8 @@ def test_sinking_vectorises_across_recurrences():
     assert "level: float64[4]" in text_of(filters, args, *steps)
 
 
-@pytest.mark.parametrize(("rows", "copies"), [(5, 1), (16, 1), (40, 2)])
-def test_a_product_copies_its_wide_operand_only_if_enough_rows_use_it(rows, copies):
+@pytest.mark.parametrize(("rows", "copies"), [(5, 1), (16, 1), (40, 1), (140, 2)])
+def test_a_product_copies_both_operands_only_if_it_has_many_rows(rows, copies):
     def product(A, B):
         return A @ B
 
