@@ -105,8 +105,10 @@ def _fuses(draft: Draft, first: str, second: str, policy: FusionPolicy) -> bool:
     saves_a_pass = any(ranks[name] == max(ranks.values()) for name in used[0] & used[1])
     kinds = {draft.verdict(name).kind for name in (first, second)}
     harmless = fused.verdict(first).kind in kinds & set(policy.welcome)
-    if are_items and (tiled or handed_on):
-        saves_a_pass, harmless = True, fused.verdict(first).kind is Kind.MAP
+    if are_items and (tiled or handed_on) and fused.verdict(first).kind is Kind.MAP:
+        saves_a_pass = harmless = True
+    elif tiled:
+        harmless = False
     saves_a_temporary = (
         bool(handed_on)
         and math.isfinite(policy.enough_iterations)

@@ -143,3 +143,13 @@ def test_a_front_of_tiles_may_lie_in_space(diagonals):
     assert steps[0].sizes == (8, 16, 4)
     built = scheduled(cpu_kernels.diffusion_2d, args, *steps)
     assert "omp parallel" in built.source
+
+
+def test_two_products_with_one_matrix_read_it_once():
+    def normal_equations(A, x):
+        return A.T @ (A @ x)
+
+    args = random(300, 200), random(200)
+    built = autotune.build(normal_equations, args, target="cpu")
+    assert "LoopFusion" in str(built.schedule)
+    assert_agrees(built, normal_equations, args)
