@@ -78,6 +78,8 @@ def test_the_commands_print_what_is_shown(tmp_path, monkeypatch, capsys):
             re.sub(r" *[\d.]+( [um]?s\b|x )|[\d.]+x$", "#", t, flags=re.M)
             for t in (expected, found)
         )
+        # A ratio has lost the space before it, so an ellipsis that may stand for one must too.
+        expected = expected.replace(": ...", ":...")
         assert doctest.OutputChecker().check_output(expected, found, doctest.ELLIPSIS), found
         shown.add(sys.argv[1])
     assert shown == typer.main.get_command(app).commands.keys()
