@@ -81,13 +81,22 @@ def limited(operations: int, seconds: float | None = None) -> Iterator[None]:
         _context().reset_operations()
         try:
             yield
-        except islpy().Error as error:
-            if "maximal number of operations" not in str(error):
+        except Exception:
+            if not _is_out_of_operations():
                 raise
             raise IllegalScheduleError("the subscripts are too intricate to analyse") from None
         finally:
             _context().set_max_operations(outer)
             _context().reset_operations()
+
+
+def _is_out_of_operations() -> bool:
+    """The error does not tell: once isl has stopped, some of islpy's functions only give None."""
+    try:
+        islpy().Val.zero(_context())
+    except islpy().Error as error:
+        return "maximal number of operations" in str(error)
+    return False
 
 
 def proof_limits(statements: int) -> AbstractContextManager[None]:
@@ -135,7 +144,7 @@ def _time_limit(seconds: float) -> Iterator[None]:
     try:
         _TIMERS.timer_settime(timer, 0, once, None)
         yield
-    except islpy().Error:
+    except Exception:
         if not _context().aborted():
             raise
         raise IllegalScheduleError(

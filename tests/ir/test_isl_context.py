@@ -30,14 +30,27 @@ def endless():
         points.lexmin().is_empty()
 
 
+def endless_reading():
+    """Here islpy does not raise its own error, but a TypeError."""
+    count, began = parse_set("{ [a] : 0 <= a < 9 }").count_val(), time.monotonic()
+    while time.monotonic() < began + 60:
+        count.to_python()
+
+
+@pytest.mark.parametrize("work", [endless, endless_reading])
 @pytest.mark.parametrize(
     ("limits", "reason"), [((10_000,), "too intricate to analyse$"), ((0, 0.2), "within the limit")]
 )
-def test_a_limit_stops_isl_and_leaves_it_usable(limits, reason):
+def test_a_limit_stops_isl_and_leaves_it_usable(limits, reason, work):
     with pytest.raises(IllegalScheduleError, match=reason), limited(*limits):
-        endless()
+        work()
     assert parse_set("{ [a] : 0 <= a < 5 }").count_val().to_python() == 5
     assert isl.DEFAULT_CONTEXT.get_max_operations() == 0
+
+
+def test_an_error_within_the_limits_is_not_blamed_on_them():
+    with pytest.raises(isl.Error, match="syntax"), limited(10_000, 60):
+        parse_set("{ [a] : a < }")
 
 
 def test_isl_is_entered_only_under_its_lock(monkeypatch):
