@@ -55,7 +55,7 @@ def by_kernel_tuner(args, strategy, seconds, seed):
     import kernel_tuner
 
     random.seed(seed), np.random.seed(seed)
-    flags = [f for f in c_flags(c_compiler(), host().cpu, False, False) if not f.startswith("-std")]
+    flags = [f for f in c_flags(c_compiler(), host().cpu, False) if not f.startswith("-std")]
     results, _ = kernel_tuner.tune_kernel(
         "timed",
         f"#define restrict __restrict__\n{SOURCE.read_text()}{TIMED}",

@@ -22,7 +22,7 @@ def facts(target: Target, strict_fp: bool, ordinal: int) -> dict[str, Any]:
         "driver": f"{platform.system()} {platform.release()}",
         "host": host().device,
         "compiler": said.partition("\n")[0],
-        "flags": c_flags(compiler, target.cpu, strict_fp, threads=True),
+        "flags": c_flags(compiler, target.cpu, strict_fp),
     }
     if target.gpu:
         found["ordinal"] = ordinal

@@ -36,6 +36,8 @@ _UNSOUND_GCC_PASSES = (
     # It gives two buffers that are alive at once the same place on the stack.
     "-fstack-reuse=none",
 )
+# It reloads and rewrites elements between a loop's stores, which races with other threads.
+_RACY_GCC_PASS = "-fno-predictive-commoning"
 _USUAL = HostOptions()
 _wanted_by = ContextVar("wanted_by", default=math.inf)
 
@@ -144,22 +146,34 @@ def other_compilers() -> tuple[str, ...]:
     return () if os.environ.get("CC") else tuple(installed[1:])
 
 
+def _gcc_passes_off(source: str) -> list[str]:
+    return [*_UNSOUND_GCC_PASSES, *[_RACY_GCC_PASS] * ("autotune_share_out" in source)]
+
+
+def safety_pragmas(source: str, strict_fp: bool) -> list[str]:
+    """Lines that keep the generated code after them right, under the flags of a user's own build."""
+    flags = [*_gcc_passes_off(source), *["-ffp-contract=off"] * strict_fp]
+    quoted = (f'"{flag.removeprefix("-f")}"' for flag in flags)
+    return [
+        "#ifndef __clang__",
+        f"#pragma GCC optimize({', '.join(quoted)})",
+        *["#else", "#pragma STDC FP_CONTRACT OFF"] * strict_fp,
+        "#endif",
+    ]
+
+
 def c_flags(
     compiler: Compiler,
     cpu: CpuLimits,
     strict_fp: bool,
-    threads: bool,
+    source: str = "",
     options: HostOptions = _USUAL,
 ) -> list[str]:
     flags = ["-O3", "-std=gnu11", "-fno-math-errno", "-fno-trapping-math"]
     flags += [f"-ffp-contract={'off' if strict_fp else 'fast'}", "-fopenmp-simd"]
     if not compiler.is_clang:
         # Without peeling, gcc never relies on the alignment of an array that is only read.
-        flags += [*_UNSOUND_GCC_PASSES, "--param=vect-max-peeling-for-alignment=0"]
-    if threads and not compiler.is_clang:
-        # This GCC pass reloads and rewrites elements between a loop's stores, which races
-        # with other threads.
-        flags.append("-fno-predictive-commoning")
+        flags += [*_gcc_passes_off(source), "--param=vect-max-peeling-for-alignment=0"]
     flags += ["-funroll-loops"] * options.unrolls
     if platform.machine() != "x86_64":
         return [
@@ -171,6 +185,9 @@ def c_flags(
         f"-march={cpu.instruction_set or 'native'}",
         f"-mprefer-vector-width={8 * (options.vector_bytes or cpu.vector_bytes)}",
     ]
+    if "vector_size" in source and not compiler.is_clang:
+        # With its costs for Zen, gcc loads a register tile's operand again for each row.
+        flags.append("-mtune=skylake")
     vector_math = compiler.is_clang and platform.libc_ver()[0] == "glibc" and not strict_fp
     return [*flags, *["-fveclib=libmvec"] * vector_math, "-lm"]
 
@@ -183,10 +200,7 @@ def compile_c(
     more_flags: Sequence[str] = (),
 ) -> CachedFile:
     compiler = c_compiler(options.compiler)
-    flags = c_flags(compiler, cpu, strict_fp, "autotune_share_out" in source, options)
-    if "vector_size" in source and platform.machine() == "x86_64" and not compiler.is_clang:
-        # With its costs for Zen, gcc loads a register tile's operand again for each row.
-        flags.append("-mtune=skylake")
+    flags = c_flags(compiler, cpu, strict_fp, source, options)
     flags = ["-fPIC", "-shared", "-pthread", "-DAUTOTUNE_RUNTIME", *flags, *more_flags]
 
     def make() -> bytes:

@@ -24,7 +24,7 @@ from autotune.kernels.variants import fallbacks
 from autotune.targets.codegen.host import HostWriter, passed_containers, translation_unit
 from autotune.targets.lowering import lower
 from autotune.targets.machine import Target
-from autotune.targets.toolchain import c_compiler, c_flags
+from autotune.targets.toolchain import c_compiler, c_flags, safety_pragmas
 from autotune.transformations import Schedule
 
 _NOT_EXPORTED = ("static", "inline", "extern")
@@ -50,7 +50,8 @@ def drop_in(source: CSource, call: Call, schedule: Schedule, target: Target) -> 
     )
     tries = [f"{w.name(w.program.name)}try({', '.join(names)})" for w in writers]
     options = writers[0].program.options if writers else call.program.options
-    flags = c_flags(c_compiler(options.compiler), target.cpu, source.strict_fp, True, options)
+    generated = translation_unit(writers)
+    flags = c_flags(c_compiler(options.compiler), target.cpu, source.strict_fp, generated, options)
     first_macros, last_macros = c_files.same_macros(source)
     lines = [
         f"/* Build with -fopenmp {' '.join(flags)} */",
@@ -62,7 +63,8 @@ def drop_in(source: CSource, call: Call, schedule: Schedule, target: Target) -> 
         f"\n/* What follows was generated for `{source.name}`, and holds for these macros alone. */",
         *last_macros,
         *c_files.apart_from(source),
-        translation_unit(writers),
+        *safety_pragmas(generated, source.strict_fp),
+        generated,
         f"static int {entry}({declared}) {{",
         f"  return AUTOTUNE_APPLIES && ({' || '.join(tries) or '0'});",
         "}",

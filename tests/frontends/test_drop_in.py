@@ -24,20 +24,21 @@ from tests.frontends.test_c import (
     by_the_compiler,
     saved,
 )
+from tests.fuzzing.test_found import TWO_BUFFERS
 from tests.support import assert_same, random
 
 
-def both(tmp_path, source, args, *steps, name="f"):
+def both(tmp_path, source, args, *steps, name="f", flags=(), strict_fp=False):
     """The drop-in file's function, the original, and the file's text."""
     path = saved(tmp_path, HEADERS + source)
-    kernel = autotune.load_c(path, name)
+    kernel = autotune.load_c(path, name, strict_fp=strict_fp)
     _, call = prepare(
         kernel, made_arguments(kernel.definition, args) if isinstance(args, dict) else args
     )
     target = call.target("cpu")
     schedule = Schedule(steps) if steps else default_schedule(call.program, target)
     text = drop_in(kernel.definition, call, schedule, target)
-    ours = by_the_compiler(saved(tmp_path, text, "tuned.c"), kernel, "-fopenmp")
+    ours = by_the_compiler(saved(tmp_path, text, "tuned.c"), kernel, "-fopenmp", *flags)
     return ours, by_the_compiler(path, kernel), text
 
 
@@ -221,3 +222,25 @@ def test_the_build_decides_what_the_file_means(tmp_path, before, body, after, fl
     text = drop_in(kernel.definition, call, Schedule((Multithreading("i"),)), call.target("cpu"))
     files = saved(tmp_path, text, "tuned.c"), path
     assert_alike(*(by_the_compiler(file, kernel, "-fopenmp", flag) for file in files), args)
+
+
+USUAL_FLAGS = "-O3", "-march=native"
+
+
+def test_flags_of_the_users_own_do_not_bring_back_a_pass_that_miscompiles(tmp_path):
+    source = """void f(double C[7][7], double A[16][16], double B[7][7]) {
+      for (int i = 0; i < 7; i++) for (int j = 0; j < 7; j++) for (int k = 0; k < 7; k++)
+        C[i][j] += A[7 - i][7 - k] * B[k][j];
+    }"""
+    args, steps = (random(7, 7), random(16, 16), random(7, 7)), (Normalization(), *TWO_BUFFERS)
+    ours, theirs, _ = both(tmp_path, source, args, *steps, flags=USUAL_FLAGS)
+    assert_alike(ours, theirs, args)
+
+
+def test_strict_rounding_holds_under_flags_of_the_users_own(tmp_path):
+    source = "void f(int n, double x[n]) { for (int i = 0; i < n; i++) x[i] = x[i] * x[i] - 0.3; }"
+    x = random(99)
+    ours, _, _ = both(tmp_path, source, (99, x), flags=USUAL_FLAGS, strict_fp=True)
+    expected = x * x - 0.3
+    ours(99, x)
+    np.testing.assert_array_equal(x, expected)

@@ -175,6 +175,18 @@ def test_the_compiler_does_not_move_a_store_before_a_guarded_read():
     scheduled(kernel, args, Multithreading("k", 3), LoopUnrolling("i", 4))
 
 
+TWO_BUFFERS = (
+    LoopInterchange(("j", "i", "k")),
+    LoopTiling(("j", "i"), (4, 7)),
+    LoopInterchange(("k", "i.i", "j.i")),
+    Vectorization("j.i", 4),
+    LoopUnrolling("i.i", 7),
+    LocalAccumulation("k"),
+    LoopUnrolling("k", 1),
+    Packing("j.o", "i.i"),
+)
+
+
 def test_buffers_that_are_alive_at_once_do_not_share_the_stack():
     def kernel(C, A, B):
         for i in range(7):
@@ -182,14 +194,4 @@ def test_buffers_that_are_alive_at_once_do_not_share_the_stack():
                 for k in range(7):
                     C[i, j] += A[7 - i, 7 - k] * B[k, j]
 
-    steps = (
-        LoopInterchange(("j", "i", "k")),
-        LoopTiling(("j", "i"), (4, 7)),
-        LoopInterchange(("k", "i.i", "j.i")),
-        Vectorization("j.i", 4),
-        LoopUnrolling("i.i", 7),
-        LocalAccumulation("k"),
-        LoopUnrolling("k", 1),
-        Packing("j.o", "i.i"),
-    )
-    scheduled(kernel, (random(7, 7), random(16, 16), random(7, 7)), *steps)
+    scheduled(kernel, (random(7, 7), random(16, 16), random(7, 7)), *TWO_BUFFERS)
