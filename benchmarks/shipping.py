@@ -84,19 +84,18 @@ def kept_speed(name, sizes, folder, options):
 
 
 def starts(folder, rounds):
-    """The seconds of a process that only imports NumPy, and of one that gets a result from a bundle."""
+    """The seconds until a process has NumPy, and until its exit. Then those of a result from a bundle."""
     bundle = autotune.bundle(folder / "bundle", [(softmax.softmax, softmax.inputs(64, 64))], "cpu")
     environment = os.environ | {"AUTOTUNE_BUNDLE": str(bundle), "PATH": ""}
     environment.pop("PYTHONDONTWRITEBYTECODE", None)
 
     def seconds(script):
-        began = time.perf_counter()
-        subprocess.run([sys.executable, "-c", script], env=environment, check=True)
-        return time.perf_counter() - began
+        command = [sys.executable, "-c", f"{script}; import time; print(time.monotonic())"]
+        began = time.monotonic()
+        done = float(subprocess.check_output(command, env=environment))
+        return done - began, time.monotonic() - began
 
-    samples = [
-        [seconds(script) for script in ("import numpy", FIRST_RESULT)] for _ in range(rounds)
-    ]
+    samples = [(*seconds("import numpy"), *seconds(FIRST_RESULT)) for _ in range(rounds)]
     return map(statistics.median, zip(*samples, strict=True))
 
 
@@ -116,9 +115,8 @@ def main(arguments=None):
             f"and a known one {1e3 * statistics.median(again):.3f} ms."
         )
         print(
-            "Importing NumPy: {:.3f} s. A result from a bundle: {:.3f} s.".format(
-                *starts(folder, 3 * options.rounds)
-            )
+            "Importing NumPy: {:.3f} s ({:.3f} s with the exit). A result from a bundle: {:.3f} s "
+            "({:.3f} s).".format(*starts(folder, 3 * options.rounds))
         )
         print(
             "\n| Kernel | Tuned at | Run at | Code for any size | C drop-in |\n|---|--:|--:|--:|--:|"

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import difflib
 from collections.abc import Iterable
 
 
@@ -73,6 +72,8 @@ class BundleError(AutotuneError):
 def unknown(what: str, name: object, choices: Iterable[str]) -> str:
     """A message for a name that is not among the choices, pointing at the nearest one."""
     known = list(choices)
+    import difflib  # only a mistake needs it
+
     nearest = difflib.get_close_matches(str(name), known, n=1)
     hint = f": did you mean `{nearest[0]}`?" if nearest else ""
     return f"unknown {what} `{name}`{hint} (choices: {', '.join(known) or 'none'})"

@@ -11,45 +11,73 @@ from typing import Any, NoReturn, TypeVar, dataclass_transform
 T = TypeVar("T")
 R = TypeVar("R")
 
-_METHODS = """
+_METHODS = {
+    "__init__": """
 def __init__(self, {parameters}):
     _own = self.__dict__
     {stores}
-
+""",
+    "__eq__": """
 def __eq__(self, other):
     return ({own}) == ({others}) if other.__class__ is self.__class__ else NotImplemented
-
+""",
+    "__hash__": """
 def __hash__(self):
     if (known := self.__dict__.get("_hash")) is None:
         known = self.__dict__["_hash"] = hash(({own}))
     return known
-"""
+""",
+}
 
 
 @dataclass_transform(frozen_default=True, field_specifiers=(field,))
 def node(cls: type[T]) -> type[T]:
     """A frozen dataclass that remembers its hash, so that analyses are cheap to cache on it.
 
-    `dataclass(frozen=True)` compiles six methods apart, which took a third of `import autotune`.
+    `dataclass(frozen=True)` compiles six methods at once, which would take a third of
+    `import autotune`. Here each is compiled when it is first used.
     """
+    # Without a docstring, `dataclass` would make one from the signature, which is slow.
+    cls.__doc__ = cls.__doc__ or cls.__name__
     made: Any = dataclass(init=False, repr=False, eq=False)(cls)
-    given = [f for f in fields(made) if f.init]
-    compared = [f.name for f in fields(made) if f.compare]
-    stores = [f"_own['{f.name}'] = {f.name}" for f in given]
-    source = _METHODS.format(
-        parameters=", ".join(f.name + f"={f.name}" * (f.default is not MISSING) for f in given),
-        stores="; ".join(stores + ["self.__post_init__()"] * hasattr(made, "__post_init__")),
+    for name in _METHODS:
+        setattr(made, name, _LateMethod(made, name))
+    made.__repr__, made.__setattr__, made.__delattr__ = _text, _refuse, _refuse
+    made._given = given = tuple(f.name for f in fields(made) if f.init)
+    # String hashes differ between processes, so pickle only the fields and not the cached hash.
+    made.__reduce__ = lambda self: (cls, tuple(getattr(self, name) for name in given))
+    return cls
+
+
+class _LateMethod:
+    """Puts the compiled method in its own place."""
+
+    def __init__(self, cls: type, name: str) -> None:
+        self._cls, self._name = cls, name
+
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        setattr(self._cls, self._name, method := _compiled(self._cls, self._name))
+        return method.__get__(instance, owner)
+
+
+def _compiled(cls: Any, method: str) -> Any:
+    parameters, stores = [], []
+    namespace: dict[str, Any] = {}
+    for name, each in ((f.name, f) for f in fields(cls) if f.init):
+        is_made = each.default_factory is not MISSING
+        namespace |= {f"_default_{name}": each.default, f"_make_{name}": each.default_factory}
+        parameters.append(name + f"=_default_{name}" * (is_made or each.default is not MISSING))
+        value = f"_make_{name}() if {name} is _default_{name} else {name}" if is_made else name
+        stores.append(f"_own['{name}'] = {value}")
+    compared = [f.name for f in fields(cls) if f.compare]
+    source = _METHODS[method].format(
+        parameters=", ".join(parameters),
+        stores="; ".join(stores + ["self.__post_init__()"] * hasattr(cls, "__post_init__")),
         own="".join(f"self.{name}, " for name in compared),
         others="".join(f"other.{name}, " for name in compared),
     )
-    exec(source, namespace := {f.name: f.default for f in given})
-    for name in ("__init__", "__eq__", "__hash__"):
-        setattr(made, name, namespace[name])
-    made.__repr__, made.__setattr__, made.__delattr__ = _text, _refuse, _refuse
-    # String hashes differ between processes, so pickle only the fields and not the cached hash.
-    made.__reduce__ = lambda self: (cls, tuple(getattr(self, f.name) for f in given))
-    made._given = tuple(f.name for f in given)
-    return cls
+    exec(source, namespace)
+    return namespace[method]
 
 
 def changed(old: T, **changes: object) -> T:
@@ -80,7 +108,7 @@ def remembered(function: Callable[[T], R]) -> Callable[[T], R]:
 
 
 def _text(self: Any) -> str:
-    shown = (f"{f.name}={getattr(self, f.name)!r}" for f in fields(self))
+    shown = (f"{f.name}={getattr(self, f.name)!r}" for f in fields(self) if f.repr)
     return f"{type(self).__name__}({', '.join(shown)})"
 
 

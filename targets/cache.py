@@ -8,13 +8,12 @@ import math
 import os
 import re
 import stat
-import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
 from pathlib import Path
 
 from autotune.ir.errors import SetupError, StorageError
+from autotune.ir.immutable import node
 
 _DEFAULT_MEBIBYTES = 1024
 # A process checks the cache's size each time that it has added this fraction of the limit.
@@ -57,7 +56,7 @@ def cache_folder() -> Path:
     return folder
 
 
-@dataclass(frozen=True)
+@node
 class CachedFile:
     """A file with its content, so that it can travel to a machine that has not built it.
 
@@ -76,6 +75,8 @@ class CachedFile:
     def path(self) -> Path:
         if self.folder:
             return self.folder / self.name
+        import tempfile  # a process that runs a bundle writes nothing
+
         path = cache_folder() / self.name
         with storing(f"the binary cache {path.parent}", "AUTOTUNE_CACHE"):
             if unsealed(path) is None:

@@ -6,7 +6,7 @@ import ctypes
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from functools import lru_cache, partial
 from typing import Any
 
@@ -14,6 +14,7 @@ import numpy as np
 
 from autotune.ir.errors import KernelFault
 from autotune.ir.expr import symbols
+from autotune.ir.immutable import node
 from autotune.targets import library_calls
 from autotune.targets.artifact import Artifact, HandWritten
 from autotune.targets.cache import CachedFile
@@ -30,7 +31,7 @@ from autotune.targets.templates.compiling import compile_function
 from autotune.targets.toolchain import compile_c
 
 
-@dataclass(frozen=True)
+@node
 class Binary:
     """`kernels` has the code for each of the plan's GPU kernels."""
 

@@ -10,13 +10,14 @@ from __future__ import annotations
 import ctypes
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any
 
 import numpy as np
 
 from autotune.ir.dtypes import itemsize, numpy_dtype
 from autotune.ir.errors import KernelFault
+from autotune.ir.immutable import node
 from autotune.ir.nodes import Container, Storage
 from autotune.ir.simplify import evaluate
 from autotune.targets.artifact import Artifact
@@ -27,7 +28,7 @@ _first_byte: Callable[[Any], Any] = ctypes.c_char.from_buffer
 _SCALAR_BYTES = 16
 
 
-@dataclass(frozen=True)
+@node
 class Frame:
     """The arguments of one run. They point at `nbytes` of memory, which `owners` keeps alive."""
 

@@ -8,9 +8,6 @@ import platform
 import re
 import shlex
 import shutil
-import signal
-import subprocess
-import tempfile
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -79,6 +76,11 @@ class Compiler:
 
     def run(self, source: str, suffix: str, flags: Sequence[str]) -> tuple[bytes, str]:
         """Compile a source text. Return the output file's content and the compiler's log."""
+        # A process that runs a bundle starts sooner without these.
+        import signal
+        import subprocess
+        import tempfile
+
         with (
             storing("a temporary folder", "TMPDIR"),
             tempfile.TemporaryDirectory(prefix="autotune-") as folder,

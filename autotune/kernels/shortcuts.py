@@ -9,7 +9,6 @@ from __future__ import annotations
 import ctypes
 import struct
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from itertools import combinations
 from typing import Any
 
@@ -24,6 +23,7 @@ from autotune.frontends.core.signature import (
     TupleType,
 )
 from autotune.ir.dtypes import HALVES
+from autotune.ir.immutable import node
 from autotune.ir.nodes import Container
 from autotune.kernels.arguments import Arguments
 from autotune.kernels.running import results_of, returned
@@ -78,7 +78,7 @@ def _is_flat(shape: object) -> bool:
     return isinstance(shape, Returned | Fixed | Given)
 
 
-@dataclass(frozen=True)
+@node
 class Shortcut:
     """`run` takes a tuple of arguments. On a mismatch it does nothing and returns MISSED."""
 

@@ -8,7 +8,7 @@ from abc import ABC, abstractmethod
 from collections import ChainMap
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property, lru_cache, partial
 from types import FunctionType
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -29,6 +29,7 @@ from autotune.ir.errors import UnsupportedError, UsageError, unknown
 from autotune.ir.expr import Expr
 from autotune.ir.fingerprints import fingerprint, structure
 from autotune.ir.half_precision import with_wide_accumulators
+from autotune.ir.immutable import node
 from autotune.ir.nodes import Container, Program, Storage
 from autotune.ir.simplify import evaluate
 from autotune.ir.templates import with_knobs
@@ -52,13 +53,13 @@ class Expected(NamedTuple):
     tolerance: float | None = None
 
 
-@dataclass(frozen=True)
+@node
 class Call:
     """A kernel together with the arguments of one call."""
 
     lifted: Lifted
     arguments: Arguments
-    expected: Expected = Expected()  # noqa: RUF009 (immutable)
+    expected: Expected = Expected()
 
     @cached_property
     def sizes(self) -> dict[str, int]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass, field
+from dataclasses import field
 from types import BuiltinMethodType, MethodType
 from typing import Any, NamedTuple, TypeAlias
 
@@ -238,7 +238,7 @@ def _same_constant(first: object, second: object) -> bool:
     )
 
 
-@dataclass(frozen=True)
+@node
 class Lifted:
     """A program, with what a caller needs to run it and to tell whether it is still valid.
 

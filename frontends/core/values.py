@@ -219,7 +219,7 @@ class SymbolicSequence:
     factors: tuple[tuple[SymbolicSequence, ...], Callable[..., Value]] | None = None
 
 
-@dataclass(frozen=True)
+@node
 class SymbolicIterator:
     """An iterator, such as a `zip`. It can be consumed once, at the `loop_depth` that made it."""
 
@@ -247,7 +247,7 @@ class Method:
     owner: Value
 
 
-@dataclass(frozen=True)
+@node
 class Identity:
     """Tells one list, dict or object from another, since any of them can change in place.
 

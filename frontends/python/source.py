@@ -48,8 +48,9 @@ def _read(function: FunctionType) -> list[ast.stmt]:
         raise changed from None
     # pytest rewrites the assertions of test modules, so their bytecode never matches.
     rewritten = "@pytest_ar" in code.co_names
-    if not rewritten and all(
-        _fingerprint(code) != _fingerprint(c) for c in _code_at_same_place(module, code)
+    if not rewritten and not any(
+        c == code or _fingerprint(c) == _fingerprint(code)
+        for c in _code_at_same_place(module, code)
     ):
         raise changed
     matches = [body for node in ast.walk(tree) if (body := _body_if_defines(node, code))]

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-import tempfile
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
@@ -71,6 +70,8 @@ def _compiled(header: str, source: str, warp: int, more_flags: Sequence[str]) ->
     flags += [] if compiler.is_clang else ["-fno-gnu-unique"]
 
     def make() -> bytes:
+        import tempfile  # a process that runs a bundle compiles nothing
+
         with tempfile.TemporaryDirectory(prefix="autotune-") as folder:
             Path(folder, "hip").mkdir()
             for name in _PROVIDED_HEADERS:

@@ -6,12 +6,13 @@ import ctypes
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
+from autotune.ir.immutable import node
 from autotune.targets.gpu.device import Device
 
 
@@ -68,7 +69,7 @@ class Library(ABC):
         return DeviceArray(array.data.ptr, array.shape, array.strides, array.dtype, place, array)
 
 
-@dataclass(frozen=True)
+@node
 class DeviceArray:
     """Strides count bytes. The `owner` keeps the memory alive."""
 
@@ -122,7 +123,7 @@ class DeviceArray:
         )
 
 
-@dataclass(frozen=True)
+@node
 class Place:
     """Where work runs: on one device, with a library's memory and in its current stream."""
 

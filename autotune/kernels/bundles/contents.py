@@ -19,8 +19,9 @@ from autotune.targets.artifact import Artifact
 
 FORMAT_VERSION = 1
 MANIFEST = "bundle.json"
-# The folders whose code makes, describes or runs what a bundle holds.
-_LAYERS = ("ir", "frontends", "targets")
+# The folders whose code makes, describes or runs what a bundle holds. A change to any other front
+# end shows in the lifted program.
+_LAYERS = ("ir", "frontends/c", "targets")
 
 
 class Variant(NamedTuple):
@@ -99,6 +100,6 @@ def release_digest() -> str:
             inner[:] = sorted(name for name in inner if name != "__pycache__")
             for name in sorted(names):
                 if name.endswith((".py", ".h", ".c")):
-                    with open(os.path.join(folder, name), "rb") as file:
+                    with open(f"{folder}/{name}", "rb", buffering=0) as file:
                         digest.update(file.read())
     return digest.hexdigest()
