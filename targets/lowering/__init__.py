@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 from autotune.ir.nodes import Program
 from autotune.ir.verifier import verify
+from autotune.targets.lowering.bounds import drop_implied_bounds
 from autotune.targets.lowering.checks import hoist_checks
 from autotune.targets.lowering.guards import move_guards, separate_full_tiles
 from autotune.targets.lowering.loops import exit_early, privatise_accumulators, settle_unrolling
@@ -29,6 +30,7 @@ PASSES: tuple[Callable[[Program, Target], Program], ...] = (
     move_guards,
     drop_sure_checks,
     separate_full_tiles,
+    drop_implied_bounds,
     multiply_powers,
     use_vector_math,
     prefetch_tiles,
