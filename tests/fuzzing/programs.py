@@ -21,7 +21,11 @@ from autotune.ir.nodes import Launch, Loop
 from autotune.ir.pieces import pieces_of
 from autotune.ir.tree import find_all, locate
 from autotune.kernels.api import prepare
+from autotune.kernels.families import generic_artifact
+from autotune.kernels.running import run
 from autotune.kernels.variants import is_legal
+from autotune.targets.executable import Executable, compile_artifact
+from autotune.targets.machine import host
 from autotune.testing import device_array
 from autotune.transformations import Normalization, Schedule, Transformation
 from autotune.transformations.bands import longest_band
@@ -218,8 +222,20 @@ def arbitrary_schedule(rng, program, target):
     return Schedule(steps)
 
 
-def check(seed, folder, target, count=3, style="loops"):
-    """Compare schedules of one program with Python. Gives how many there were."""
+def for_any_size(kernel, call, schedule):
+    """What runs the schedule's code for any size, or None if it has none that suits the call."""
+    member = generic_artifact(call.program, schedule, host())
+    if not member or not call.meets(member[1].assumptions):
+        return None
+    executable = Executable(compile_artifact(member[1]))
+    return lambda *args: run(executable, prepare(kernel, args)[1])
+
+
+def check(seed, folder, target, count=3, style="loops", arbitrary=0):
+    """Compare schedules of one program with Python. Gives how many there were.
+
+    `count` come from its space, and as many, or else `arbitrary`, are made of random steps.
+    """
     writer = ArrayWriter(seed) if style == "arrays" else Writer(seed, wraps=style != "c")
     rng, source = random.Random(seed), writer.source()
     function, args = module_from(folder / f"program{seed}.py", source).f, arguments(rng)
@@ -239,10 +255,16 @@ def check(seed, folder, target, count=3, style="loops"):
 
     _, call = prepare(kernel, fresh())
     schedules = autotune.sample(kernel, fresh(), count=count, seed=seed)
-    schedules += [arbitrary_schedule(rng, call.program, call.target(target)) for _ in range(count)]
-    for schedule in (schedules := list(dict.fromkeys(schedules))):
+    schedules += [
+        arbitrary_schedule(rng, call.program, call.target(target))
+        for _ in range(arbitrary or count)
+    ]
+    for number, schedule in enumerate(schedules := list(dict.fromkeys(schedules))):
+        is_generic = target == "cpu" and number % 5 == 4
         try:
-            built = autotune.build(kernel, fresh(), schedule=schedule, emulate=target != "cpu")
+            built = (is_generic and for_any_size(kernel, call, schedule)) or autotune.build(
+                kernel, fresh(), schedule=schedule, emulate=target != "cpu"
+            )
             # The second call takes the shortcut.
             found = [x for given in (fresh(), fresh()) for x in fetched((*given, built(*given)))]
             for ours, theirs in zip(found, 2 * expected, strict=True):
@@ -251,7 +273,9 @@ def check(seed, folder, target, count=3, style="loops"):
                     slack = 1e-6 * np.abs(theirs).max(initial=0.3) * (theirs.dtype.kind == "f")
                     np.testing.assert_allclose(ours, theirs, rtol=0, atol=slack)
         except Exception as error:
-            error.add_note(f"sizes {args[: 3 if style == 'c' else 2]}\n{source}\n{schedule}")
+            error.add_note(
+                f"sizes {args[: 3 if style == 'c' else 2]}, {is_generic = }\n{source}\n{schedule}"
+            )
             raise
     return len(schedules)
 
@@ -261,7 +285,7 @@ def main(first, last, target="cpu"):
     with tempfile.TemporaryDirectory() as folder:
         for seed in range(int(first), int(last)):
             try:
-                pairs += check(seed, Path(folder), target, 5, STYLES[seed % 3])
+                pairs += check(seed, Path(folder), target, 5, STYLES[seed % 3], arbitrary=25)
             except Exception:
                 failures += 1
                 print(f"seed {seed} fails:\n{traceback.format_exc(-3)}", flush=True)
