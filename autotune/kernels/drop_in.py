@@ -13,15 +13,16 @@ from autotune.ir.dtypes import C_TYPES, INDEX, UNSIGNED
 from autotune.ir.errors import IllegalScheduleError, UnsupportedError, UsageError
 from autotune.ir.expr import FALSE, Expr, Sym, all_of, fold, op
 from autotune.ir.linear import SIZE_LIMIT
-from autotune.ir.nodes import Program
+from autotune.ir.nodes import Loop, Mode, Program, While
 from autotune.ir.simplify import simplify, substitute
-from autotune.ir.tree import specialise, written_names
+from autotune.ir.tree import specialise, walk_paths, written_names
 from autotune.kernels import c_files
 from autotune.kernels.c_lengths import ENDLESS, Lengths
 from autotune.kernels.c_source import CSource
 from autotune.kernels.source import Call
 from autotune.kernels.variants import fallbacks
 from autotune.targets.codegen.host import HostWriter, passed_containers, translation_unit
+from autotune.targets.cpu import runtime
 from autotune.targets.lowering import lower
 from autotune.targets.machine import Target
 from autotune.targets.toolchain import c_compiler, c_flags, safety_pragmas
@@ -52,6 +53,9 @@ def drop_in(source: CSource, call: Call, schedule: Schedule, target: Target) -> 
     options = writers[0].program.options if writers else call.program.options
     generated = translation_unit(writers)
     flags = c_flags(c_compiler(options.compiler), target.cpu, source.strict_fp, generated, options)
+    team = [runtime.header("calls.h"), runtime.header("team.h")]
+    team *= any(map(_repeats_threads, writers))
+    trying = f"is_done = {' || '.join(tries) or '0'}"
     first_macros, last_macros = c_files.same_macros(source)
     lines = [
         f"/* Build with -fopenmp {' '.join(flags)} */",
@@ -64,12 +68,24 @@ def drop_in(source: CSource, call: Call, schedule: Schedule, target: Target) -> 
         *last_macros,
         *c_files.apart_from(source),
         *safety_pragmas(generated, source.strict_fp),
+        *team,
         generated,
         f"static int {entry}({declared}) {{",
-        f"  return AUTOTUNE_APPLIES && ({' || '.join(tries) or '0'});",
+        "  int is_done = 0;",
+        f"  if (AUTOTUNE_APPLIES) {f'AUTOTUNE_IN_TEAM({trying})' if team else trying};",
+        "  return is_done;",
         "}",
     ]
     return "\n".join(lines)
+
+
+def _repeats_threads(writer: HostWriter) -> bool:
+    return any(
+        isinstance(loop, Loop)
+        and loop.mode is Mode.THREADS
+        and any(isinstance(outer, Loop | While) for outer in path)
+        for loop, path in walk_paths(writer.program.body)
+    )
 
 
 def header(source: CSource) -> str:

@@ -6,6 +6,9 @@
 #define autotune_deals_in_turn() (*autotune_runtime.is_accounting)
 #else
 #define autotune_deals_in_turn() 0
+#endif
+// Unless the runtime or team.h has supplied the threads, each loop starts OpenMP's.
+#ifndef autotune_share_out
 #ifdef _OPENMP
 #include <omp.h>
 #define autotune_threads() (omp_in_parallel() ? 1 : omp_get_max_threads())

@@ -244,3 +244,42 @@ def test_strict_rounding_holds_under_flags_of_the_users_own(tmp_path):
     expected = x * x - 0.3
     ours(99, x)
     np.testing.assert_array_equal(x, expected)
+
+
+SWEEPS = """static int count = 3, seat = 1;
+void f(int steps, int n, double x[n], double y[n], long total[1]) {
+  for (int t = 0; t < steps; t++) {
+    for (int i = 1; i < n - 1; i++) y[i] = (x[i - 1] + x[i + 1]) / 2;
+    for (int j = 1; j < n - 1; j++) { x[j] = y[j] + t; total[0] += j; }
+  }
+}"""
+
+
+@pytest.mark.parametrize(
+    ("flags", "threads", "limit"),
+    [("-fopenmp", 1, 9), ("-fopenmp", 5, 9), ("-fopenmp", 5, 2), ("-std=c11", 5, 9)],
+)
+def test_one_team_serves_the_loops_of_every_step(tmp_path, flags, threads, limit):
+    """The limit makes the team smaller than was asked for. The program's own threads call too."""
+    args = 200, 99, random(99), random(99), np.zeros(1, "int64")
+    steps = Normalization(), Multithreading("i"), Multithreading("j", 7)
+    ours, theirs, text = both(tmp_path, SWEEPS, args, *steps)
+    assert "AUTOTUNE_IN_TEAM(is_done" in text
+    assert_alike(ours, theirs, args)
+    main = """void f(int, int, double *, double *, long *);
+    int main(void) {
+      int wrong = 0;
+      for (int callers = 1; callers < 3; callers++)
+        #pragma omp parallel for num_threads(callers) reduction(+: wrong)
+        for (int n = 0; n < 40; n++) {
+          double x[40] = {0}, y[40];
+          long total = 0;
+          f(50, n, x, y, &total);
+          wrong += total != (n > 2) * 25 * (n - 1) * (n - 2);
+        }
+      return wrong;
+    }"""
+    saved(tmp_path, main, "main.c")
+    subprocess.run(["gcc", "-Werror", flags, "tuned.c", "main.c", "-lm"], cwd=tmp_path, check=True)
+    settings = {"OMP_NUM_THREADS": str(threads), "OMP_THREAD_LIMIT": str(limit)}
+    assert subprocess.run([tmp_path / "a.out"], env=settings, timeout=100).returncode == 0
