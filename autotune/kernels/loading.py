@@ -48,7 +48,8 @@ class KernelFile:
         if path.suffix.lower() != ".py" or "\0" in self.spec:
             return None
         members = vars(module := _module(path))
-        if not name and not any(isinstance(x, Kernel) for x in members.values()):
+        has_kernels = any(isinstance(x, Kernel) for x in members.values())
+        if not name and not has_kernels and len(_kernel_names(module)) != 1:
             made = [n for n, x in members.items() if is_module(x)]
             made = made or [
                 n
@@ -223,7 +224,7 @@ def _function(module: ModuleType, name: str) -> Callable[..., Any]:
     return functions[name]
 
 
-def _only_kernel(module: ModuleType, spec: str) -> str:
+def _kernel_names(module: ModuleType) -> list[str]:
     own = {
         n: f
         for n, f in _functions(module).items()
@@ -231,8 +232,11 @@ def _only_kernel(module: ModuleType, spec: str) -> str:
     }
     decorated = [name for name, f in _functions(module).items() if isinstance(f, Kernel)]
     candidates = [name for name in decorated if name in own] or decorated
-    candidates = candidates or [name for name in own if name != "main" and not name.startswith("_")]
-    if len(candidates) != 1:
+    return candidates or [name for name in own if name != "main" and not name.startswith("_")]
+
+
+def _only_kernel(module: ModuleType, spec: str) -> str:
+    if len(candidates := _kernel_names(module)) != 1:
         listed = f"one of {', '.join(candidates)}" if candidates else "but the file defines none"
         raise UsageError(f"name the kernel as {spec}:FUNC, {listed}")
     return candidates[0]

@@ -241,23 +241,28 @@ class Source(ABC):
     def call(self, lifted: Lifted, arguments: Arguments) -> Call | None:
         """Return the call, or None if `lifted` is out of date or does not suit the arguments."""
 
-    def bind(
-        self, args: Sequence[Any], keywords: Mapping[str, Any] | None = None, layouts: bool = True
-    ) -> Call:
-        """Without `layouts`, the program is that of contiguous arrays, as a bundle needs."""
+    def by_name(self, args: Sequence[Any], keywords: Mapping[str, Any]) -> dict[str, Any]:
+        """The value of each parameter in such a call."""
         try:
-            bound = self.signature.bind(*args, **keywords or {})
+            bound = self.signature.bind(*args, **keywords)
         except TypeError as error:
             raise UsageError(
                 f"wrong arguments for `{self.name}{self.signature}`: {error}"
             ) from None
         bound.apply_defaults()
-        arguments = self.arguments(bound.arguments, layouts)
+        return bound.arguments
+
+    def bind(
+        self, args: Sequence[Any], keywords: Mapping[str, Any] | None = None, layouts: bool = True
+    ) -> Call:
+        """Without `layouts`, the program is that of contiguous arrays, as a bundle needs."""
+        given = self.by_name(args, keywords or {})
+        arguments = self.arguments(given, layouts)
         known = self._lifted.setdefault(tuple(arguments.types.values()), [])
         for lifted in known:
             if (call := self.call(lifted, arguments)) and call.meets(lifted.guards):
                 return call
-            arguments = self.arguments(bound.arguments, layouts)
+            arguments = self.arguments(given, layouts)
         with within_depth(self.name):
             lifted = self.lifted(
                 arguments.types, Outline.of(arguments)._replace(supplier=arguments)

@@ -27,7 +27,7 @@ def _arguments(
         known = {**given, **dict(zip(free, incoming, strict=True))}
         arguments = {n: known.get(n, p.default) for n, p in parameters.items()}
     else:
-        arguments = backward.bound((*incoming, *given.values()), {})
+        arguments = backward.kernel.definition.by_name((*incoming, *given.values()), {})
     # Other parts of the backward pass may read the same tensors.
     written = backward.form(arguments).written
     return {n: x.clone() if n in written else x for n, x in arguments.items()}
@@ -77,7 +77,7 @@ def op(kernel: Function, backward: Function | None = None) -> Callable[..., Any]
 
     @wraps(forward.kernel, updated=())
     def operator(*args: Any, **keywords: Any) -> Any:
-        given = forward.bound(args, keywords)
+        given = forward.kernel.definition.by_name(args, keywords)
         tensors = {name: x for name, x in given.items() if isinstance(x, torch.Tensor)}
         if torch._C._are_functorch_transforms_active() or any(map(has_tangent, tensors.values())):
             raise UsageError(

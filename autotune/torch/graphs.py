@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -121,10 +121,14 @@ def graph_of(inputs: Sequence[Node], nodes: Sequence[Node], outputs: Sequence[No
     )
 
 
+def working_operators(nodes: Iterable[Node]) -> list[str]:
+    """The names of those that compute something, as views do not."""
+    return [operator_name(node) for node in nodes if kind_of(node) not in (None, Kind.VIEW)]
+
+
 def _name(nodes: Sequence[Node], result: Any) -> str:
     """Such as `addmm_relu_128x768`."""
-    working = (node for node in nodes if kind_of(node) not in (None, Kind.VIEW))
-    names = [*dict.fromkeys(short_name(operator_name(node)) for node in working)]
+    names = [*dict.fromkeys(map(short_name, working_operators(nodes)))]
     shape = "x".join(str(n) if isinstance(n, int) else "N" for n in getattr(result, "shape", ()))
     return "_".join(filter(None, [*names[:_NAMED_OPERATORS], shape])) or "view"
 

@@ -134,16 +134,6 @@ class Operator:
         self._forms: dict[object, Form] = {}
         self._by_shapes: dict[object, Form] = {}
 
-    def bound(self, args: Sequence[Any], keywords: Mapping[str, Any]) -> dict[str, Any]:
-        try:
-            bound = self.signature.bind(*args, **keywords)
-        except TypeError as error:
-            raise UsageError(
-                f"wrong arguments for `{self.name}{self.signature}`: {error}"
-            ) from None
-        bound.apply_defaults()
-        return dict(bound.arguments)
-
     def _apply(self, function: Callable[..., Any], given: Mapping[str, Any]) -> Any:
         (bound := self.signature.bind_partial()).arguments.update(given)
         return function(*bound.args, **bound.kwargs)

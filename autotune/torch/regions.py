@@ -27,12 +27,13 @@ from autotune.kernels.kernel import Kernel
 from autotune.results.location import Location, locate_database
 from autotune.targets.host_arrays import as_tensor
 from autotune.targets.machine import target_name
-from autotune.torch.graphs import kind_of, operator_name
+from autotune.torch.graphs import kind_of, working_operators
 from autotune.torch.partition import Part, partitioned
 from autotune.torch.threads import with_torch_threads
 
 Run = Callable[..., tuple[Any, ...]]
 LIBRARY_IS_FASTER = "the vendor's library is faster"
+_MOST_REMEMBERED = 1024
 
 
 @dataclass(frozen=True)
@@ -91,7 +92,7 @@ class Region:
         return _kernel(self.part.graph, self.target, db, self._allow_tf32)
 
     def __call__(self, *args: Any) -> tuple[Any, ...]:
-        if self._generation != Kernel.generation:
+        if self._generation != Kernel.generation or len(self._runs) > _MOST_REMEMBERED:
             self._generation, self._runs = Kernel.generation, {}
         key = tuple([args[n].shape for n in self._varying])
         if run := self._runs.get(key):
@@ -108,8 +109,7 @@ class Region:
 
     @property
     def operators(self) -> list[str]:
-        working = (x for x in self.part.module.graph.nodes if kind_of(x) not in (None, Kind.VIEW))
-        return list(map(operator_name, working))
+        return working_operators(self.part.module.graph.nodes)
 
     @property
     def fallbacks(self) -> list[str]:

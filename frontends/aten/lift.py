@@ -79,8 +79,7 @@ def _own_array(nests: Nests, value: Array, others: Mapping[Ref, Array]) -> Array
             value.parts,
         ) and whole not in others.values():
             return whole
-    nests.fill(made := nests.new(value.shape, value.dtype), value)
-    return made
+    return nests.own_copy(value, value.dtype)
 
 
 def _forks(graph: Graph) -> set[Ref]:

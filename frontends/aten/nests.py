@@ -146,9 +146,13 @@ class Nests:
 
     def copy(self, x: Array) -> Array:
         if x not in self._copies:
-            self._copies[x] = self.new(x.shape, x.dtype)
-            self.fill(self._copies[x], x)
+            self._copies[x] = self.own_copy(x, x.dtype)
         return self._copies[x]
+
+    def own_copy(self, x: Array, dtype: str) -> Array:
+        """One that no other operator shares, so it may be changed."""
+        self.fill(made := self.new(x.shape, dtype), x)
+        return made
 
     def _definition(self, load: Load) -> Expr:
         places = {f"?{axis}": subscript for axis, subscript in enumerate(load.args)}

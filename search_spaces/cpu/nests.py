@@ -89,7 +89,7 @@ def cpu_nest(draft: Draft, name: str, cpu: CpuLimits, may_thread: bool = True) -
         tiles = direct_tiles if is_direct else register_tiles
         rule = partial(tiles, nest=nest, cpu=cpu, may_thread=may_thread)
         roomy = min(map(draft.trips, (nest.rows, nest.columns))) >= 4 and draft.work(name) > 20_000
-        is_offered = not draft.explores or draft.allows(rule)
+        is_offered = is_direct or not draft.explores or draft.allows(rule)
         wanted = is_offered and draft.wants("register tiles", roomy, cautious=roomy, of=name)
         if wanted and draft.attempt_rule(rule):
             return

@@ -12,6 +12,7 @@ from torch import nn
 import autotune
 from autotune.cli import main
 from autotune.ir.errors import UsageError
+from autotune.kernels.loading import KernelFile
 from autotune.torch import plans
 from tests.pytorch.support import assert_close, compiled, regions_of
 
@@ -128,6 +129,11 @@ def test_the_command_line_and_job_files_take_a_module(tmp_path, monkeypatch, cap
     assert ("Net N=8: mm_relu_8x8", "done") in [(r.name, r.status) for r in autotune.batch(jobs)]
     assert command(monkeypatch, "best", file) == 2
     assert "`Net` is a PyTorch module" in capsys.readouterr().err
+
+
+def test_a_files_only_function_comes_before_its_module(tmp_path):
+    (file := tmp_path / "net.py").write_text(f"{MODEL_FILE}\n\ndef double(x):\n    return 2 * x\n")
+    assert (KernelFile(str(file)).name, KernelFile(f"{file}:Net").name) == ("double", "Net")
 
 
 def test_wrong_calls():

@@ -74,16 +74,11 @@ def _index_select(nests: Nests, x: Array, axis: int, index: Array) -> Array:
     return _read(nests, x, _by_tensors(nests, x, indices, wraps=False))
 
 
-def _changeable(nests: Nests, x: Array) -> Array:
-    nests.fill(copy := nests.new(x.shape, nests.dtype), x)
-    return copy
-
-
 @defines("index_put")
 def _index_put(
     nests: Nests, x: Array, indices: Sequence[Array | None], values: Array, accumulates: bool
 ) -> Array:
-    placed, result = _by_tensors(nests, x, indices, wraps=True), _changeable(nests, x)
+    placed, result = _by_tensors(nests, x, indices, wraps=True), nests.own_copy(x, nests.dtype)
     if values.rank > len(placed[0]) or (accumulates and x.dtype == BOOL):
         raise nests.refuse("for such values")
     nests.fill(indexed(result, *placed), values, "add" * accumulates)
@@ -93,7 +88,7 @@ def _index_put(
 def _scatter(
     combine: str, nests: Nests, x: Array, axis: int, index: Array, values: Tensor
 ) -> Array:
-    placed, result = _along(nests, x, axis, index), _changeable(nests, x)
+    placed, result = _along(nests, x, axis, index), nests.own_copy(x, nests.dtype)
     source = typed(values, nests.dtype)
     if combine and x.dtype == BOOL:
         raise nests.refuse("for booleans")
@@ -108,6 +103,6 @@ defines("scatter_add")(partial(_scatter, "add"))
 @defines("slice_scatter select_scatter")
 def _replace_part(nests: Nests, x: Array, part: Array, *where: Any) -> Array:
     view: Any = sliced if nests.operation.operator == "slice_scatter" else selected
-    result = _changeable(nests, x)
+    result = nests.own_copy(x, nests.dtype)
     nests.fill(view(nests, result, *where), part)
     return result
