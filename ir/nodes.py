@@ -219,7 +219,7 @@ class Prefetch:
 
 @node
 class KeepScalar:
-    """The compiler must not vectorise the loop around this."""
+    """The compiler must not vectorise the loop around this, nor swap it with an inner one."""
 
 
 @node

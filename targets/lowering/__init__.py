@@ -11,9 +11,9 @@ from autotune.targets.lowering.checks import hoist_checks
 from autotune.targets.lowering.guards import move_guards, separate_full_tiles
 from autotune.targets.lowering.loops import exit_early, privatise_accumulators, settle_unrolling
 from autotune.targets.lowering.memory import list_own_transfers, use_heap
-from autotune.targets.lowering.ordered_sums import keep_sums_scalar
 from autotune.targets.lowering.polls import poll_long_loops
 from autotune.targets.lowering.prefetches import prefetch_tiles
+from autotune.targets.lowering.scalar_loops import keep_loops_scalar
 from autotune.targets.lowering.streams import stream_stores
 from autotune.targets.lowering.vectors import (
     choose_vector_code,
@@ -48,7 +48,7 @@ PASSES: tuple[Callable[[Program, Target], Program], ...] = (
     hoist_checks,
     mark_wraps,
     overlap_last_vectors,
-    keep_sums_scalar,
+    keep_loops_scalar,
 )
 
 

@@ -195,3 +195,39 @@ def test_buffers_that_are_alive_at_once_do_not_share_the_stack():
                     C[i, j] += A[7 - i, 7 - k] * B[k, j]
 
     scheduled(kernel, (random(7, 7), random(16, 16), random(7, 7)), *TWO_BUFFERS)
+
+
+def test_the_compiler_does_not_swap_loops_whose_store_overwrites_itself():
+    def kernel(A, x, y):
+        for i in range(11):
+            for j in range(7):
+                y[i + j] = A[j, i] + x[j]
+
+    scheduled(kernel, (random(24, 24), random(24), random(24)), LoopUnrolling("j", 4))
+
+
+def vectorised_outside(A, B, y):
+    for i in range(100):
+        for j in range(100):
+            y[i + j] = A[0, 2 * j + i] + B[0, j]
+
+
+def masked_rows(A, B, y):
+    T = np.empty((64, 4))
+    for i in range(64):
+        for j in range(4):
+            T[i, j] = y[4 * i + j] if A[0, 4 * i + 3 - j] > 1 else B[0, 4 * i + j]
+    return T
+
+
+def masked_pairs(A, B, y):
+    for i in range(64):
+        y[2 * i] = B[0, 2 * i + 1] if A[0, 2 * i] > 1 else 0
+        y[2 * i + 1] = B[0, 2 * i] if A[0, 2 * i + 1] > 1 else 0
+
+
+@pytest.mark.parametrize("schedule", [Schedule(), None], ids=["as written", "default"])
+@pytest.mark.parametrize("kernel", [vectorised_outside, masked_rows, masked_pairs])
+def test_loops_that_gcc_would_miscompile(kernel, schedule):
+    args = random(7, 300), random(7, 300) - 3, random(300)
+    assert_agrees(autotune.build(kernel, args, target="cpu", schedule=schedule), kernel, args)
