@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from itertools import count
-from typing import Any
+from typing import Any, NamedTuple
 
 import islpy as isl
 
@@ -18,7 +18,7 @@ from autotune.ir.linear import Linear, linear
 from autotune.ir.nodes import Barrier, Body, Container, If, Loop, Statement, children
 from autotune.ir.polyhedra import Formula, ir_name, points, without_parameters
 from autotune.ir.simplify import non_negative, simplify, substitute
-from autotune.ir.tree import find_all, guarded, walk
+from autotune.ir.tree import Path, else_arm, find_all, guarded, loops_of, walk
 
 # Gives the statements of a numbered piece at some indices, and the scalars that they need.
 Instance = Callable[[int, Sequence[Expr]], tuple[Body, tuple[Container, ...]]]
@@ -56,7 +56,31 @@ def scanned(
     options = parse_union_map(f"{{ [{coordinates}] -> atomic[x] }}")
     build = isl.AstBuild.from_context(known).set_options(options)
     reader = _Reader(labels, instance, keeps_indices)
-    return reader.body(build.node_from_schedule_map(schedule)), tuple(reader.locals)
+    body = reader.body(build.node_from_schedule_map(schedule), ())
+    if reader.has_remainders:
+        _require_each_once(times, known, reader.visits)
+    return body, tuple(reader.locals)
+
+
+class _Visit(NamedTuple):
+    """The loops and guards round one copy of a piece, and the indices that it gets."""
+
+    piece: int
+    path: Path
+    indices: Sequence[Expr]
+
+
+def _require_each_once(times: Sequence[IslMap], known: IslSet, visits: Iterable[_Visit]) -> None:
+    """When isl writes a rounded quotient as a remainder, it can get a sign wrong."""
+    left = [time.domain().intersect_params(known) for time in times]
+    is_exact = True
+    for piece, path, indices in visits:
+        (formula := Formula()).enter(path, hide=True)
+        runs = formula.map([Sym(s.name) for s in loops_of(path)], indices).intersect_params(known)
+        is_exact = is_exact and runs.is_injective() and runs.range().is_subset(left[piece])
+        left[piece] = left[piece].subtract(runs.range())
+    if not is_exact or not all(rest.is_empty() for rest in left):
+        raise IllegalScheduleError("isl's loops for this order would miss or repeat iterations")
 
 
 @dataclass(frozen=True)
@@ -175,6 +199,8 @@ class _Reader:
         self.instance = instance
         self.values: dict[str, Expr] = {}
         self.locals: list[Container] = []
+        self.visits: list[_Visit] = []
+        self.has_remainders = False
 
     def expr(self, node: Any) -> Expr:
         if node.get_type() == isl.ast_expr_type.int:
@@ -184,38 +210,44 @@ class _Reader:
             return self.values.get(name) or Sym(ir_name(name))
         kind = node.get_op_type().name
         args = [self.expr(node.get_op_arg(n)) for n in range(node.get_op_n_arg())]
+        self.has_remainders |= _OPERATIONS.get(kind) == "mod"
         if kind in _MIRRORED:
             return op(_MIRRORED[kind], *args[::-1])
         return simplify(
             fold(kind, args) if kind in ("min", "max") else op(_OPERATIONS[kind], *args)
         )
 
-    def body(self, node: Any) -> Body:
+    def body(self, node: Any, path: Path) -> Body:
         match node.get_type().name:
             case "block":
                 children = node.block_get_children()
-                parts = (self.body(children.get_at(n)) for n in range(children.n_ast_node()))
+                parts = (self.body(children.get_at(n), path) for n in range(children.n_ast_node()))
                 return tuple(statement for part in parts for statement in part)
             case "if_":
-                then = self.body(node.if_get_then_node())
-                orelse = self.body(node.if_get_else_node()) if node.if_has_else_node() else ()
-                return (If(self.expr(node.if_get_cond()), then, orelse),)
+                guard = If(self.expr(node.if_get_cond()), ())
+                guard = replace(guard, body=self.body(node.if_get_then_node(), (*path, guard)))
+                if not node.if_has_else_node():
+                    return (guard,)
+                orelse = self.body(node.if_get_else_node(), (*path, else_arm(guard)))
+                return (replace(guard, orelse=orelse),)
             case "for_":
-                return self.loop(node)
+                return self.loop(node, path)
         call = node.user_get_expr()
         indices = [self.expr(call.get_op_arg(n)) for n in range(1, call.get_op_n_arg())]
-        body, private = self.instance(int(call.get_op_arg(0).get_id().get_name()[1:]), indices)
+        piece = int(call.get_op_arg(0).get_id().get_name()[1:])
+        self.visits.append(_Visit(piece, path, indices))
+        body, private = self.instance(piece, indices)
         self.locals += private
         return body
 
-    def loop(self, node: Any) -> Body:
+    def loop(self, node: Any, path: Path) -> Body:
         iterator, start = (
             node.for_get_iterator().get_id().get_name(),
             self.expr(node.for_get_init()),
         )
         if node.for_is_degenerate():
             self.values[iterator] = start
-            return self.body(node.for_get_body())
+            return self.body(node.for_get_body(), path)
         name = next(self.names[int(iterator[1:])])
         test, step = node.for_get_cond(), node.for_get_inc().get_val().to_python()
         assert test.get_op_type().name in ("le", "lt"), "isl gives each loop one upper bound"
@@ -231,6 +263,8 @@ class _Reader:
                 op("floordiv", op("add", op("sub", stop, start), step - 1), step),
             )
         outer, self.locals = self.locals, []
-        body = guarded(on_stride, self.body(node.for_get_body()))
+        loop = Loop(name, start, simplify(stop), ())
+        path = (*path, loop, *(If(test, ()) for test in on_stride))
+        body = guarded(on_stride, self.body(node.for_get_body(), path))
         private, self.locals = tuple(self.locals), outer
-        return (Loop(name, start, simplify(stop), body, private),)
+        return (replace(loop, body=body, locals=private),)

@@ -231,3 +231,18 @@ def masked_pairs(A, B, y):
 def test_loops_that_gcc_would_miscompile(kernel, schedule):
     args = random(7, 300), random(7, 300) - 3, random(300)
     assert_agrees(autotune.build(kernel, args, target="cpu", schedule=schedule), kernel, args)
+
+
+def test_loops_from_isl_that_miss_an_iteration_are_refused():
+    def kernel(n, A):
+        for i in range(n):
+            A[i] = 1
+
+    steps = (
+        LoopTiling(("i",), (4,)),
+        AffineTiling("i.i", ("1 1",), (4,), (0,)),
+        LoopInterchange(("i.i.p0", "i.o", "i.i.t0")),
+    )
+    skew = AffineTiling("i.o", ("1 0 0, 1 1 0",), (4, 4), (0, 1), wavefront=True, separate=True)
+    scheduled(kernel, (3, random(9)), *steps)
+    refused(kernel, (3, random(9)), *steps, skew, reason="step 5.*miss or repeat iterations")
