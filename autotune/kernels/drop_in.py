@@ -53,7 +53,7 @@ def drop_in(source: CSource, call: Call, schedule: Schedule, target: Target) -> 
     options = writers[0].program.options if writers else call.program.options
     generated = translation_unit(writers)
     flags = c_flags(c_compiler(options.compiler), target.cpu, source.strict_fp, generated, options)
-    team = [runtime.header("calls.h"), runtime.header("team.h")]
+    team = list(map(runtime.header, ("calls.h", "relax.h", "team.h")))
     team *= any(map(_repeats_threads, writers))
     trying = f"is_done = {' || '.join(tries) or '0'}"
     first_macros, last_macros = c_files.same_macros(source)

@@ -11,6 +11,7 @@
 #include <time.h>
 
 #include "calls.h"
+#include "relax.h"
 
 enum { MOST_THREADS = 4096 };
 static const double LEAST_SPIN_SECONDS = 50e-6, NAP_SECONDS = 0.02;
@@ -50,14 +51,6 @@ static double now(void) { return seconds_on(CLOCK_MONOTONIC); }
 
 static double worked(void) { return autotune_is_accounting ? seconds_on(CLOCK_THREAD_CPUTIME_ID) : 0; }
 
-static void relax(void) {
-#if defined(__x86_64__)
-  __builtin_ia32_pause();
-#elif defined(__aarch64__)
-  __asm__ volatile("yield");
-#endif
-}
-
 static double spin_seconds(void) { return autotune_is_accounting ? 0 : autotune_spin_seconds; }
 
 static void wake(pthread_cond_t *condition) {
@@ -83,7 +76,7 @@ static int try_share(int share, unsigned long long round) {
 static unsigned long long next_round(unsigned long long seen, double seconds) {
   // Yielding hands the core to the caller, or to another process, if one is waiting for it.
   for (const double ends = now() + seconds; now() < ends; sched_yield())
-    for (int turn = 0; turn < 128; turn++, relax())
+    for (int turn = 0; turn < 128; turn++, autotune_relax())
       if (pool.round != seen) return pool.round;
   pthread_mutex_lock(&pool.lock);
   pool.sleepers++;
@@ -125,7 +118,7 @@ static void wait_for_workers(double began) {
   const double ready = now(), wanted = LEAST_SPIN_SECONDS + (ready - began) / 4;
   const double ends = ready + (wanted < spin_seconds() ? wanted : spin_seconds());
   while (pool.unfinished && now() < ends)
-    for (int turn = 0; turn < 16 && pool.unfinished; turn++) relax();
+    for (int turn = 0; turn < 16 && pool.unfinished; turn++) autotune_relax();
   while (pool.unfinished) {
     struct timespec until;
     clock_gettime(CLOCK_REALTIME, &until);

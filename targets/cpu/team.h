@@ -1,5 +1,6 @@
 #pragma once
 #include "calls.h"
+#include "relax.h"
 #ifdef _OPENMP
 // One team of OpenMP's threads serves all loops of a call, since starting it for each takes
 // microseconds. A thread keeps to one seat, and the caller does any share that is not yet begun.
@@ -10,7 +11,8 @@ struct autotune_seat { _Alignas(64) int state; int fault, shares; autotune_work 
 static _Thread_local struct autotune_seat *autotune_seats;
 static _Thread_local int autotune_seat_count;
 static inline int autotune_state(struct autotune_seat *seat, unsigned turn) {
-  if (turn % 4096 == 4095) sched_yield();
+  if (turn % 128 == 127) sched_yield();
+  autotune_relax();
   return __atomic_load_n(&seat->state, __ATOMIC_ACQUIRE);
 }
 static void autotune_try_share(struct autotune_seat *seat, int share) {
