@@ -62,7 +62,7 @@ def _masks_groups(loop: Loop | While, ranges: Ranges) -> bool:
     """gcc mixes up the lanes of conditional loads, if it reads several neighbours in an iteration."""
     if isinstance(loop, While) or not _may_become_innermost(loop, ranges):
         return False
-    conditional, certain = set(), set()
+    conditional, certain = set[Load](), set[Load]()
     for statement, path in walk_paths(loop.body):
         for expr in own_expressions(statement):
             for load, guards in guarded_loads(expr, path):
